@@ -1,0 +1,33 @@
+# wgmma names each accumulator register in its text, so every width needs a wrapper of its own.
+function(fp4_write_wgmma_shapes path widest)
+  set(kind_f16 "k16.f32.f16.f16;, 1, 1, 0")
+  set(kind_bf16 "k16.f32.bf16.bf16;, 1, 1, 0")
+  set(kind_e4m3 "k32.f32.e4m3.e4m3;, 1, 1")
+  set(text "/* Written by cmake/WgmmaShapes.cmake for kernels/sm90/ptx.h. */\n")
+  foreach(width RANGE 8 ${widest} 8)
+    math(EXPR last "${width} / 2 - 1")
+    set(sums "")
+    set(outputs "")
+    foreach(i RANGE ${last})
+      list(APPEND sums "%${i}")
+      list(APPEND outputs "\"+f\"(d[${i}])")
+    endforeach()
+    list(JOIN sums ", " sums)
+    list(JOIN outputs ", " outputs)
+    foreach(i RANGE 1 6)
+      math(EXPR in${i} "${last} + ${i}")
+    endforeach()
+    string(APPEND text "template <> struct fp4_wgmma<${width}> {\n")
+    foreach(kind f16 bf16 e4m3)
+      list(GET kind_${kind} 0 shape)
+      list(GET kind_${kind} 1 tail)
+      string(APPEND text
+        "template <int ADD> static FP4_DEVICE void ${kind}(float *d, const uint32_t *a, uint64_t b)"
+        " { asm volatile(\"wgmma.mma_async.sync.aligned.m64n${width}${shape} {${sums}}, "
+        "{%${in1}, %${in2}, %${in3}, %${in4}}, %${in5}, %${in6}${tail};\" : ${outputs} : "
+        "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), \"n\"(ADD)); }\n")
+    endforeach()
+    string(APPEND text "};\n")
+  endforeach()
+  file(CONFIGURE OUTPUT "${path}" CONTENT "${text}" @ONLY)
+endfunction()

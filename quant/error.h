@@ -1,0 +1,34 @@
+/* The error type that every folder shares. Only runner/ prints or exits. */
+#ifndef FP4_QUANT_ERROR_H
+#define FP4_QUANT_ERROR_H
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+    FP4_OK,
+    FP4_ERR_INPUT,  /* usage, the job, or what an input file holds */
+    FP4_ERR_MEMORY, /* no room for a tensor or a workspace; smaller work may still fit */
+    FP4_ERR_DISK,   /* the result cannot be written */
+    FP4_ERR_DEVICE, /* the device faulted or computed a wrong result */
+} fp4_status;
+
+typedef struct {
+    char text[1024];
+} fp4_error;
+
+#define FP4_PRINTF(text, first) __attribute__((format(printf, text, first)))
+
+void fp4_error_set(fp4_error *err, const char *format, ...) FP4_PRINTF(2, 3);
+
+/* Puts the place and ": " in front of the cause that *err already holds. */
+void fp4_error_prefix(fp4_error *err, const char *format, ...) FP4_PRINTF(2, 3);
+
+/* Stores a message and yields `status`. A macro, so that analysers see which status it is. */
+#define fp4_fail(err, status, ...) (fp4_error_set(err, __VA_ARGS__), (status))
+
+#ifdef __cplusplus
+}
+#endif
+#endif
