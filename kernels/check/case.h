@@ -1,0 +1,47 @@
+/* A made-up problem with its data, on the host and on a device. */
+#ifndef FP4_KERNELS_CHECK_CASE_H
+#define FP4_KERNELS_CHECK_CASE_H
+
+#include "kernels/pool.h"
+
+typedef enum {
+    FP4_DATA_GAUSSIAN,
+    FP4_DATA_ALL_CODES,    /* every code, -0 too, under a different scale in every block */
+    FP4_DATA_OUTLIERS,     /* one input channel in 61 is 2^spread times larger */
+    FP4_DATA_ZERO_BLOCKS,  /* and zero rows */
+    FP4_DATA_SPREAD,       /* each block is 2^0 to 2^-spread times as large */
+    FP4_DATA_ROWS_APART,   /* likewise each row */
+    FP4_DATA_TENSORS_APART /* inputs times 2^spread, and weights divided by it */
+} fp4_data;
+
+typedef struct {
+    int64_t m, n, k;
+} fp4_shape;
+
+typedef struct {
+    char name[64];
+    int group_count;
+    const fp4_shape *shapes;
+    bool dual;
+    bool shared_input; /* the groups, which then have one K, are rows of one input */
+    fp4_activation activation;
+    fp4_type output_type;
+    fp4_data data;
+    int spread;
+    bool positive; /* sums of one sign grow, so any truncation shows */
+    uint64_t seed;
+} fp4_case;
+
+typedef struct {
+    fp4_problem problem;          /* scanned; its format is the caller's to set */
+    fp4_bf16 **inputs, **weights; /* host copies of each matrix */
+    fp4_pool pool;
+} fp4_case_data;
+
+/* Close the data whether or not this succeeds. */
+fp4_status fp4_case_open(fp4_case_data *data, const fp4_device *device, const fp4_case *spec,
+                         fp4_error *err);
+
+void fp4_case_close(fp4_case_data *data);
+
+#endif

@@ -1,0 +1,34 @@
+/* The conformance test: every kernel of a device, and its quantizer, against the reference. Both
+ * `fp4run selftest` and the test suite run it. */
+#ifndef FP4_KERNELS_CHECK_CONFORMANCE_H
+#define FP4_KERNELS_CHECK_CONFORMANCE_H
+
+#include "kernels/check/case.h"
+
+enum { FP4_MOST_TALLIES = 16 };
+
+typedef struct {
+    const char *name; /* of a kernel, or "quantizer" */
+    int runs, failures;
+    double worst_share; /* of the error bound */
+    fp4_error first_failure;
+} fp4_tally;
+
+typedef struct {
+    const fp4_device *device;
+    int most_variants; /* of a kernel's other tilings, how many each case tries too */
+    int count;
+    fp4_tally tallies[FP4_MOST_TALLIES];
+} fp4_conformance;
+
+/* Starts a tally for the quantizer, and for each kernel that runs on the device. */
+void fp4_conformance_start(fp4_conformance *test, const fp4_device *device, int most_variants);
+
+/* Runs one case in both formats. Wrong results go into the tallies; the status tells only of
+ * failures to run at all. */
+fp4_status fp4_conformance_run(fp4_conformance *test, const fp4_case *spec, fp4_error *err);
+
+/* Runs the cases that take a few seconds on any machine. */
+fp4_status fp4_conformance_small_tier(fp4_conformance *test, fp4_error *err);
+
+#endif

@@ -1,0 +1,111 @@
+/* The cases that run everywhere. */
+#include <stdio.h>
+
+#include "kernels/check/conformance.h"
+#include "quant/alloc.h"
+#include "quant/random.h"
+
+#define SHAPES(...)                                                                                \
+    .shapes = (const fp4_shape[]){__VA_ARGS__},                                                    \
+    .group_count = FP4_COUNT(((const fp4_shape[]){__VA_ARGS__}))
+
+static const fp4_case fixed[] = {
+    {"one element", SHAPES({1, 1, 1})},
+    {"empty sizes", SHAPES({3, 5, 0}, {0, 5, 32}, {3, 0, 32}, {2, 3, 16})},
+    {"empty groups", SHAPES({0, 40, 64}, {5, 40, 64}, {0, 40, 64}, {3, 40, 64}, {0, 40, 64}),
+     .shared_input = true},
+    {"no tokens at all", SHAPES({0, 40, 64}, {0, 40, 64}, {0, 40, 64}), .shared_input = true},
+    {"rows at tile edges",
+     SHAPES({1, 24, 80}, {31, 24, 80}, {33, 24, 80}, {129, 24, 80}, {161, 24, 80}, {513, 24, 80})},
+    {"columns at tile edges", SHAPES({9, 63, 96}, {9, 65, 96}, {9, 127, 96}, {9, 129, 96},
+                                     {9, 256, 96}, {9, 257, 96}, {9, 520, 96})},
+    {"K at tile edges",
+     SHAPES({33, 40, 32}, {33, 40, 40}, {33, 40, 129}, {33, 40, 288}, {33, 40, 384}, {33, 40, 1664},
+            {33, 40, 2880}),
+     .data = FP4_DATA_SPREAD, .spread = 1},
+    {"all 16 codes", SHAPES({40, 136, 512}), .data = FP4_DATA_ALL_CODES},
+    {"zero blocks", SHAPES({40, 136, 512}), .data = FP4_DATA_ZERO_BLOCKS},
+    {"one sign", SHAPES({16, 64, 7168}), .positive = true},
+    {"one sign, very long", SHAPES({8, 8, 70000}), .positive = true},
+    {"rows far apart", SHAPES({40, 136, 256}), .data = FP4_DATA_ROWS_APART, .spread = 30},
+    {"tensors apart", SHAPES({9, 40, 256}), .data = FP4_DATA_TENSORS_APART, .spread = 30},
+    {"tensors far apart", SHAPES({9, 40, 256}), .data = FP4_DATA_TENSORS_APART, .spread = 100},
+};
+
+enum { MOST_GROUPS = 300, RANDOM_CASES = 12 };
+
+/* As a plain product and as a dual one. fp32 output hides no error in its rounding. */
+static fp4_status run_both(fp4_conformance *test, fp4_case spec, fp4_error *err)
+{
+    spec.seed = fp4_random_key(0, spec.name);
+    spec.output_type = FP4_FP32;
+    const fp4_status status = fp4_conformance_run(test, &spec, err);
+    if (status) return status;
+    spec.dual = true;
+    spec.activation = spec.seed++ % 2 ? FP4_SILU : FP4_GELU_TANH;
+    strncat(spec.name, ", dual", sizeof spec.name - strlen(spec.name) - 1);
+    return fp4_conformance_run(test, &spec, err);
+}
+
+/* These straddle the spread at which a kernel must give way to a more careful one. */
+static fp4_status run_spreads(fp4_conformance *test, fp4_error *err)
+{
+    static const int spreads[] = {1, 2, 3, 4, 5, 6, 7, 9, 12, 30};
+    const fp4_shape shape = {16, 32, 1024};
+    fp4_status status = FP4_OK;
+    for (int i = 0; i < 4 * FP4_COUNT(spreads) && !status; i++) {
+        fp4_case spec = {.shapes = &shape, .group_count = 1, .spread = spreads[i / 4]};
+        spec.data = i % 2 ? FP4_DATA_OUTLIERS : FP4_DATA_SPREAD;
+        spec.positive = i / 2 % 2;
+        snprintf(spec.name, sizeof spec.name, "%s 2^%d apart%s", i % 2 ? "outliers" : "scales",
+                 spec.spread, spec.positive ? ", one sign" : "");
+        status = run_both(test, spec, err);
+    }
+    return status;
+}
+
+static fp4_status run_many_groups(fp4_conformance *test, fp4_error *err)
+{
+    fp4_shape shapes[MOST_GROUPS];
+    for (int g = 0; g < 20; g++) shapes[g] = (fp4_shape){8 * g + 8 - g % 3, 136, 320};
+    const fp4_status status = run_both(
+        test,
+        (fp4_case){"every tile width", .group_count = 20, .shapes = shapes, .shared_input = true},
+        err);
+    if (status) return status;
+    for (int g = 0; g < MOST_GROUPS; g++) shapes[g] = (fp4_shape){g * 7 % 11 % 4, 24, 48};
+    return run_both(test,
+                    (fp4_case){"300 groups", .group_count = MOST_GROUPS, .shapes = shapes,
+                               .shared_input = true},
+                    err);
+}
+
+static fp4_status run_random(fp4_conformance *test, int index, fp4_error *err)
+{
+    const uint64_t seed = fp4_random_bits(1, index);
+    const int64_t step = index < RANDOM_CASES / 2 ? 1 : 8; /* aligned sizes take other paths */
+    fp4_shape shapes[3];
+    for (int64_t g = 0; g < 3; g++)
+        shapes[g] =
+            (fp4_shape){(int64_t)(fp4_random_bits(seed, 3 * g) % 200),
+                        fp4_round_up((int64_t)(fp4_random_bits(seed, 3 * g + 1) % 300), step),
+                        fp4_round_up((int64_t)(fp4_random_bits(seed, 3 * g + 2) % 700), step)};
+    fp4_case spec = {.group_count = 1 + (int)(seed % 3),
+                     .shapes = shapes,
+                     .dual = index % 2,
+                     .activation = index / 2 % 2,
+                     .output_type = index % 3,
+                     .seed = seed};
+    snprintf(spec.name, sizeof spec.name, "random case %d", index);
+    return fp4_conformance_run(test, &spec, err);
+}
+
+fp4_status fp4_conformance_small_tier(fp4_conformance *test, fp4_error *err)
+{
+    fp4_status status = FP4_OK;
+    for (int i = 0; i < FP4_COUNT(fixed) && !status; i++) status = run_both(test, fixed[i], err);
+    if (!status) status = run_spreads(test, err);
+    if (!status) status = run_many_groups(test, err);
+    for (int i = 0; i < RANDOM_CASES && !status; i++) status = run_random(test, i, err);
+    return status;
+}

@@ -1,0 +1,152 @@
+/* The cpu back end. Its device memory is host memory, and its work is done as it is queued. */
+#include <cblas.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "kernels/cpu/cpu.h"
+
+enum {
+    MOST_THREADS = 64, /* common OpenBLAS builds have buffers for no more callers than this */
+    HUGE_PAGE = 2 << 20,
+    USUAL_CACHE_BYTES = 32 << 20,
+};
+
+static int count_devices(fp4_error *why)
+{
+    return 1;
+}
+
+static void read_model_name(char *name, size_t size)
+{
+    snprintf(name, size, "CPU");
+    FILE *info = fopen("/proc/cpuinfo", "r");
+    if (!info) return;
+    for (char line[256], model[96]; fgets(line, sizeof line, info);) {
+        if (sscanf(line, "model name : %95[^\n]", model) != 1) continue;
+        snprintf(name, size, "%s", model);
+        break;
+    }
+    fclose(info);
+}
+
+static fp4_status open_device(int index, int threads, fp4_device *device, fp4_error *err)
+{
+    const long cache_bytes = sysconf(_SC_LEVEL3_CACHE_SIZE);
+    openblas_set_num_threads(1);
+    read_model_name(device->name, sizeof device->name);
+    snprintf(device->driver, sizeof device->driver, "%s", openblas_get_config());
+    device->processors = (int)fp4_min(threads, MOST_THREADS);
+    device->memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    device->cache_bytes = cache_bytes > 0 ? cache_bytes : USUAL_CACHE_BYTES;
+    return FP4_OK;
+}
+
+static void close_device(fp4_device *device) {}
+
+static void *alloc(const fp4_device *device, size_t bytes)
+{
+    void *memory = NULL;
+    if (posix_memalign(&memory, bytes >= HUGE_PAGE ? HUGE_PAGE : 64, bytes) != 0) return NULL;
+    /* Faulting in small pages costs as much as quantizing them. */
+    if (bytes >= HUGE_PAGE) madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+}
+
+static void release(const fp4_device *device, void *memory)
+{
+    free(memory);
+}
+
+static fp4_status transfer(const fp4_device *device, void *to, const void *from, size_t bytes,
+                           fp4_error *err)
+{
+    if (bytes > 0) memcpy(to, from, bytes);
+    return FP4_OK;
+}
+
+static void attach(const fp4_device *device) {}
+
+static void begin_range(const char *name) {}
+
+static void end_range(void) {}
+
+static void fill(const fp4_device *device, void *memory, int byte, size_t bytes)
+{
+    memset(memory, byte, bytes);
+}
+
+static void copy(const fp4_device *device, void *to, const void *from, size_t bytes)
+{
+#pragma omp parallel for num_threads(device->processors)
+    for (size_t done = 0; done < bytes; done += HUGE_PAGE)
+        memcpy((char *)to + done, (const char *)from + done,
+               fp4_min(HUGE_PAGE, (int64_t)(bytes - done)));
+}
+
+static void output_power(const fp4_device *device, const float *exact, const void *got,
+                         fp4_type type, int64_t count, fp4_power *parts)
+{
+    const int64_t share = fp4_ceil_div(count, FP4_POWER_PARTS);
+#pragma omp parallel for num_threads(device->processors) if (count >= FP4_CPU_PARALLEL_ELEMENTS)
+    for (int part = 0; part < FP4_POWER_PARTS; part++) {
+        fp4_power sum = {0};
+        for (int64_t i = part * share; i < fp4_min(count, (part + 1) * share); i++)
+            fp4_power_add(&sum, exact[i], fp4_load(got, i, type));
+        parts[part] = sum;
+    }
+}
+
+static fp4_status finish(const fp4_device *device, fp4_error *err)
+{
+    return FP4_OK;
+}
+
+static fp4_status time_work(const fp4_device *device, const fp4_timed *work, double *samples_us,
+                            fp4_error *err)
+{
+    for (int sample = -work->warmup; sample < work->repeats; sample++) {
+        struct timespec start, end;
+        clock_gettime(CLOCK_MONOTONIC, &start);
+        for (int turn = 0; turn < work->turns; turn++) work->run(work->context, turn);
+        clock_gettime(CLOCK_MONOTONIC, &end);
+        const int64_t ns = (end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec;
+        if (sample >= 0) samples_us[sample] = (double)ns / 1e3 / work->turns;
+    }
+    return FP4_OK;
+}
+
+static const fp4_backend table = {
+    .abi = FP4_BACKEND_ABI,
+    .name = "cpu",
+    .kernels = (const fp4_kernel *const[]){&fp4_cpu_kernel, NULL},
+    .baselines = (const fp4_kernel *const[]){&fp4_cpu_baseline, NULL},
+    .unquantized = &fp4_cpu_unquantized,
+    .count = count_devices,
+    .open = open_device,
+    .close = close_device,
+    .alloc = alloc,
+    .release = release,
+    .alloc_staging = alloc,
+    .release_staging = release,
+    .upload = transfer,
+    .download = transfer,
+    .attach = attach,
+    .fill = fill,
+    .copy = copy,
+    .scan = fp4_cpu_scan,
+    .quantize = fp4_cpu_quantize,
+    .operand_power = fp4_cpu_operand_power,
+    .output_power = output_power,
+    .finish = finish,
+    .begin_range = begin_range,
+    .end_range = end_range,
+    .time = time_work,
+};
+
+const fp4_backend *fp4_backend_table(void)
+{
+    return &table;
+}

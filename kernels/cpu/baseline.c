@@ -1,0 +1,85 @@
+/* The CPU's baseline: OpenBLAS's own threaded sgemm, for each group, on operands that are already
+ * fp32. A dual layer is one product over both matrices, without the gating. */
+#include <cblas.h>
+#include <limits.h>
+
+#include "kernels/cpu/cpu.h"
+
+static const char *refuses(const fp4_device *device, const fp4_problem *problem)
+{
+    for (int g = 0; problem && g < problem->group_count; g++) {
+        const fp4_group *group = &problem->groups[g];
+        if (fp4_max(fp4_max(group->m, group->k), problem->sides * group->n) > INT_MAX)
+            return "OpenBLAS takes sizes below 2^31";
+    }
+    return NULL;
+}
+
+/* Scratch holds each group's input and then its output. */
+static int64_t scratch_floats(const fp4_problem *problem, const fp4_group *group)
+{
+    return group->m * (group->k + problem->sides * group->n);
+}
+
+static void plan(const fp4_device *device, const fp4_problem *problem, int variant, fp4_plan *out)
+{
+    for (int g = 0; g < problem->group_count; g++) {
+        const fp4_group *group = &problem->groups[g];
+        if (group->m == 0) continue;
+        out->weight_bytes += problem->sides * group->n * group->k * (int64_t)sizeof(float);
+        out->scratch_bytes += scratch_floats(problem, group) * (int64_t)sizeof(float);
+    }
+}
+
+static void widen_weights(const fp4_call *call)
+{
+    const fp4_problem *problem = call->problem;
+    float *to = (float *)call->weights;
+    for (int g = 0; g < problem->group_count; g++)
+        for (int side = 0; side < problem->sides && problem->groups[g].m > 0; side++) {
+            const fp4_matrix *from = &problem->weights.matrices[fp4_weight_index(problem, g, side)];
+            fp4_cpu_widen(from->values, from->rows * from->k, to);
+            to += from->rows * from->k;
+        }
+}
+
+static void widen_inputs(const fp4_call *call)
+{
+    const fp4_problem *problem = call->problem;
+    float *to = (float *)call->scratch;
+    for (int g = 0; g < problem->group_count; g++) {
+        const fp4_group *group = &problem->groups[g];
+        const fp4_bf16 *from = problem->inputs.matrices[group->input].values;
+        fp4_cpu_widen(from + group->first_row * group->k, group->m * group->k, to);
+        to += scratch_floats(problem, group);
+    }
+}
+
+static void multiply(const fp4_call *call)
+{
+    const fp4_problem *problem = call->problem;
+    const float *weights = (const float *)call->weights;
+    float *input = (float *)call->scratch;
+    openblas_set_num_threads(call->device->processors);
+    for (int g = 0; g < problem->group_count; g++) {
+        const fp4_group *group = &problem->groups[g];
+        const int m = (int)group->m, n = (int)(problem->sides * group->n), k = (int)group->k;
+        if (m == 0) continue;
+        if (n > 0 && k > 0)
+            cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, input, k, weights, k,
+                        0, input + group->m * k, n);
+        weights += (int64_t)n * k;
+        input += scratch_floats(problem, group);
+    }
+    openblas_set_num_threads(1);
+}
+
+const fp4_kernel fp4_cpu_baseline = {
+    .name = "openblas_sgemm",
+    .rate = 1,
+    .refuses = refuses,
+    .plan = plan,
+    .quantize_weights = widen_weights,
+    .quantize_inputs = widen_inputs,
+    .multiply = multiply,
+};

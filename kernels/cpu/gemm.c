@@ -1,0 +1,240 @@
+/* cpu_blas: panels are decoded exactly to fp32 and multiplied by OpenBLAS.
+ *
+ * Each thread takes whole tiles and calls a single-threaded sgemm. Tiles have a fixed size, so the
+ * order of every sum, and with it every bit of the output, is the same on any number of threads. */
+#include <cblas.h>
+#include <omp.h>
+#include <stdio.h>
+
+#include "kernels/cpu/cpu.h"
+#include "quant/alloc.h"
+
+enum { TILE_M = 512, TILE_N = 256, TILE_K = 256 };
+
+typedef struct {
+    int group;
+    int64_t row, column;
+} tile;
+
+/* One thread's scratch. */
+typedef struct {
+    float input[TILE_M * TILE_K], weight[TILE_N * TILE_K], sums[2][TILE_M * TILE_N];
+} panels;
+
+/* Rows of a matrix. `quantized` is their operand in the canonical layout, or NULL to read bf16. */
+typedef struct {
+    fp4_format format;
+    const fp4_operand *operand;
+    const fp4_matrix *matrix;
+    const uint8_t *quantized;
+    int64_t first_row;
+    int rows;
+} slice;
+
+static float code_pairs[256][2];
+
+__attribute__((constructor)) static void fill_code_pairs(void)
+{
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        code_pairs[byte][0] = fp4_from_e2m1(byte & 15);
+        code_pairs[byte][1] = fp4_from_e2m1(byte >> 4);
+    }
+}
+
+FP4_VECTORIZED void fp4_cpu_widen(const fp4_bf16 *values, int64_t count, float *out)
+{
+    for (int64_t i = 0; i < count; i++) out[i] = fp4_from_bf16(values[i]);
+}
+
+FP4_HOST_DEVICE void decode_as(fp4_format format, const uint8_t *restrict codes,
+                               const uint8_t *restrict scales, int64_t blocks, float late_factor,
+                               float *restrict out)
+{
+    const int64_t pairs = fp4_block_size(format) / 2;
+    for (int64_t b = 0; b < blocks; b++, codes += pairs, out += 2 * pairs) {
+        const float scale = fp4_early_factor(format, scales[b], late_factor);
+        for (int64_t i = 0; i < pairs; i++) {
+            out[2 * i] = code_pairs[codes[i]][0] * scale;
+            out[2 * i + 1] = code_pairs[codes[i]][1] * scale;
+        }
+    }
+}
+
+FP4_VECTORIZED static void decode(fp4_format format, const uint8_t *codes, const uint8_t *scales,
+                                  int64_t blocks, float late_factor, float *out)
+{
+    if (format == FP4_NVFP4)
+        decode_as(FP4_NVFP4, codes, scales, blocks, late_factor, out);
+    else
+        decode_as(FP4_MXFP4, codes, scales, blocks, late_factor, out);
+}
+
+static float late_factor(const slice *from)
+{
+    if (!from->quantized) return 1;
+    return fp4_late_factor(from->format, fp4_from_bf16(from->matrix->range->amax));
+}
+
+static void fill_panel(const slice *from, int64_t first_k, int count, float *panel)
+{
+    const fp4_format format = from->format;
+    const fp4_matrix *matrix = from->matrix;
+    const float factor = late_factor(from);
+    const int64_t blocks = fp4_row_blocks(format, count), first = fp4_row_blocks(format, first_k);
+    for (int64_t row = from->first_row; row < from->first_row + from->rows; row++) {
+        if (from->quantized)
+            decode(format, from->quantized + fp4_codes_at(format, matrix, row) + first_k / 2,
+                   from->quantized + fp4_scales_at(format, from->operand, matrix, row) + first,
+                   blocks, factor, panel);
+        else
+            fp4_cpu_widen(matrix->values + row * matrix->k + first_k, count, panel);
+        panel += TILE_K;
+    }
+}
+
+static void sum_tile(const slice *input, const slice *weights, int sides, panels *own)
+{
+    const int m = input->rows, n = weights->rows;
+    for (int side = 0; side < sides; side++) memset(own->sums[side], 0, sizeof(float) * m * n);
+    for (int64_t first_k = 0; first_k < input->matrix->k; first_k += TILE_K) {
+        const int count = (int)fp4_min(TILE_K, input->matrix->k - first_k);
+        fill_panel(input, first_k, count, own->input);
+        for (int side = 0; side < sides; side++) {
+            fill_panel(&weights[side], first_k, count, own->weight);
+            cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, count, 1, own->input, TILE_K,
+                        own->weight, TILE_K, 1, own->sums[side], n);
+        }
+    }
+}
+
+static void store_tile(const fp4_call *call, const tile *at, const slice *input,
+                       const slice *weights, const panels *own)
+{
+    const fp4_problem *problem = call->problem;
+    const fp4_group *group = &problem->groups[at->group];
+    const float a = late_factor(input), first = late_factor(&weights[0]);
+    const float second = late_factor(&weights[problem->sides - 1]);
+    for (int i = 0, from = 0; i < input->rows; i++) {
+        const int64_t to = group->output + (at->row + i) * group->n + at->column;
+        for (int j = 0; j < weights->rows; j++, from++) {
+            float value = fp4_apply_factors(own->sums[0][from], a, first);
+            if (problem->sides == 2)
+                value = fp4_gated(problem->activation, value,
+                                  fp4_apply_factors(own->sums[1][from], a, second));
+            fp4_store(call->output, to + j, problem->output_type, value);
+        }
+    }
+}
+
+static uint8_t *quantized_inputs(const fp4_call *call)
+{
+    return call->scratch + call->device->processors * sizeof(panels);
+}
+
+static void do_tile(const fp4_call *call, const tile *at, bool quantized, panels *own)
+{
+    const fp4_problem *problem = call->problem;
+    const fp4_group *group = &problem->groups[at->group];
+    const slice input = {.format = problem->format,
+                         .operand = &problem->inputs,
+                         .matrix = &problem->inputs.matrices[group->input],
+                         .quantized = quantized ? quantized_inputs(call) : NULL,
+                         .first_row = group->first_row + at->row,
+                         .rows = (int)fp4_min(TILE_M, group->m - at->row)};
+    slice weights[2];
+    for (int side = 0; side < 2; side++) {
+        const int index = fp4_weight_index(problem, at->group, side % problem->sides);
+        weights[side] = (slice){.format = problem->format,
+                                .operand = &problem->weights,
+                                .matrix = &problem->weights.matrices[index],
+                                .quantized = quantized ? call->weights : NULL,
+                                .first_row = at->column,
+                                .rows = (int)fp4_min(TILE_N, group->n - at->column)};
+    }
+    sum_tile(&input, weights, problem->sides, own);
+    store_tile(call, at, &input, weights, own);
+}
+
+static void do_tiles(const fp4_call *call, bool quantized)
+{
+    const tile *tiles = call->plan.table;
+    const int64_t count = call->plan.table_bytes / (int64_t)sizeof *tiles;
+#pragma omp parallel for num_threads(call->device->processors) schedule(dynamic) if (count > 1)
+    for (int64_t i = 0; i < count; i++)
+        do_tile(call, &tiles[i], quantized, (panels *)call->scratch + omp_get_thread_num());
+}
+
+static void plan_tiles(const fp4_device *device, const fp4_problem *problem, int variant,
+                       fp4_plan *plan)
+{
+    tile *tiles = NULL;
+    int64_t count = 0;
+    for (int g = 0; g < problem->group_count; g++)
+        for (int64_t row = 0; row < problem->groups[g].m; row += TILE_M)
+            for (int64_t column = 0; column < problem->groups[g].n; column += TILE_N) {
+                tiles = fp4_grow(tiles, count, sizeof *tiles);
+                tiles[count++] = (tile){.group = g, .row = row, .column = column};
+            }
+    plan->table = tiles;
+    plan->table_bytes = count * (int64_t)sizeof *tiles;
+    plan->scratch_bytes = device->processors * (int64_t)sizeof(panels);
+    snprintf(plan->tiling, sizeof plan->tiling, "%dx%d", TILE_M, TILE_N);
+}
+
+static void plan_quantized(const fp4_device *device, const fp4_problem *problem, int variant,
+                           fp4_plan *plan)
+{
+    plan_tiles(device, problem, variant, plan);
+    plan->weight_bytes = fp4_canonical_bytes(problem->format, &problem->weights);
+    plan->scratch_bytes += fp4_canonical_bytes(problem->format, &problem->inputs);
+}
+
+static void quantize_weights(const fp4_call *call)
+{
+    fp4_cpu_quantize(call->device, &call->problem->weights, call->problem->format, call->weights);
+}
+
+static void quantize_inputs(const fp4_call *call)
+{
+    fp4_cpu_quantize(call->device, &call->problem->inputs, call->problem->format,
+                     quantized_inputs(call));
+}
+
+static void multiply_quantized(const fp4_call *call)
+{
+    do_tiles(call, true);
+}
+
+static void multiply_unquantized(const fp4_call *call)
+{
+    do_tiles(call, false);
+}
+
+static void leave_as_is(const fp4_call *call) {}
+
+static const char *never_refuses(const fp4_device *device, const fp4_problem *problem)
+{
+    return NULL;
+}
+
+const fp4_kernel fp4_cpu_kernel = {
+    .name = "cpu_blas",
+    .epsilon = 1e-5,
+    .rate = 1,
+    .refuses = never_refuses,
+    .plan = plan_quantized,
+    .quantize_weights = quantize_weights,
+    .quantize_inputs = quantize_inputs,
+    .multiply = multiply_quantized,
+};
+
+const fp4_kernel fp4_cpu_unquantized = {
+    .name = "cpu_unquantized",
+    .epsilon = 1e-5,
+    .rate = 1,
+    .refuses = never_refuses,
+    .plan = plan_tiles,
+    .quantize_weights = leave_as_is,
+    .quantize_inputs = leave_as_is,
+    .multiply = multiply_unquantized,
+};

@@ -1,0 +1,171 @@
+/* The CPU's scan and quantizer. A row goes by in spans, one short loop for each step, since that
+ * is the form that compilers turn into vector code. */
+#include "kernels/cpu/cpu.h"
+
+enum { SPAN = 512, MOST_BLOCKS = SPAN / FP4_NVFP4_BLOCK };
+
+typedef struct {
+    uint8_t codes[SPAN / 2], scales[MOST_BLOCKS];
+} quantized_span;
+
+/* The span that begins at `first`: in place, or padded with zeros in `spare` at the row's end. */
+static inline const fp4_bf16 *span_at(const fp4_bf16 *row, int64_t k, int64_t first,
+                                      fp4_bf16 spare[SPAN])
+{
+    if (k - first >= SPAN) return row + first;
+    memset(spare, 0, SPAN * sizeof *spare);
+    return memcpy(spare, row + first, (k - first) * sizeof *spare);
+}
+
+FP4_HOST_DEVICE void halve(const int16_t *restrict from, int16_t *restrict to, int count)
+{
+    for (int64_t i = 0; i < count; i++) {
+        const int16_t even = from[2 * i], odd = from[2 * i + 1];
+        to[i] = (int16_t)(even > odd ? even : odd);
+    }
+}
+
+/* Maxima of neighbouring pairs, again and again: unlike a loop for each block, it fills vectors. */
+FP4_HOST_DEVICE void block_maxima(fp4_format format, const fp4_bf16 *span, int16_t *maxima)
+{
+    int16_t a[SPAN], b[SPAN / 2];
+    for (int i = 0; i < SPAN; i++) a[i] = (int16_t)(span[i] & FP4_BF16_MAGNITUDE);
+    halve(a, b, SPAN / 2);
+    halve(b, a, SPAN / 4);
+    halve(a, b, SPAN / 8);
+    halve(b, format == FP4_NVFP4 ? maxima : a, SPAN / 16);
+    if (format == FP4_MXFP4) halve(a, maxima, SPAN / 32);
+}
+
+FP4_VECTORIZED static fp4_range scan_row(const fp4_bf16 *row, int64_t k)
+{
+    uint16_t largest = 0, least_less_one = UINT16_MAX - 1; /* a zero wraps round, and never wins */
+    for (int64_t first = 0; first < k; first += SPAN) {
+        fp4_bf16 spare[SPAN];
+        int16_t maxima[MOST_BLOCKS];
+        block_maxima(FP4_MXFP4, span_at(row, k, first, spare), maxima);
+        for (int b = 0; b < SPAN / FP4_MXFP4_BLOCK; b++) {
+            const uint16_t amax = (uint16_t)maxima[b], less_one = (uint16_t)(amax - 1);
+            largest = amax > largest ? amax : largest;
+            least_less_one = less_one < least_less_one ? less_one : least_less_one;
+        }
+    }
+    return (fp4_range){.amax = largest, .spread = fp4_spread(largest, least_less_one + 1U)};
+}
+
+static bool is_large(const fp4_matrix *matrix)
+{
+    return matrix->rows * matrix->k >= FP4_CPU_PARALLEL_ELEMENTS;
+}
+
+void fp4_cpu_scan(const fp4_device *device, const fp4_operand *operand)
+{
+    for (int i = 0; i < operand->count; i++) {
+        const fp4_matrix *matrix = &operand->matrices[i];
+        uint32_t amax = 0, spread = 0;
+#pragma omp parallel for num_threads(device->processors) if (is_large(matrix))                     \
+    reduction(max                                                                                  \
+              : amax, spread)
+        for (int64_t row = 0; row < matrix->rows; row++) {
+            const fp4_range range = scan_row(matrix->values + row * matrix->k, matrix->k);
+            matrix->row_amax[row] = (fp4_bf16)range.amax;
+            if (range.amax > amax) amax = range.amax;
+            if (range.spread > spread) spread = range.spread;
+        }
+        *matrix->range = (fp4_range){.amax = amax, .spread = spread};
+    }
+}
+
+FP4_HOST_DEVICE void quantize_span_as(fp4_format format, const fp4_bf16 *restrict span,
+                                      float tensor_scale, quantized_span *restrict out)
+{
+    const int size = fp4_block_size(format);
+    int16_t maxima[MOST_BLOCKS];
+    uint32_t scales[MOST_BLOCKS];
+    float steps[SPAN];
+    uint8_t codes[SPAN];
+    block_maxima(format, span, maxima);
+    for (int b = 0; b < SPAN / size; b++)
+        scales[b] = fp4_block_scale(format, fp4_from_bf16((uint32_t)maxima[b]), tensor_scale);
+    for (int b = 0; b < SPAN / size; b++) {
+        const float step = fp4_block_step(format, scales[b], tensor_scale);
+        out->scales[b] = (uint8_t)scales[b];
+        for (int i = 0; i < size; i++) steps[b * size + i] = step;
+    }
+    for (int i = 0; i < SPAN; i++)
+        codes[i] = (uint8_t)fp4_encode(format, fp4_from_bf16(span[i]), steps[i]);
+    for (int64_t i = 0; i < SPAN / 2; i++)
+        out->codes[i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
+}
+
+FP4_VECTORIZED static void quantize_span(fp4_format format, const fp4_bf16 *span,
+                                         float tensor_scale, quantized_span *out)
+{
+    if (format == FP4_NVFP4)
+        quantize_span_as(FP4_NVFP4, span, tensor_scale, out);
+    else
+        quantize_span_as(FP4_MXFP4, span, tensor_scale, out);
+}
+
+static void quantize_row(fp4_format format, const fp4_matrix *matrix, int64_t row, uint8_t *codes,
+                         uint8_t *scales)
+{
+    const float tensor_scale = fp4_tensor_scale(format, fp4_from_bf16(matrix->range->amax));
+    const fp4_bf16 *values = matrix->values + row * matrix->k;
+    for (int64_t first = 0; first < matrix->k; first += SPAN) {
+        const int64_t blocks = fp4_row_blocks(format, fp4_min(SPAN, matrix->k - first));
+        fp4_bf16 spare[SPAN];
+        quantized_span span;
+        quantize_span(format, span_at(values, matrix->k, first, spare), tensor_scale, &span);
+        codes = mempcpy(codes, span.codes, fp4_code_bytes(format, blocks));
+        scales = mempcpy(scales, span.scales, blocks);
+    }
+}
+
+void fp4_cpu_quantize(const fp4_device *device, const fp4_operand *operand, fp4_format format,
+                      uint8_t *out)
+{
+    for (int i = 0; i < operand->count; i++) {
+        const fp4_matrix *matrix = &operand->matrices[i];
+#pragma omp parallel for num_threads(device->processors) if (is_large(matrix))
+        for (int64_t row = 0; row < matrix->rows; row++)
+            quantize_row(format, matrix, row, out + fp4_codes_at(format, matrix, row),
+                         out + fp4_scales_at(format, operand, matrix, row));
+    }
+}
+
+static void add_row_power(fp4_format format, const fp4_matrix *matrix, int64_t row, fp4_power *sum)
+{
+    const float tensor_scale = fp4_tensor_scale(format, fp4_from_bf16(matrix->range->amax));
+    const fp4_bf16 *values = matrix->values + row * matrix->k;
+    const int size = fp4_block_size(format);
+    double levels[16];
+    for (uint32_t code = 0; code < 16; code++) levels[code] = fp4_from_e2m1(code);
+    for (int64_t first = 0; first < matrix->k; first += SPAN) {
+        fp4_bf16 spare[SPAN];
+        quantized_span span;
+        const fp4_bf16 *exact = span_at(values, matrix->k, first, spare);
+        quantize_span(format, exact, tensor_scale, &span);
+        for (int b = 0; b < fp4_row_blocks(format, fp4_min(SPAN, matrix->k - first)); b++) {
+            const double scale = (double)fp4_scale_value(format, span.scales[b]) * tensor_scale;
+            for (int i = b * size; i < (b + 1) * size; i++)
+                fp4_power_add(sum, fp4_from_bf16(exact[i]),
+                              levels[span.codes[i / 2] >> i % 2 * 4 & 15] * scale);
+        }
+    }
+}
+
+void fp4_cpu_operand_power(const fp4_device *device, const fp4_operand *operand, fp4_format format,
+                           fp4_power *parts)
+{
+    for (int i = 0; i < operand->count; i++, parts += FP4_POWER_PARTS) {
+        const fp4_matrix *matrix = &operand->matrices[i];
+#pragma omp parallel for num_threads(device->processors) if (is_large(matrix)) schedule(static, 1)
+        for (int part = 0; part < FP4_POWER_PARTS; part++) {
+            fp4_power sum = {0};
+            for (int64_t row = part; row < matrix->rows; row += FP4_POWER_PARTS)
+                add_row_power(format, matrix, row, &sum);
+            parts[part] = sum;
+        }
+    }
+}

@@ -1,0 +1,234 @@
+/* The GPU back end's devices, memory and table of kernels. */
+#include <stdio.h>
+
+#include "kernels/gpu/runtime.h"
+#ifndef __HIP__
+#include <nvtx3/nvToolsExt.h>
+
+#include "kernels/gpu/cublas.h"
+#endif
+#ifdef FP4_HAVE_SM90
+#include "kernels/sm90/rows.h"
+#endif
+
+namespace
+{
+
+fp4_status fail(const fp4_device *device, fp4_gpu_error result, const char *doing, fp4_error *err)
+{
+    return fp4_fail(err, FP4_ERR_DEVICE, "GPU %d (%s) failed in %s: %s", fp4_gpu_of(device).index,
+                    device->uuid[0] ? device->uuid : "not yet identified", doing,
+                    FP4_GPU(GetErrorString)(result));
+}
+
+/* The current device belongs to the thread, and any thread may call in. */
+fp4_gpu_error enter(const fp4_device *device)
+{
+    return FP4_GPU(SetDevice)(fp4_gpu_of(device).index);
+}
+
+int count_devices(fp4_error *why)
+{
+    int count = 0;
+    const fp4_gpu_error result = FP4_GPU(GetDeviceCount)(&count);
+    if (result == FP4_GPU(Success) && count > 0) return count;
+    fp4_error_set(why, "%s", result ? FP4_GPU(GetErrorString)(result) : "it has no device");
+    return 0;
+}
+
+void write_uuid(int index, const fp4_gpu_properties &properties, char *text)
+{
+#ifdef __HIP__
+    hipUUID uuid = {};
+    if (hipDeviceGetUuid(&uuid, index) != hipSuccess) return;
+#else
+    const cudaUUID_t &uuid = properties.uuid;
+#endif
+    text += sprintf(text, "GPU");
+    for (int i = 0; i < 16; i++) {
+        const bool dash = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
+        text += sprintf(text, dash ? "-%02x" : "%02x", uint8_t(uuid.bytes[i]));
+    }
+}
+
+void describe(int index, const fp4_gpu_properties &properties, fp4_device *device)
+{
+    int driver = 0, runtime = 0;
+    fp4_gpu_check(device, FP4_GPU(DriverGetVersion)(&driver), "starting");
+    fp4_gpu_check(device, FP4_GPU(RuntimeGetVersion)(&runtime), "starting");
+    snprintf(device->name, sizeof device->name, "%.95s", properties.name);
+    snprintf(device->pci, sizeof device->pci, "%04x:%02x:%02x.0", properties.pciDomainID,
+             properties.pciBusID, properties.pciDeviceID);
+    snprintf(device->driver, sizeof device->driver, "%s driver %d, runtime %d", FP4_GPU_BACKEND,
+             driver, runtime);
+    write_uuid(index, properties, device->uuid);
+    device->capability = properties.major * 10 + properties.minor;
+    device->processors = properties.multiProcessorCount;
+    device->memory_bytes = int64_t(properties.totalGlobalMem);
+    device->cache_bytes = properties.l2CacheSize;
+#ifdef __HIP__
+    device->shared_bytes = int64_t(properties.sharedMemPerBlock);
+#else
+    device->shared_bytes = int64_t(properties.sharedMemPerBlockOptin);
+#endif
+}
+
+fp4_status open_device(int index, int, fp4_device *device, fp4_error *err)
+{
+    auto *gpu = new fp4_gpu();
+    gpu->index = index;
+    device->state = gpu;
+    fp4_gpu_properties properties;
+    fp4_gpu_error result = enter(device);
+    if (!result) result = FP4_GPU(GetDeviceProperties)(&properties, index);
+    if (!result) result = FP4_GPU(StreamCreateWithFlags)(&gpu->stream, FP4_GPU(StreamNonBlocking));
+    if (result) return fail(device, result, "starting", err);
+    describe(index, properties, device);
+    fp4_gpu_preload_quantizers(device);
+    return fp4_gpu_finish(device, err);
+}
+
+void close_device(fp4_device *device)
+{
+    fp4_gpu *gpu = &fp4_gpu_of(device);
+#ifndef __HIP__
+    fp4_blas_close(gpu->blas);
+#endif
+    if (gpu->stream) (void)FP4_GPU(StreamDestroy)(gpu->stream);
+    delete gpu;
+}
+
+/* A refusal would linger as the thread's last error, and be blamed on its next launch. */
+void *or_null(fp4_gpu_error result, void *const *memory)
+{
+    if (result) (void)FP4_GPU(GetLastError)();
+    return result ? nullptr : *memory;
+}
+
+void *alloc(const fp4_device *device, size_t bytes)
+{
+    void *memory = nullptr;
+    return enter(device) ? nullptr : or_null(FP4_GPU(Malloc)(&memory, bytes), &memory);
+}
+
+void release(const fp4_device *device, void *memory)
+{
+    if (!enter(device)) (void)FP4_GPU(Free)(memory);
+}
+
+void *alloc_staging(const fp4_device *device, size_t bytes)
+{
+    void *memory = nullptr;
+    return enter(device) ? nullptr : or_null(fp4_gpu_alloc_pinned(&memory, bytes), &memory);
+}
+
+void release_staging(const fp4_device *device, void *memory)
+{
+    if (!enter(device)) (void)fp4_gpu_free_pinned(memory);
+}
+
+/* On the calling thread's own stream, so that transfers overlap each other and the queued work. */
+template <FP4_GPU(MemcpyKind) KIND>
+fp4_status transfer(const fp4_device *device, void *to, const void *from, size_t bytes,
+                    fp4_error *err)
+{
+    if (bytes == 0) return FP4_OK;
+    fp4_gpu_error result = enter(device);
+    if (!result) result = FP4_GPU(MemcpyAsync)(to, from, bytes, KIND, FP4_GPU(StreamPerThread));
+    if (!result) result = FP4_GPU(StreamSynchronize)(FP4_GPU(StreamPerThread));
+    return result ? fail(device, result, "a transfer", err) : FP4_OK;
+}
+
+void fill(const fp4_device *device, void *memory, int byte, size_t bytes)
+{
+    const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
+    fp4_gpu_check(device, FP4_GPU(MemsetAsync)(memory, byte, bytes, stream), "filling memory");
+}
+
+void copy(const fp4_device *device, void *to, const void *from, size_t bytes)
+{
+    const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
+    const auto kind = FP4_GPU(MemcpyDeviceToDevice);
+    fp4_gpu_check(device, FP4_GPU(MemcpyAsync)(to, from, bytes, kind, stream), "copying memory");
+}
+
+void attach(const fp4_device *device)
+{
+    fp4_gpu_check(device, enter(device), "starting a thread");
+}
+
+void begin_range(const char *name)
+{
+#ifndef __HIP__
+    nvtxRangePushA(name);
+#endif
+}
+
+void end_range()
+{
+#ifndef __HIP__
+    nvtxRangePop();
+#endif
+}
+
+const fp4_kernel *const kernels[] = {
+#ifdef FP4_HAVE_SM90
+    &fp4_sm90_nvfp4, &fp4_sm90_mxfp4, &fp4_sm90_mxfp4_bf16,
+#endif
+    &fp4_gpu_mma,    &fp4_gpu_fma,    nullptr,
+};
+
+#ifdef __HIP__
+const fp4_kernel *const fp4_blas_routes[] = {nullptr};
+#endif
+
+} // namespace
+
+bool fp4_gpu_check(const fp4_device *device, fp4_gpu_error result, const char *doing)
+{
+    fp4_error &failure = fp4_gpu_of(device).failure;
+    if (result && !failure.text[0]) fail(device, result, doing, &failure);
+    return !result;
+}
+
+fp4_status fp4_gpu_finish(const fp4_device *device, fp4_error *err)
+{
+    fp4_gpu &gpu = fp4_gpu_of(device);
+    fp4_gpu_check(device, FP4_GPU(StreamSynchronize)(gpu.stream), "queued work");
+    if (!gpu.failure.text[0]) return FP4_OK;
+    *err = gpu.failure;
+    gpu.failure.text[0] = 0;
+    return FP4_ERR_DEVICE;
+}
+
+const fp4_backend *fp4_backend_table()
+{
+    static const fp4_backend table = {
+        .abi = FP4_BACKEND_ABI,
+        .name = FP4_GPU_BACKEND,
+        .kernels = kernels,
+        .baselines = fp4_blas_routes,
+        .unquantized = &fp4_gpu_unquantized,
+        .count = count_devices,
+        .open = open_device,
+        .close = close_device,
+        .alloc = alloc,
+        .release = release,
+        .alloc_staging = alloc_staging,
+        .release_staging = release_staging,
+        .upload = transfer<FP4_GPU(MemcpyHostToDevice)>,
+        .download = transfer<FP4_GPU(MemcpyDeviceToHost)>,
+        .attach = attach,
+        .fill = fill,
+        .copy = copy,
+        .scan = fp4_gpu_scan,
+        .quantize = fp4_gpu_quantize,
+        .operand_power = fp4_gpu_operand_power,
+        .output_power = fp4_gpu_output_power,
+        .finish = fp4_gpu_finish,
+        .begin_range = begin_range,
+        .end_range = end_range,
+        .time = fp4_gpu_time,
+    };
+    return &table;
+}

@@ -1,0 +1,276 @@
+/* Baselines: the layer in bf16 by cuBLAS, for each group in turn, on several streams, as a batch,
+ * or grouped. A dual layer is one product over both matrices, without the gating.
+ *
+ * cuBLAS is opened on first use: it is half a gigabyte that a run without a baseline need not load.
+ * It is column-major, so it is asked for the transpose, W * X^T. */
+#include "kernels/gpu/cublas.h"
+
+#include <cublas_v2.h>
+#include <dlfcn.h>
+#include <limits.h>
+#include <string>
+#include <vector>
+
+constexpr int MOST_STREAMS = 8;
+
+struct fp4_blas {
+    cublasHandle_t handle;
+    cudaStream_t streams[MOST_STREAMS];
+    cudaEvent_t event;
+};
+
+namespace
+{
+
+constexpr int64_t WORKSPACE_BYTES = 32 << 20; /* what NVIDIA recommends for Hopper, per stream */
+constexpr int64_t ALIGNMENT = 256;
+constexpr float ONE = 1, ZERO = 0;
+constexpr cudaDataType BF16 = CUDA_R_16BF;
+
+void *library()
+{
+    static void *const opened =
+        dlopen(("libcublas.so." + std::to_string(CUBLAS_VER_MAJOR)).c_str(), RTLD_LAZY);
+    return opened;
+}
+
+/* The header overloads some names for C++; this picks the C function, which has a compute type. */
+template <class... Rest>
+using product_function = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t,
+                                            int, int, int, const void *, Rest...);
+using gemm_function =
+    product_function<const void *, cudaDataType, int, const void *, cudaDataType, int, const void *,
+                     void *, cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t>;
+using batch_function =
+    product_function<const void *, cudaDataType, int, long long, const void *, cudaDataType, int,
+                     long long, const void *, void *, cudaDataType, int, long long, int,
+                     cublasComputeType_t, cublasGemmAlgo_t>;
+
+#define BLAS_AS(type, name) reinterpret_cast<type>(dlsym(library(), #name))
+#define BLAS(name) BLAS_AS(decltype(&(name)), name)
+
+void check(const fp4_device *device, cublasStatus_t result)
+{
+    fp4_error &failure = fp4_gpu_of(device).failure;
+    if (result && !failure.text[0])
+        fp4_error_set(&failure, "cuBLAS failed on %s: %s", device->uuid,
+                      BLAS(cublasGetStatusString)(result));
+}
+
+fp4_blas &blas_of(const fp4_device *device)
+{
+    fp4_blas *&blas = fp4_gpu_of(device).blas;
+    if (blas) return *blas;
+    blas = new fp4_blas();
+    check(device, BLAS(cublasCreate_v2)(&blas->handle));
+    for (auto &stream : blas->streams)
+        fp4_gpu_check(device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cuBLAS");
+    fp4_gpu_check(device, cudaEventCreateWithFlags(&blas->event, cudaEventDisableTiming), "cuBLAS");
+    return *blas;
+}
+
+struct product {
+    int group, m, n, k;
+    const fp4_bf16 *input;
+    int64_t weights, output; /* offsets in the call's weights and scratch */
+};
+
+/* The weights begin with three arrays of pointers for the grouped route, and the scratch with the
+ * workspaces. */
+struct layout {
+    std::vector<product> products;
+    int64_t weight_bytes, scratch_bytes = MOST_STREAMS * WORKSPACE_BYTES;
+
+    explicit layout(const fp4_problem *problem)
+        : weight_bytes(fp4_round_up(3 * sizeof(void *) * problem->group_count, ALIGNMENT))
+    {
+        for (int g = 0; g < problem->group_count; g++) {
+            const fp4_group &group = problem->groups[g];
+            const int64_t n = group.n * problem->sides;
+            if (group.m == 0 || n == 0 || group.k == 0) continue;
+            const fp4_bf16 *input = problem->inputs.matrices[group.input].values;
+            products.push_back({g, int(group.m), int(n), int(group.k),
+                                input + group.first_row * group.k, weight_bytes, scratch_bytes});
+            weight_bytes += fp4_round_up(2 * n * group.k, ALIGNMENT);
+            scratch_bytes += fp4_round_up(2 * n * group.m, ALIGNMENT);
+        }
+    }
+};
+
+const char *refuses(const fp4_device *, const fp4_problem *problem)
+{
+    if (!library()) return "libcublas is not on the library path";
+    for (int g = 0; problem && g < problem->group_count; g++) {
+        const fp4_group &group = problem->groups[g];
+        if (fp4_max(fp4_max(group.m, group.k), problem->sides * group.n) > INT_MAX)
+            return "cuBLAS takes sizes below 2^31";
+    }
+    return nullptr;
+}
+
+const char *needs_groups(const fp4_device *device, const fp4_problem *problem)
+{
+    if (const char *why = refuses(device, problem)) return why;
+    return problem && layout(problem).products.size() < 2 ? "it needs several groups" : nullptr;
+}
+
+const char *needs_equal_groups(const fp4_device *device, const fp4_problem *problem)
+{
+    if (const char *why = needs_groups(device, problem)) return why;
+    if (!problem) return nullptr;
+    const layout all(problem);
+    const product &first = all.products[0];
+    const fp4_bf16 *next = first.input;
+    for (const product &p : all.products) {
+        if (p.m != first.m || p.n != first.n || p.k != first.k || p.input != next)
+            return "it needs groups of one shape";
+        next += int64_t{p.m} * p.k;
+    }
+    return nullptr;
+}
+
+void plan(const fp4_device *device, const fp4_problem *problem, int, fp4_plan *out)
+{
+    const layout all(problem);
+    out->weight_bytes = all.weight_bytes;
+    out->scratch_bytes = all.scratch_bytes;
+    blas_of(device);
+}
+
+void copy_weights(const fp4_call *call)
+{
+    const fp4_device *device = call->device;
+    const fp4_problem *problem = call->problem;
+    const layout all(problem);
+    const size_t count = all.products.size();
+    std::vector<const void *> pointers(3 * count);
+    for (size_t i = 0; i < count; i++) {
+        const product &p = all.products[i];
+        const size_t bytes = 2 * size_t(p.n / problem->sides) * p.k;
+        for (int side = 0; side < problem->sides; side++) {
+            const fp4_matrix &from =
+                problem->weights.matrices[fp4_weight_index(problem, p.group, side)];
+            device->backend->copy(device, call->weights + p.weights + side * bytes, from.values,
+                                  bytes);
+        }
+        pointers[i] = call->weights + p.weights;
+        pointers[count + i] = p.input;
+        pointers[2 * count + i] = call->scratch + p.output;
+    }
+    device->backend->upload(device, call->weights, pointers.data(),
+                            pointers.size() * sizeof(void *), &fp4_gpu_of(device).failure);
+}
+
+void leave_as_is(const fp4_call *) {}
+
+cublasHandle_t handle_on(const fp4_call *call, cudaStream_t stream, int workspace)
+{
+    const cublasHandle_t handle = blas_of(call->device).handle;
+    check(call->device, BLAS(cublasSetStream_v2)(handle, stream));
+    check(call->device, BLAS(cublasSetWorkspace_v2)(
+                            handle, call->scratch + workspace * WORKSPACE_BYTES, WORKSPACE_BYTES));
+    return handle;
+}
+
+void multiply_one(const fp4_call *call, const product &p, cublasHandle_t handle)
+{
+    check(call->device,
+          BLAS_AS(gemm_function, cublasGemmEx)(handle, CUBLAS_OP_T, CUBLAS_OP_N, p.n, p.m, p.k,
+                                               &ONE, call->weights + p.weights, BF16, p.k, p.input,
+                                               BF16, p.k, &ZERO, call->scratch + p.output, BF16,
+                                               p.n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+}
+
+void in_turn(const fp4_call *call)
+{
+    const cublasHandle_t handle = handle_on(call, fp4_gpu_of(call->device).stream, 0);
+    for (const product &p : layout(call->problem).products) multiply_one(call, p, handle);
+}
+
+void make_wait(const fp4_device *device, cudaStream_t waiter, cudaStream_t on)
+{
+    fp4_gpu_check(device, cudaEventRecord(blas_of(device).event, on), "cuBLAS");
+    fp4_gpu_check(device, cudaStreamWaitEvent(waiter, blas_of(device).event), "cuBLAS");
+}
+
+template <int STREAMS>
+void on_streams(const fp4_call *call)
+{
+    const fp4_device *device = call->device;
+    const cudaStream_t main = fp4_gpu_of(device).stream, *streams = blas_of(device).streams;
+    const layout all(call->problem);
+    const int count = int(all.products.size()), used = int(fp4_min(STREAMS, count));
+    for (int s = 0; s < used; s++) make_wait(device, streams[s], main);
+    for (int i = 0; i < count; i++)
+        multiply_one(call, all.products[i], handle_on(call, streams[i % used], i % used));
+    for (int s = 0; s < used; s++) make_wait(device, main, streams[s]);
+}
+
+void batched(const fp4_call *call)
+{
+    const layout all(call->problem);
+    const product &p = all.products[0], &next = all.products[1];
+    check(call->device,
+          BLAS_AS(batch_function, cublasGemmStridedBatchedEx)(
+              handle_on(call, fp4_gpu_of(call->device).stream, 0), CUBLAS_OP_T, CUBLAS_OP_N, p.n,
+              p.m, p.k, &ONE, call->weights + p.weights, BF16, p.k, (next.weights - p.weights) / 2,
+              p.input, BF16, p.k, next.input - p.input, &ZERO, call->scratch + p.output, BF16, p.n,
+              (next.output - p.output) / 2, int(all.products.size()), CUBLAS_COMPUTE_32F,
+              CUBLAS_GEMM_DEFAULT));
+}
+
+#if CUBLAS_VERSION >= 120500
+void grouped(const fp4_call *call)
+{
+    std::vector<int> m, n, k;
+    for (const product &p : layout(call->problem).products)
+        m.push_back(p.m), n.push_back(p.n), k.push_back(p.k);
+    const size_t count = m.size();
+    const std::vector<cublasOperation_t> transposed(count, CUBLAS_OP_T), plain(count, CUBLAS_OP_N);
+    const std::vector<float> ones(count, ONE), zeros(count, ZERO);
+    const std::vector<int> sizes(count, 1);
+    void *const *pointers = reinterpret_cast<void *const *>(call->weights);
+    check(call->device,
+          BLAS(cublasGemmGroupedBatchedEx)(
+              handle_on(call, fp4_gpu_of(call->device).stream, 0), transposed.data(), plain.data(),
+              n.data(), m.data(), k.data(), ones.data(), pointers, BF16, k.data(), pointers + count,
+              BF16, k.data(), zeros.data(), pointers + 2 * count, BF16, n.data(), int(count),
+              sizes.data(), CUBLAS_COMPUTE_32F));
+}
+#endif
+
+constexpr fp4_kernel route(const char *name, decltype(fp4_kernel::refuses) refusal,
+                           decltype(fp4_kernel::multiply) multiply)
+{
+    return {name, 0, 1, refusal, plan, copy_weights, leave_as_is, multiply};
+}
+
+const fp4_kernel routes[] = {
+    route("cublas", refuses, in_turn),
+    route("cublas_2_streams", needs_groups, on_streams<2>),
+    route("cublas_8_streams", needs_groups, on_streams<MOST_STREAMS>),
+    route("cublas_batched", needs_equal_groups, batched),
+#if CUBLAS_VERSION >= 120500
+    route("cublas_grouped", needs_groups, grouped),
+#endif
+};
+
+} // namespace
+
+const fp4_kernel *const fp4_blas_routes[] = {
+    &routes[0], &routes[1], &routes[2], &routes[3],
+#if CUBLAS_VERSION >= 120500
+    &routes[4],
+#endif
+    nullptr,
+};
+
+void fp4_blas_close(fp4_blas *blas)
+{
+    if (!blas) return;
+    if (blas->handle) BLAS(cublasDestroy_v2)(blas->handle);
+    for (cudaStream_t stream : blas->streams)
+        if (stream) cudaStreamDestroy(stream);
+    if (blas->event) cudaEventDestroy(blas->event);
+    delete blas;
+}

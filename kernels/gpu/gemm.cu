@@ -1,0 +1,278 @@
+/* gpu_mma and gpu_fma: the portable product, for any device, shape and scales.
+ *
+ * Tile      64 tokens by 128 weight rows, 64 of K at a time. One block for each tile.
+ * Operands  the canonical layout, decoded exactly to bf16 in shared memory; or bf16 as it is,
+ *           which makes the unquantized product.
+ * Teams     2 by 4, each with 32 tokens by 32 rows. In a dual product those are 16 rows of the
+ *           gate and then the same 16 of the up side, so one thread has both sums of a column.
+ * Sums      each step of K is summed alone and then added in fp32, since tensor cores round
+ *           toward zero, and over a long K of one sign that adds up. */
+#include <stdio.h>
+
+#include "kernels/gpu/fragment.h"
+#include "kernels/gpu/piece.h"
+#include "quant/alloc.h"
+
+namespace
+{
+
+constexpr int THREADS = 256, TILE_M = 64, TILE_ROWS = 128, TILE_K = 64, PIECE = 16;
+constexpr int STRIDE = TILE_K / 2 + 4; /* words; the padding spreads a fragment over all banks */
+static_assert(TILE_M * TILE_K == THREADS * PIECE, "a thread loads one piece of the input");
+
+struct tiled_group {
+    fp4_group group;
+    int64_t first_tile;
+};
+
+/* A matrix as the kernel reads it. */
+struct source {
+    fp4_matrix matrix;
+    const uint8_t *codes, *scales; /* NULL for bf16 */
+    fp4_format format;
+    float late_factor;
+
+    FP4_DEVICE source(const fp4_operand &operand, int index, const uint8_t *quantized, fp4_format f)
+        : matrix(operand.on_device[index]), codes(nullptr), scales(nullptr), format(f),
+          late_factor(1)
+    {
+        if (!quantized) return;
+        codes = quantized + fp4_codes_at(format, &matrix, 0);
+        scales = quantized + fp4_scales_at(format, &operand, &matrix, 0);
+        late_factor = fp4_late_factor(format, fp4_matrix_amax(matrix));
+    }
+
+    FP4_DEVICE fp4_piece<PIECE> decode(int64_t row, int64_t column) const
+    {
+        fp4_piece<PIECE> piece = {};
+        if (row >= matrix.rows || column >= matrix.k) return piece;
+        const int shift = format == FP4_NVFP4 ? 0 : 1; /* pieces to blocks */
+        const int64_t at = (row * fp4_row_blocks(format, matrix.k) << shift) + column / PIECE;
+        const uint64_t packed = reinterpret_cast<const uint64_t *>(codes)[at];
+        const float scale = fp4_early_factor(format, scales[at >> shift], late_factor);
+#pragma unroll
+        for (int i = 0; i < PIECE; i++) {
+            const float value = fp4_from_e2m1(uint32_t(packed >> 4 * i) & 15) * scale;
+            piece.pairs[i / 2] |= fp4_bits(value) >> (i % 2 ? 0 : 16);
+        }
+        return piece;
+    }
+
+    FP4_DEVICE void stage(int64_t row, int64_t column, uint32_t *to) const
+    {
+        fp4_piece<PIECE> piece;
+        if (codes)
+            piece = decode(row, column);
+        else
+            piece.load(matrix, row, column);
+        const uint32_t *p = piece.pairs;
+        reinterpret_cast<uint4 *>(to)[0] = make_uint4(p[0], p[1], p[2], p[3]);
+        reinterpret_cast<uint4 *>(to)[1] = make_uint4(p[4], p[5], p[6], p[7]);
+    }
+};
+
+struct arguments {
+    fp4_problem problem;
+    const tiled_group *groups;
+    const uint8_t *inputs, *weights;
+    void *output;
+};
+
+struct tile {
+    int index; /* of the group */
+    fp4_group group;
+    int64_t row, column;
+};
+
+using team_sums = float[2][4][4]; /* 16-token fragments, 8-row fragments, a thread's four sums */
+
+/* The last group that begins at or before this block; any others that begin there are empty. */
+FP4_DEVICE tile find_tile(const arguments &args)
+{
+    int low = 0;
+    for (int high = args.problem.group_count; high - low > 1;) {
+        const int middle = (low + high) / 2;
+        (args.groups[middle].first_tile <= blockIdx.x ? low : high) = middle;
+    }
+    const tiled_group found = args.groups[low];
+    const int64_t within = blockIdx.x - found.first_tile,
+                  down = fp4_ceil_div(found.group.m, TILE_M);
+    return {low, found.group, within % down * TILE_M,
+            within / down * (TILE_ROWS / args.problem.sides)};
+}
+
+FP4_DEVICE source weight_source(const arguments &args, const tile &at, int side)
+{
+    const fp4_problem &problem = args.problem;
+    const int index = fp4_weight_index(&problem, at.index, side % problem.sides);
+    return {problem.weights, index, args.weights, problem.format};
+}
+
+template <bool MMA>
+FP4_DEVICE void add_step(team_sums &sums, const uint32_t *tokens, const uint32_t *rows)
+{
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+            const uint32_t *a = tokens + i * 16 * STRIDE, *w = rows + j * 8 * STRIDE;
+            float step[4] = {};
+#pragma unroll MMA ? 4 : 1
+            for (int word = 0; word < TILE_K / 2; word += 8) {
+                if (MMA)
+                    fp4_fragment_mma<STRIDE>(step, a + word, w + word);
+                else
+                    fp4_fragment_fma<STRIDE>(step, a + word, w + word);
+            }
+#pragma unroll
+            for (int e = 0; e < 4; e++) sums[i][j][e] += step[e];
+        }
+}
+
+template <bool MMA>
+FP4_DEVICE void sum_tile(const arguments &args, const tile &at, const source &input,
+                         team_sums &sums)
+{
+    __shared__ __align__(16) uint32_t tokens[TILE_M * STRIDE], rows[TILE_ROWS * STRIDE];
+    const int line = threadIdx.x / 4, word = threadIdx.x % 4 * PIECE / 2;
+    const int team = threadIdx.x / FP4_TEAM, sides = args.problem.sides;
+    const source weight = weight_source(args, at, line / 16);
+    const int64_t weight_row = at.column + (sides == 2 ? line / 32 * 16 + line % 16 : line);
+    for (int64_t column = 2 * word; column - 2 * word < at.group.k; column += TILE_K) {
+        input.stage(at.group.first_row + at.row + line, column, &tokens[line * STRIDE + word]);
+        weight.stage(weight_row, column, &rows[line * STRIDE + word]);
+        weight.stage(weight_row + 64 / sides, column, &rows[(line + 64) * STRIDE + word]);
+        __syncthreads();
+        add_step<MMA>(sums, &tokens[team / 4 * 32 * STRIDE], &rows[team % 4 * 32 * STRIDE]);
+        __syncthreads();
+    }
+}
+
+FP4_DEVICE void store_tile(const arguments &args, const tile &at, float input_factor,
+                           const team_sums &sums)
+{
+    const fp4_problem &problem = args.problem;
+    const int team = threadIdx.x / FP4_TEAM, lane = threadIdx.x % FP4_TEAM;
+    const int64_t first_row = at.row + team / 4 * 32 + lane / 4;
+    const int64_t first_column = at.column + team % 4 * 32 / problem.sides + lane % 4 * 2;
+    const float first = weight_source(args, at, 0).late_factor;
+    const float second = weight_source(args, at, 1).late_factor;
+#pragma unroll
+    for (int n = 0; n < 32; n++) {
+        const int i = n / 16, j = n / 4 % 4, e = n % 4;
+        const int64_t row = first_row + i * 16 + e / 2 * 8, column = first_column + j * 8 + e % 2;
+        if (row >= at.group.m || column >= at.group.n || j * problem.sides >= 4) continue;
+        float value = fp4_apply_factors(sums[i][j][e], input_factor, first);
+        if (problem.sides == 2)
+            value = fp4_gated(problem.activation, value,
+                              fp4_apply_factors(sums[i][j % 2 + 2][e], input_factor, second));
+        fp4_store(args.output, at.group.output + row * at.group.n + column, problem.output_type,
+                  value);
+    }
+}
+
+template <bool MMA>
+__global__ __launch_bounds__(THREADS, 2) void gemm(const arguments args)
+{
+    const tile at = find_tile(args);
+    const source input(args.problem.inputs, at.group.input, args.inputs, args.problem.format);
+    team_sums sums = {};
+    sum_tile<MMA>(args, at, input, sums);
+    store_tile(args, at, input.late_factor, sums);
+}
+
+int64_t tile_count(const fp4_problem *problem, const fp4_group &group)
+{
+    return fp4_ceil_div(group.m, TILE_M) * fp4_ceil_div(group.n * problem->sides, TILE_ROWS);
+}
+
+template <bool MMA, bool QUANTIZED>
+void plan(const fp4_device *device, const fp4_problem *problem, int, fp4_plan *out)
+{
+    /* A last entry holds the number of tiles. */
+    const int entries = problem->group_count + 1;
+    auto *groups = static_cast<tiled_group *>(fp4_calloc(entries, sizeof(tiled_group)));
+    for (int g = 0; g < problem->group_count; g++) {
+        groups[g].group = problem->groups[g];
+        groups[g + 1].first_tile = groups[g].first_tile + tile_count(problem, problem->groups[g]);
+    }
+    out->table = groups;
+    out->table_bytes = entries * int64_t{sizeof *groups};
+    if (QUANTIZED) {
+        out->weight_bytes = fp4_canonical_bytes(problem->format, &problem->weights);
+        out->scratch_bytes = fp4_canonical_bytes(problem->format, &problem->inputs);
+    }
+    snprintf(out->tiling, sizeof out->tiling, "%dx%d", TILE_M, TILE_ROWS);
+    fp4_gpu_preload(device, gemm<MMA>);
+}
+
+void quantize_weights(const fp4_call *call)
+{
+    fp4_gpu_quantize(call->device, &call->problem->weights, call->problem->format, call->weights);
+}
+
+void quantize_inputs(const fp4_call *call)
+{
+    fp4_gpu_quantize(call->device, &call->problem->inputs, call->problem->format, call->scratch);
+}
+
+void leave_as_is(const fp4_call *) {}
+
+template <bool MMA, bool QUANTIZED>
+void multiply(const fp4_call *call)
+{
+    const auto *groups = static_cast<const tiled_group *>(call->plan.table);
+    const int64_t tiles = groups[call->problem->group_count].first_tile;
+    if (tiles == 0) return;
+    const arguments args = {*call->problem, reinterpret_cast<const tiled_group *>(call->table),
+                            QUANTIZED ? call->scratch : nullptr,
+                            QUANTIZED ? call->weights : nullptr, call->output};
+    gemm<MMA><<<unsigned(tiles), THREADS, 0, fp4_gpu_of(call->device).stream>>>(args);
+    fp4_gpu_launched(call->device, "the portable product");
+}
+
+const char *never_refuses(const fp4_device *, const fp4_problem *)
+{
+    return nullptr;
+}
+
+const char *needs_mma(const fp4_device *device, const fp4_problem *)
+{
+    const bool is_cuda = strcmp(FP4_GPU_BACKEND, "cuda") == 0;
+    return is_cuda && device->capability >= 80 ? nullptr : "it needs sm_80 or later";
+}
+
+} // namespace
+
+const fp4_kernel fp4_gpu_mma = {
+    .name = "gpu_mma",
+    .epsilon = 1e-4,
+    .rate = 1,
+    .refuses = needs_mma,
+    .plan = plan<true, true>,
+    .quantize_weights = quantize_weights,
+    .quantize_inputs = quantize_inputs,
+    .multiply = multiply<true, true>,
+};
+
+const fp4_kernel fp4_gpu_fma = {
+    .name = "gpu_fma",
+    .epsilon = 1e-4,
+    .rate = 1,
+    .refuses = never_refuses,
+    .plan = plan<false, true>,
+    .quantize_weights = quantize_weights,
+    .quantize_inputs = quantize_inputs,
+    .multiply = multiply<false, true>,
+};
+
+const fp4_kernel fp4_gpu_unquantized = {
+    .name = "gpu_unquantized",
+    .epsilon = 1e-4,
+    .rate = 1,
+    .refuses = never_refuses,
+    .plan = plan<true, false>,
+    .quantize_weights = leave_as_is,
+    .quantize_inputs = leave_as_is,
+    .multiply = multiply<true, false>,
+};

@@ -1,0 +1,102 @@
+/* The unit that every GPU quantizer works in: neighbouring values of a row, held by one thread. */
+#ifndef FP4_KERNELS_GPU_PIECE_H
+#define FP4_KERNELS_GPU_PIECE_H
+
+#include "kernels/gpu/runtime.h"
+
+template <int COUNT>
+struct fp4_piece {
+    static_assert(COUNT % 8 == 0, "a piece is whole 16-byte loads");
+    uint32_t pairs[COUNT / 2]; /* bf16, the even one in the low half */
+
+    /* From column `first`, a multiple of 8. What lies outside the matrix reads as zero. */
+    FP4_DEVICE void load(const fp4_matrix &matrix, int64_t row, int64_t first)
+    {
+        const fp4_bf16 *from = matrix.values + row * matrix.k + first;
+        const int64_t left = row < matrix.rows ? matrix.k - first : 0;
+        if (left >= COUNT && reinterpret_cast<uintptr_t>(from) % 16 == 0) {
+#pragma unroll
+            for (int i = 0; i < COUNT / 8; i++) {
+                const uint4 v = __ldg(reinterpret_cast<const uint4 *>(from) + i);
+                pairs[4 * i] = v.x, pairs[4 * i + 1] = v.y;
+                pairs[4 * i + 2] = v.z, pairs[4 * i + 3] = v.w;
+            }
+        } else {
+            load_edge(from, int(fp4_max(fp4_min(left, COUNT), 0)));
+        }
+    }
+
+    FP4_DEVICE void load_edge(const fp4_bf16 *from, int count)
+    {
+#pragma unroll
+        for (int i = 0; i < COUNT / 2; i++) pairs[i] = 0;
+        if (count == 0) return;
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            if (i < count) pairs[i / 2] |= uint32_t(from[i]) << i % 2 * 16;
+    }
+
+    FP4_DEVICE float operator[](int i) const
+    {
+        return fp4_float(i % 2 ? pairs[i / 2] & 0xFFFF0000 : pairs[i / 2] << 16);
+    }
+
+    /* The largest magnitude, as bf16 bits, of the block of BLOCK values that the piece is in. Team
+     * mates hold the rest of a block that is longer than a piece, so all must call this. */
+    template <int BLOCK>
+    FP4_DEVICE uint32_t block_amax() const
+    {
+        static_assert(BLOCK % COUNT == 0, "a piece lies within one block");
+        uint32_t both = 0;
+#pragma unroll
+        for (uint32_t pair : pairs) both = larger_halves(both, pair & 0x7FFF7FFF);
+        uint32_t amax = max(both >> 16, both & 0xFFFF);
+#pragma unroll
+        for (int mask = 1; mask < BLOCK / COUNT; mask *= 2)
+            amax = max(amax, fp4_team_swap(amax, mask));
+        return amax;
+    }
+
+    static FP4_DEVICE uint32_t larger_halves(uint32_t a, uint32_t b)
+    {
+#ifdef __CUDA_ARCH__
+        return __vmaxu2(a, b);
+#else
+        return (max(a, b) & 0xFFFF0000) | max(a & 0xFFFF, b & 0xFFFF);
+#endif
+    }
+};
+
+/* A piece after quantization. All of a team must construct theirs together. */
+template <fp4_format FORMAT, int COUNT>
+struct fp4_quantized_piece {
+    static constexpr int BLOCK = FORMAT == FP4_NVFP4 ? FP4_NVFP4_BLOCK : FP4_MXFP4_BLOCK;
+    uint32_t scale;
+    uint32_t words[COUNT / 8]; /* eight codes each, the first in the lowest nibble */
+
+    FP4_DEVICE fp4_quantized_piece(const fp4_piece<COUNT> &piece, float tensor_scale)
+    {
+        const float amax = fp4_from_bf16(piece.template block_amax<BLOCK>());
+        scale = fp4_block_scale(FORMAT, amax, tensor_scale);
+        const float step = fp4_block_step(FORMAT, scale, tensor_scale);
+#pragma unroll
+        for (int w = 0; w < COUNT / 8; w++) {
+            words[w] = 0;
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                words[w] += fp4_encode(FORMAT, piece[8 * w + i], step) << 4 * i;
+        }
+    }
+
+    FP4_DEVICE uint32_t code(int i) const
+    {
+        return words[i / 8] >> i % 8 * 4 & 15;
+    }
+};
+
+FP4_DEVICE float fp4_matrix_amax(const fp4_matrix &matrix)
+{
+    return fp4_from_bf16(matrix.range->amax);
+}
+
+#endif

@@ -1,0 +1,115 @@
+/* The scan, and the quantizer into the canonical layout. A row of the grid takes one matrix, and a
+ * block takes one of its rows at a time. */
+#include "kernels/gpu/piece.h"
+
+namespace
+{
+
+constexpr int THREADS = 128, TEAMS = THREADS / FP4_TEAM;
+
+/* The largest block maximum, and the least that is not zero. */
+struct extremes {
+    uint32_t largest, least_less_one; /* a zero wraps round, and never wins */
+
+    static FP4_DEVICE extremes none() { return {0, UINT32_MAX - 1}; }
+
+    FP4_DEVICE void add(extremes other)
+    {
+        largest = max(largest, other.largest);
+        least_less_one = min(least_less_one, other.least_less_one);
+    }
+};
+
+FP4_DEVICE extremes scan_own_share(const fp4_matrix &matrix, int64_t row)
+{
+    constexpr int COUNT = 16, IN_FLIGHT = 4, STRIDE = THREADS * COUNT;
+    extremes found = extremes::none();
+    for (int64_t first = 0; first < matrix.k; first += IN_FLIGHT * STRIDE) {
+        fp4_piece<COUNT> pieces[IN_FLIGHT];
+#pragma unroll
+        for (int i = 0; i < IN_FLIGHT; i++)
+            pieces[i].load(matrix, row, first + i * STRIDE + threadIdx.x * COUNT);
+#pragma unroll
+        for (const auto &piece : pieces) {
+            const uint32_t amax = piece.block_amax<FP4_MXFP4_BLOCK>();
+            found.add({amax, amax - 1});
+        }
+    }
+    return found;
+}
+
+FP4_DEVICE extremes over_block(extremes own)
+{
+    __shared__ extremes teams[TEAMS];
+    for (int mask = 2; mask < FP4_TEAM; mask *= 2) /* neighbours already agree */
+        own.add({fp4_team_swap(own.largest, mask), fp4_team_swap(own.least_less_one, mask)});
+    __syncthreads();
+    if (threadIdx.x % FP4_TEAM == 0) teams[threadIdx.x / FP4_TEAM] = own;
+    __syncthreads();
+    for (const extremes &team : teams) own.add(team);
+    return own;
+}
+
+__global__ __launch_bounds__(THREADS) void scan(const fp4_matrix *matrices)
+{
+    const fp4_matrix matrix = matrices[blockIdx.y];
+    fp4_range range = {};
+    for (int64_t row = blockIdx.x; row < matrix.rows; row += gridDim.x) {
+        const extremes found = over_block(scan_own_share(matrix, row));
+        if (threadIdx.x == 0) matrix.row_amax[row] = fp4_bf16(found.largest);
+        range.amax = max(range.amax, found.largest);
+        range.spread = max(range.spread, fp4_spread(found.largest, found.least_less_one + 1));
+    }
+    if (threadIdx.x != 0 || range.amax == 0) return;
+    atomicMax(&matrix.range->amax, range.amax);
+    atomicMax(&matrix.range->spread, range.spread);
+}
+
+template <fp4_format FORMAT>
+__global__ __launch_bounds__(THREADS) void quantize(fp4_operand operand, uint8_t *out)
+{
+    constexpr int COUNT = 16, BLOCK = fp4_quantized_piece<FORMAT, COUNT>::BLOCK;
+    const fp4_matrix matrix = operand.on_device[blockIdx.y];
+    const float tensor_scale = fp4_tensor_scale(FORMAT, fp4_matrix_amax(matrix));
+    const int64_t padded = fp4_round_up(matrix.k, BLOCK);
+    for (int64_t row = blockIdx.x; row < matrix.rows; row += gridDim.x) {
+        uint2 *codes = reinterpret_cast<uint2 *>(out + fp4_codes_at(FORMAT, &matrix, row));
+        uint8_t *scales = out + fp4_scales_at(FORMAT, &operand, &matrix, row);
+        for (int64_t first = 0; first < padded; first += THREADS * COUNT) {
+            const int64_t column = first + threadIdx.x * COUNT;
+            fp4_piece<COUNT> piece;
+            piece.load(matrix, row, column);
+            const fp4_quantized_piece<FORMAT, COUNT> quantized(piece, tensor_scale);
+            if (column >= padded) continue;
+            codes[column / COUNT] = make_uint2(quantized.words[0], quantized.words[1]);
+            if (column % BLOCK == 0) scales[column / BLOCK] = uint8_t(quantized.scale);
+        }
+    }
+}
+
+} // namespace
+
+void fp4_gpu_preload_quantizers(const fp4_device *device)
+{
+    fp4_gpu_preload(device, scan);
+    fp4_gpu_preload(device, quantize<FP4_NVFP4>);
+    fp4_gpu_preload(device, quantize<FP4_MXFP4>);
+}
+
+void fp4_gpu_scan(const fp4_device *device, const fp4_operand *operand)
+{
+    if (operand->count == 0) return;
+    const dim3 grid = fp4_gpu_grid(device, operand->most_rows, operand->count);
+    scan<<<grid, THREADS, 0, fp4_gpu_of(device).stream>>>(operand->on_device);
+    fp4_gpu_launched(device, "the scan");
+}
+
+void fp4_gpu_quantize(const fp4_device *device, const fp4_operand *operand, fp4_format format,
+                      uint8_t *out)
+{
+    if (operand->count == 0) return;
+    const dim3 grid = fp4_gpu_grid(device, operand->most_rows, operand->count);
+    const auto kernel = format == FP4_NVFP4 ? quantize<FP4_NVFP4> : quantize<FP4_MXFP4>;
+    kernel<<<grid, THREADS, 0, fp4_gpu_of(device).stream>>>(*operand, out);
+    fp4_gpu_launched(device, "the quantizer");
+}

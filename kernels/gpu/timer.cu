@@ -1,0 +1,60 @@
+/* Timing by device events. Repeated work is captured as a graph and replayed back to back, so that
+ * neither the host's launch cost nor an idle gap, which would hide throttling, is in the figure. */
+#include <vector>
+
+#include "kernels/gpu/runtime.h"
+
+namespace
+{
+
+void queue_turns(const fp4_timed *work)
+{
+    for (int turn = 0; turn < work->turns; turn++) work->run(work->context, turn);
+}
+
+FP4_GPU(GraphExec_t) capture(const fp4_device *device, const fp4_timed *work)
+{
+    const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
+    const char *doing = "capturing a graph";
+    FP4_GPU(Graph_t) graph = nullptr;
+    FP4_GPU(GraphExec_t) runnable = nullptr;
+    const auto mode = FP4_GPU(StreamCaptureModeRelaxed); /* other threads may be copying */
+    if (!fp4_gpu_check(device, FP4_GPU(StreamBeginCapture)(stream, mode), doing)) return nullptr;
+    queue_turns(work);
+    if (!fp4_gpu_check(device, FP4_GPU(StreamEndCapture)(stream, &graph), doing)) return nullptr;
+    fp4_gpu_check(device, FP4_GPU(GraphInstantiateWithFlags)(&runnable, graph, 0), doing);
+    fp4_gpu_check(device, FP4_GPU(GraphDestroy)(graph), doing);
+    return runnable;
+}
+
+} // namespace
+
+fp4_status fp4_gpu_time(const fp4_device *device, const fp4_timed *work, double *samples_us,
+                        fp4_error *err)
+{
+    const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
+    const auto check = [&](fp4_gpu_error result) { fp4_gpu_check(device, result, "timing"); };
+    const bool once = work->turns == 1 && work->warmup + work->repeats == 1;
+    const auto graph = once ? nullptr : capture(device, work);
+    if (!once && !graph) return fp4_gpu_finish(device, err);
+
+    std::vector<fp4_gpu_event> marks(work->repeats + 1);
+    for (auto &mark : marks) check(FP4_GPU(EventCreate)(&mark));
+    for (int sample = -work->warmup; sample < work->repeats; sample++) {
+        if (sample >= 0) check(FP4_GPU(EventRecord)(marks[sample], stream));
+        if (once)
+            queue_turns(work);
+        else
+            check(FP4_GPU(GraphLaunch)(graph, stream));
+    }
+    check(FP4_GPU(EventRecord)(marks.back(), stream));
+    check(FP4_GPU(EventSynchronize)(marks.back()));
+    for (int sample = 0; sample < work->repeats; sample++) {
+        float ms = NAN;
+        check(FP4_GPU(EventElapsedTime)(&ms, marks[sample], marks[sample + 1]));
+        samples_us[sample] = ms * 1e3 / work->turns;
+    }
+    for (auto mark : marks) check(FP4_GPU(EventDestroy)(mark));
+    if (graph) check(FP4_GPU(GraphExecDestroy)(graph));
+    return fp4_gpu_finish(device, err);
+}

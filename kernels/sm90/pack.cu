@@ -1,0 +1,193 @@
+/* Quantizers that write the sm90 layouts (layout.h) straight from bf16. A row of the grid takes one
+ * group. Four neighbouring threads read one slab of one row. */
+#include "kernels/gpu/piece.h"
+#include "kernels/sm90/formats.h"
+#include "kernels/sm90/launch.h"
+
+namespace
+{
+
+constexpr int THREADS = FP4_SM90_CONSUMERS;
+
+/* A piece as the route stores it. */
+template <class Route>
+struct stored_piece {
+    uint32_t words[Route::PIECE / 8], scale;
+
+    FP4_DEVICE stored_piece(const fp4_piece<Route::PIECE> &piece, float tensor_scale,
+                            float row_amax)
+    {
+        const fp4_quantized_piece<Route::FORMAT, Route::PIECE> quantized(piece, tensor_scale);
+        scale = Route::store_scale(quantized.scale, row_amax);
+#pragma unroll
+        for (int i = 0; i < Route::PIECE / 8; i++) words[i] = Route::arrange(quantized.words[i]);
+    }
+};
+
+template <class Route>
+FP4_DEVICE float row_amax(const fp4_matrix &matrix, int64_t row)
+{
+    const bool needed = Route::ROUTE == FP4_SM90_E4M3 && row < matrix.rows;
+    return needed ? fp4_from_bf16(matrix.row_amax[row]) : 0;
+}
+
+/* Stores one thread's share of a unit, where the thread of the same number will read it. */
+template <class Route>
+FP4_DEVICE void store_share(uint8_t *unit, const stored_piece<Route> &upper,
+                            const stored_piece<Route> &lower)
+{
+    uint4 *codes = reinterpret_cast<uint4 *>(unit) + threadIdx.x;
+    const uint32_t *a = upper.words, *b = lower.words;
+    if constexpr (Route::PIECE == 16) {
+        codes[0] = make_uint4(a[0], a[1], b[0], b[1]);
+    } else {
+        codes[0] = make_uint4(a[0], a[1], a[2], a[3]);
+        codes[THREADS] = make_uint4(b[0], b[1], b[2], b[3]);
+    }
+    auto *scales = reinterpret_cast<uint16_t *>(unit + FP4_SM90_CODE_BYTES(Route::ROUTE));
+    scales[threadIdx.x] = uint16_t(upper.scale | lower.scale << 8);
+}
+
+/* A block takes 128 of K of one strip at a time. It goes backwards, since the end of what the scan
+ * read is still in L2. */
+template <class Route>
+__global__ __launch_bounds__(THREADS) void pack_weights(const fp4_sm90_group *groups,
+                                                        const fp4_matrix *matrices, int sides,
+                                                        uint8_t *out)
+{
+    constexpr int SLAB_K = FP4_SM90_SLAB_K(Route::ROUTE), SLABS = 128 / SLAB_K;
+    const int index = gridDim.y - 1 - blockIdx.y;
+    const fp4_sm90_group group = groups[index];
+    const int strip_row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4; /* and 8 further down */
+    const int panel_row = strip_row % FP4_SM90_PANEL, side = sides == 2 ? panel_row / 32 : 0;
+    const fp4_matrix matrix = matrices[side * gridDim.y + index];
+    const float tensor_scale = fp4_tensor_scale(Route::FORMAT, fp4_matrix_amax(matrix));
+    const int across = group.padded_slabs / SLABS;
+    for (int item = group.strips * across - 1 - blockIdx.x; item >= 0; item -= gridDim.x) {
+        const int strip = item / across, slab = item % across * SLABS;
+        const int64_t panel = 2 * int64_t{strip} + strip_row / FP4_SM90_PANEL;
+        fp4_piece<Route::PIECE> pieces[SLABS][2];
+        float amax[2];
+#pragma unroll
+        for (int r = 0; r < 2; r++) {
+            const int64_t row =
+                panel * (FP4_SM90_PANEL / sides) + fp4_panel_column(sides, panel_row + 8 * r);
+            const int64_t column = int64_t{slab} * SLAB_K + threadIdx.x % 4 * Route::PIECE;
+#pragma unroll
+            for (int s = 0; s < SLABS; s++) pieces[s][r].load(matrix, row, column + s * SLAB_K);
+            amax[r] = row_amax<Route>(matrix, row);
+        }
+        const int64_t unit = int64_t{strip} * group.padded_slabs + slab;
+#pragma unroll
+        for (int s = 0; s < SLABS; s++)
+            store_share<Route>(out + group.weights + (unit + s) * FP4_SM90_UNIT_BYTES(Route::ROUTE),
+                               {pieces[s][0], tensor_scale, amax[0]},
+                               {pieces[s][1], tensor_scale, amax[1]});
+        if (slab != 0 || threadIdx.x % 4 != 0) continue;
+        float *factors = reinterpret_cast<float *>(out + group.row_factors) +
+                         int64_t{strip} * FP4_SM90_STRIP + strip_row;
+        factors[0] = Route::factor(tensor_scale, amax[0]);
+        factors[8] = Route::factor(tensor_scale, amax[1]);
+    }
+}
+
+/* wgmma wants register i of thread q as word q of the slab's 16-byte chunk i. Two rounds of swaps
+ * leave thread q with chunks 2q and 2q + 1 whole: word j of chunk 2q + c is in register 2j + c. */
+FP4_DEVICE void transpose_quad(uint32_t (&registers)[8])
+{
+#pragma unroll
+    for (int mask = 1; mask <= 2; mask *= 2) {
+        const bool second = threadIdx.x & mask;
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            if (i / 2 & mask) continue;
+            uint32_t &low = registers[i], &high = registers[i + 2 * mask];
+            const uint32_t got = fp4_team_swap(second ? low : high, mask);
+            low = second ? got : low;
+            high = second ? high : got;
+        }
+    }
+}
+
+/* A block takes 8 slabs of 8 tokens at a time, and a warp one of those slabs. */
+template <class Route>
+__global__ __launch_bounds__(THREADS) void pack_tokens(const fp4_sm90_group *groups,
+                                                       const fp4_matrix *matrices, uint8_t *out)
+{
+    fp4_allow_next_kernel();
+    const fp4_sm90_group group = groups[gridDim.y - 1 - blockIdx.y];
+    fp4_matrix matrix = matrices[group.shape.input];
+    matrix.rows = group.shape.first_row + group.shape.m; /* the next group's rows are not padding */
+    const int across = int(fp4_ceil_div(group.padded_slabs, 8)), quarter = threadIdx.x % 4;
+    fp4_await_previous_kernel();
+    const float tensor_scale = fp4_tensor_scale(Route::FORMAT, fp4_matrix_amax(matrix));
+    for (int item = group.padded_tokens / 8 * across - 1 - blockIdx.x; item >= 0;
+         item -= gridDim.x) {
+        const int token = item / across * 8 + threadIdx.x % 32 / 4;
+        const int64_t slab = item % across * 8 + threadIdx.x / 32,
+                      row = group.shape.first_row + token;
+        if (slab >= group.padded_slabs) continue;
+        fp4_piece<Route::PIECE> piece;
+        piece.load(matrix, row, (slab * 4 + quarter) * Route::PIECE);
+        const float amax = row_amax<Route>(matrix, row);
+        const stored_piece<Route> stored(piece, tensor_scale, amax);
+        uint32_t r[8];
+        Route::decode(stored.words, stored.scale, 0, r);
+        transpose_quad(r);
+        uint4 *chunks = reinterpret_cast<uint4 *>(out + group.tokens) +
+                        (slab * group.padded_tokens + token) * 8;
+        chunks[2 * quarter ^ token % 8] = make_uint4(r[0], r[2], r[4], r[6]);
+        chunks[(2 * quarter + 1) ^ token % 8] = make_uint4(r[1], r[3], r[5], r[7]);
+        if (slab == 0 && quarter == 0)
+            reinterpret_cast<float *>(out + group.token_factors)[token] =
+                Route::factor(tensor_scale, amax);
+    }
+}
+
+/* A grid with room for the group that has the most `items`. */
+template <class Items>
+dim3 grid_for(const fp4_call *call, Items items)
+{
+    const auto *groups = static_cast<const fp4_sm90_group *>(call->plan.table);
+    int64_t most = 0;
+    for (int g = 0; g < call->problem->group_count; g++) most = fp4_max(most, items(groups[g]));
+    return fp4_gpu_grid(call->device, most, call->problem->group_count);
+}
+
+} // namespace
+
+template <class Route>
+void fp4_sm90_packers<Route>::preload(const fp4_device *device)
+{
+    fp4_gpu_preload(device, pack_weights<Route>);
+    fp4_gpu_preload(device, pack_tokens<Route>);
+}
+
+template <class Route>
+void fp4_sm90_packers<Route>::weights(const fp4_call *call)
+{
+    if (call->problem->group_count == 0) return;
+    const dim3 grid = grid_for(call, [](const fp4_sm90_group &group) {
+        return int64_t{group.strips} * group.padded_slabs * FP4_SM90_SLAB_K(Route::ROUTE) / 128;
+    });
+    pack_weights<Route><<<grid, THREADS, 0, fp4_gpu_of(call->device).stream>>>(
+        reinterpret_cast<const fp4_sm90_group *>(call->table), call->problem->weights.on_device,
+        call->problem->sides, call->weights);
+    fp4_gpu_launched(call->device, "quantizing the weights");
+}
+
+template <class Route>
+void fp4_sm90_packers<Route>::tokens(const fp4_call *call)
+{
+    if (call->problem->group_count == 0) return;
+    const dim3 grid = grid_for(call, [](const fp4_sm90_group &group) {
+        return group.padded_tokens / 8 * fp4_ceil_div(group.padded_slabs, 8);
+    });
+    fp4_sm90_launch(call->device, "quantizing the input", {grid, THREADS}, pack_tokens<Route>,
+                    reinterpret_cast<const fp4_sm90_group *>(call->table),
+                    call->problem->inputs.on_device, call->scratch);
+}
+
+template struct fp4_sm90_packers<fp4_route_f16>;
+template struct fp4_sm90_packers<fp4_route_e4m3>;
+template struct fp4_sm90_packers<fp4_route_bf16>;

@@ -1,0 +1,9 @@
+/* The kernels for H100 and H200. */
+#ifndef FP4_KERNELS_SM90_ROWS_H
+#define FP4_KERNELS_SM90_ROWS_H
+
+#include "kernels/backend.h"
+
+extern const fp4_kernel fp4_sm90_nvfp4, fp4_sm90_mxfp4, fp4_sm90_mxfp4_bf16;
+
+#endif
