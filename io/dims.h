@@ -1,0 +1,43 @@
+/* A tensor's shape. */
+#ifndef FP4_IO_DIMS_H
+#define FP4_IO_DIMS_H
+
+#include "quant/number.h"
+
+enum { FP4_MAX_RANK = 8 };
+
+/* Far above any real tensor, and low enough that counts of bytes cannot overflow. */
+#define FP4_MAX_ELEMENTS (INT64_C(1) << 44)
+
+typedef struct {
+    int rank;
+    int64_t size[FP4_MAX_RANK];
+} fp4_dims;
+
+/* Returned by value, so that it can stand in an argument list. */
+typedef struct {
+    char text[FP4_MAX_RANK * 22 + 2];
+} fp4_dims_text;
+
+/* Whether the sizes that are not zero multiply to FP4_MAX_ELEMENTS or less. */
+bool fp4_dims_fit(const fp4_dims *dims);
+
+int64_t fp4_dims_count(const fp4_dims *dims);
+
+/* The last size, and the product of the others. The rank is 1 or more. */
+int64_t fp4_dims_columns(const fp4_dims *dims);
+int64_t fp4_dims_rows(const fp4_dims *dims);
+
+/* The same shape with another last size. */
+fp4_dims fp4_dims_with_columns(fp4_dims dims, int64_t columns);
+
+/* The index in each dimension of the element that is `flat` from the start. */
+fp4_dims fp4_dims_locate(const fp4_dims *dims, int64_t flat);
+
+/* "[8, 4096]" */
+fp4_dims_text fp4_dims_format(const fp4_dims *dims);
+
+/* Reads "8x4096". False if the text is no such shape, or the shape does not fit. */
+bool fp4_dims_parse(const char *text, fp4_dims *dims);
+
+#endif

@@ -1,0 +1,139 @@
+#include "io/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "quant/alloc.h"
+
+fp4_status fp4_read_at(int fd, const char *path, void *to, int64_t bytes, int64_t offset,
+                       fp4_error *err)
+{
+    for (int64_t done = 0; done < bytes;) {
+        const ssize_t moved = pread(fd, (char *)to + done, bytes - done, offset + done);
+        if (moved < 0 && errno == EINTR) continue;
+        if (moved <= 0)
+            return fp4_fail(err, FP4_ERR_INPUT, "%s: cannot read it: %s", path,
+                            moved ? strerror(errno) : "it is cut short; copy it again");
+        done += moved;
+    }
+    return FP4_OK;
+}
+
+fp4_status fp4_disk_failure(const char *path, const char *doing, fp4_error *err)
+{
+    const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
+    return fp4_fail(err, FP4_ERR_DISK, "%s: cannot %s it: %s%s", path, doing,
+                    errno ? strerror(errno) : "HDF5 refused",
+                    full ? "; make room, write elsewhere, or save less" : "");
+}
+
+fp4_status fp4_write_at(int fd, const char *path, const void *from, int64_t bytes, int64_t offset,
+                        fp4_error *err)
+{
+    for (int64_t done = 0; done < bytes;) {
+        errno = ENOSPC; /* for a call that moves nothing and gives no reason */
+        const ssize_t moved = pwrite(fd, (const char *)from + done, bytes - done, offset + done);
+        if (moved < 0 && errno == EINTR) continue;
+        if (moved <= 0) return fp4_disk_failure(path, "write", err);
+        done += moved;
+    }
+    return FP4_OK;
+}
+
+fp4_status fp4_sync(int fd, const char *path, fp4_error *err)
+{
+    return fdatasync(fd) == 0 ? FP4_OK : fp4_disk_failure(path, "sync", err);
+}
+
+char *fp4_folder_of(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    if (!slash) return fp4_text(".");
+    return fp4_text("%.*s", slash == path ? 1 : (int)(slash - path), path);
+}
+
+fp4_status fp4_check_can_create(const char *path, fp4_error *err)
+{
+    if (!path[0])
+        return fp4_fail(err, FP4_ERR_INPUT, "the output's name is empty; give a file name");
+    char *folder = fp4_folder_of(path);
+    fp4_status status = FP4_OK;
+    if (access(folder, W_OK | X_OK) != 0)
+        status = fp4_fail(err, FP4_ERR_INPUT,
+                          "%s: cannot write in folder %s: %s; create it, or choose another", path,
+                          folder, strerror(errno));
+    free(folder);
+    return status;
+}
+
+fp4_status fp4_reserve(int fd, const char *path, fp4_error *err)
+{
+    struct stat about;
+    if (fstat(fd, &about) != 0) return fp4_disk_failure(path, "examine", err);
+    /* Not posix_fallocate(), which writes every block where the file system cannot reserve. */
+    if (fallocate(fd, 0, 0, about.st_size) != 0 && errno != EOPNOTSUPP && errno != ENOSYS)
+        return fp4_disk_failure(path, "reserve space for", err);
+    return FP4_OK;
+}
+
+fp4_status fp4_publish(const char *temporary, const char *path, fp4_error *err)
+{
+    const int fd = open(temporary, O_WRONLY | O_CLOEXEC);
+    if (fd < 0) return fp4_disk_failure(path, "reopen", err);
+    fp4_status status = fp4_reserve(fd, path, err);
+    if (!status) status = fp4_sync(fd, path, err);
+    close(fd);
+    if (status) return status;
+    if (rename(temporary, path) != 0) return fp4_disk_failure(path, "rename", err);
+
+    char *name = fp4_folder_of(path);
+    const int folder = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    free(name);
+    if (folder < 0) return FP4_OK;
+    fsync(folder); /* some file systems cannot sync a folder, and need not */
+    close(folder);
+    return FP4_OK;
+}
+
+static bool is_still_there(const fp4_lock *lock)
+{
+    struct stat held, named;
+    return fstat(lock->fd, &held) == 0 && stat(lock->path, &named) == 0 &&
+           held.st_ino == named.st_ino;
+}
+
+fp4_status fp4_lock_take(fp4_lock *lock, const char *path, fp4_error *err)
+{
+    *lock = (fp4_lock){.path = fp4_text("%s.lock", path), .fd = -1};
+    /* The last holder removes the file, so a lock on one that has just gone counts for nothing. */
+    for (int attempt = 0; attempt < 8; attempt++) {
+        lock->fd = open(lock->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+        if (lock->fd < 0) return fp4_disk_failure(lock->path, "create", err);
+        const struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+        const bool locked = fcntl(lock->fd, F_SETLK, &whole) == 0;
+        if (!locked && errno != EAGAIN && errno != EACCES) lock->unsupported = errno;
+        if (lock->unsupported || (locked && is_still_there(lock))) return FP4_OK;
+        close(lock->fd);
+        lock->fd = -1;
+        if (!locked) break;
+    }
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "%s: another run is writing it; wait for that run, or choose another output",
+                    path);
+}
+
+void fp4_lock_release(fp4_lock *lock)
+{
+    if (lock->path && lock->fd >= 0) {
+        unlink(lock->path);
+        close(lock->fd);
+    }
+    free(lock->path);
+    *lock = (fp4_lock){0};
+}

@@ -1,0 +1,42 @@
+/* Plain file operations that either do all that was asked or say why not. */
+#ifndef FP4_IO_FILE_H
+#define FP4_IO_FILE_H
+
+#include <stdint.h>
+
+#include "quant/error.h"
+
+/* These loop, since one system call may move less than it was given. `path` is for messages. */
+fp4_status fp4_read_at(int fd, const char *path, void *to, int64_t bytes, int64_t offset,
+                       fp4_error *err);
+fp4_status fp4_write_at(int fd, const char *path, const void *from, int64_t bytes, int64_t offset,
+                        fp4_error *err);
+fp4_status fp4_sync(int fd, const char *path, fp4_error *err);
+
+/* Claims disk space for all of a sparse file, so that a full disk shows before any work. */
+fp4_status fp4_reserve(int fd, const char *path, fp4_error *err);
+
+/* FP4_ERR_DISK, with errno's words. */
+fp4_status fp4_disk_failure(const char *path, const char *doing, fp4_error *err);
+
+/* The folder that holds `path`, for free(). */
+char *fp4_folder_of(const char *path);
+
+/* FP4_ERR_INPUT unless a new file could be made at `path`. */
+fp4_status fp4_check_can_create(const char *path, fp4_error *err);
+
+/* Reserves the disk space of a finished file and gives it its real name, durably. */
+fp4_status fp4_publish(const char *temporary, const char *path, fp4_error *err);
+
+/* One writer at a time: a kernel lock on PATH.lock, which dies with the process. */
+typedef struct {
+    char *path;
+    int fd;
+    int unsupported; /* errno, where the file system has no locks; the caller may go on */
+} fp4_lock;
+
+/* FP4_ERR_INPUT if another process holds it. Release it either way; so too a zeroed one. */
+fp4_status fp4_lock_take(fp4_lock *lock, const char *path, fp4_error *err);
+void fp4_lock_release(fp4_lock *lock);
+
+#endif

@@ -1,0 +1,203 @@
+/* Tensors from an HDF5 file. Contiguous datasets are read with pread, on any thread; the rest go
+ * through the library. Either way the bytes come as stored, since HDF5's own conversions are slow,
+ * and wrong for bf16. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "io/file.h"
+#include "io/hdf5_dataset.h"
+#include "io/nearest.h"
+#include "quant/alloc.h"
+
+enum {
+    CHUNK_CACHE_BYTES = 128 << 20, /* so that a chunk that two reads share is inflated once */
+    CHUNK_CACHE_SLOTS = 10007,
+    MOST_SEARCHES = 20, /* for a nearest name; each visits the whole file */
+};
+
+typedef struct {
+    fp4_source base;
+    hid_t file;
+    int fd, searches;
+    hid_t dataset; /* of the tensor that is being read through the library */
+    const fp4_tensor *reading;
+} hdf5_source;
+
+static herr_t offer_name(hid_t group, const char *name, const H5L_info_t *link, void *nearest)
+{
+    char *path = fp4_text("/%s", name);
+    fp4_nearest_offer(nearest, path);
+    free(path);
+    return 0;
+}
+
+static fp4_status explain_absence(hdf5_source *self, const char *name, fp4_error *err)
+{
+    const hid_t object = H5Oopen(self->file, name, H5P_DEFAULT);
+    fp4_hdf5_close(object);
+    if (object >= 0)
+        return fp4_fail(err, FP4_ERR_INPUT, "it is a group; name a dataset that `h5ls -r` lists");
+    if (H5Lexists(self->file, name, H5P_DEFAULT) > 0)
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "it is a broken link, or in a newer HDF5 format; write it again with "
+                        "default settings");
+    fp4_nearest nearest = {.wanted = name};
+    if (self->searches++ < MOST_SEARCHES)
+        H5Lvisit(self->file, H5_INDEX_NAME, H5_ITER_INC, offer_name, &nearest);
+    if (nearest.best[0])
+        return fp4_fail(err, FP4_ERR_INPUT, "no such dataset; the nearest name is %s",
+                        nearest.best);
+    return fp4_fail(err, FP4_ERR_INPUT, "no such dataset; give a name that `h5ls -r` lists");
+}
+
+/* A link may have led to another file, whose offsets and age are not this one's. */
+static fp4_status locate(hid_t dataset, fp4_tensor *tensor, fp4_error *err)
+{
+    char path[PATH_MAX] = "";
+    struct stat holder, own;
+    H5Fget_name(dataset, path, sizeof path);
+    if (stat(path, &holder) != 0 || fstat(((hdf5_source *)tensor->source)->fd, &own) != 0)
+        return fp4_fail(err, FP4_ERR_INPUT, "cannot examine %s: %s", path, strerror(errno));
+    tensor->file_bytes = holder.st_size;
+    tensor->file_time_ns = holder.st_mtim.tv_sec * 1000000000 + holder.st_mtim.tv_nsec;
+    const haddr_t offset = H5Dget_offset(dataset);
+    tensor->concurrent =
+        offset != HADDR_UNDEF && holder.st_dev == own.st_dev && holder.st_ino == own.st_ino;
+    tensor->offset = (int64_t)offset;
+    return FP4_OK;
+}
+
+static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
+{
+    hdf5_source *self = (hdf5_source *)tensor->source;
+    const hid_t dataset = H5Dopen2(self->file, tensor->name, H5P_DEFAULT);
+    if (dataset < 0) return explain_absence(self, tensor->name, err);
+    fp4_status status = fp4_dataset_examine(dataset, integers, tensor, err);
+    if (!status) status = locate(dataset, tensor, err);
+    fp4_hdf5_close(dataset);
+    return status;
+}
+
+static fp4_status unreadable(const fp4_tensor *tensor, fp4_error *err)
+{
+    return fp4_fail(err, FP4_ERR_INPUT, "%s: tensor %s: its data is damaged; write it again",
+                    tensor->source->path, tensor->name);
+}
+
+/* Reads the largest box that begins at element `first` and has `count` elements or fewer, and
+ * gives its size; 0 on failure. */
+static int64_t read_box(hid_t dataset, const fp4_dims *dims, int64_t first, int64_t count,
+                        void *raw)
+{
+    const fp4_dims index = fp4_dims_locate(dims, first);
+    hsize_t start[FP4_MAX_RANK], extent[FP4_MAX_RANK];
+    int64_t elements = 1;
+    bool whole_so_far = true;
+    for (int i = dims->rank - 1; i >= 0; i--) {
+        const int64_t size =
+            whole_so_far ? fp4_min(dims->size[i] - index.size[i], count / elements) : 1;
+        start[i] = index.size[i];
+        extent[i] = size;
+        elements *= size;
+        whole_so_far = whole_so_far && size == dims->size[i];
+    }
+    const hid_t type = H5Dget_type(dataset), from = H5Dget_space(dataset);
+    const hid_t to = H5Screate_simple(dims->rank, extent, NULL);
+    const bool read = H5Sselect_hyperslab(from, H5S_SELECT_SET, start, NULL, extent, NULL) >= 0 &&
+                      H5Dread(dataset, type, to, from, H5P_DEFAULT, raw) >= 0;
+    fp4_hdf5_close(to);
+    fp4_hdf5_close(from);
+    fp4_hdf5_close(type);
+    return read ? elements : 0;
+}
+
+static void switch_to(hdf5_source *self, const fp4_tensor *tensor)
+{
+    fp4_hdf5_quiet();
+    fp4_hdf5_close(self->dataset);
+    self->dataset = H5I_INVALID_HID;
+    self->reading = tensor;
+    if (!tensor) return;
+    const hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
+    H5Pset_chunk_cache(access, CHUNK_CACHE_SLOTS, CHUNK_CACHE_BYTES, 1);
+    self->dataset = H5Dopen2(self->file, tensor->name, access);
+    fp4_hdf5_close(access);
+}
+
+static fp4_status read_raw(const fp4_tensor *tensor, int64_t first, int64_t count, char *raw,
+                           fp4_error *err)
+{
+    hdf5_source *self = (hdf5_source *)tensor->source;
+    const int size = fp4_stored_size(tensor->stored);
+    if (tensor->concurrent)
+        return fp4_read_at(self->fd, self->base.path, raw, count * size,
+                           tensor->offset + first * size, err);
+    if (self->reading != tensor) switch_to(self, tensor);
+    for (int64_t done = 0; done < count;) {
+        const int64_t read =
+            read_box(self->dataset, &tensor->dims, first + done, count - done, raw + done * size);
+        if (read == 0) return unreadable(tensor, err);
+        done += read;
+    }
+    if (first + count == fp4_dims_count(&tensor->dims)) switch_to(self, NULL);
+    return FP4_OK;
+}
+
+static fp4_status read_floats(const fp4_tensor *tensor, int64_t first, int64_t count, fp4_bf16 *out,
+                              fp4_error *err)
+{
+    const int size = fp4_stored_size(tensor->stored);
+    void *wide = size > (int)sizeof *out ? fp4_calloc(count, size) : NULL;
+    void *raw = wide ? wide : out;
+    const fp4_status status = read_raw(tensor, first, count, raw, err);
+    if (!status) fp4_stored_to_bf16(tensor, raw, count, out);
+    free(wide);
+    return status;
+}
+
+static fp4_status read_integers(const fp4_tensor *tensor, int64_t *out, fp4_error *err)
+{
+    const hid_t dataset =
+        H5Dopen2(((hdf5_source *)tensor->source)->file, tensor->name, H5P_DEFAULT);
+    const herr_t result = H5Dread(dataset, H5T_NATIVE_INT64, H5S_ALL, H5S_ALL, H5P_DEFAULT, out);
+    fp4_hdf5_close(dataset);
+    return result < 0 ? unreadable(tensor, err) : FP4_OK;
+}
+
+static void close_source(fp4_source *source)
+{
+    hdf5_source *self = (hdf5_source *)source;
+    switch_to(self, NULL);
+    fp4_hdf5_close(self->file);
+    close(self->fd);
+    free((void *)source->path);
+    free(self);
+}
+
+fp4_status fp4_hdf5_source(const char *path, fp4_source **source, fp4_error *err)
+{
+    hid_t file;
+    const fp4_status status = fp4_hdf5_open(path, &file, err);
+    if (status) return status;
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        fp4_error_set(err, "%s: %s", path, strerror(errno));
+        fp4_hdf5_close(file);
+        return FP4_ERR_INPUT;
+    }
+    hdf5_source *self = fp4_calloc(1, sizeof *self);
+    *self = (hdf5_source){.base = {.path = fp4_text("%s", path),
+                                   .describe = describe,
+                                   .read = read_floats,
+                                   .read_integers = read_integers,
+                                   .close = close_source},
+                          .file = file,
+                          .fd = fd,
+                          .dataset = H5I_INVALID_HID};
+    *source = &self->base;
+    return FP4_OK;
+}

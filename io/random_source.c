@@ -1,0 +1,30 @@
+#include "io/source.h"
+#include "quant/random.h"
+
+static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
+{
+    if (integers)
+        return fp4_fail(
+            err, FP4_ERR_INPUT,
+            "this source has no integers; to draw rows, write { groups = 8; skew = 1.0; }");
+    if (!fp4_dims_parse(tensor->name, &tensor->dims))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "not a shape of up to %d sizes and 2^44 elements; write one like 256x1024",
+                        FP4_MAX_RANK);
+    tensor->stored = FP4_STORED_BF16;
+    tensor->concurrent = true;
+    return FP4_OK;
+}
+
+static fp4_status draw(const fp4_tensor *tensor, int64_t first, int64_t count, fp4_bf16 *out,
+                       fp4_error *err)
+{
+    fp4_random_normal(tensor->key, first, count, out);
+    return FP4_OK;
+}
+
+fp4_source *fp4_random_source(void)
+{
+    static fp4_source source = {.path = "random", .describe = describe, .read = draw};
+    return &source;
+}

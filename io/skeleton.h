@@ -1,0 +1,49 @@
+/* Builds an HDF5 file whose datasets are contiguous and reserved, under a temporary name. Once it
+ * is published, no metadata changes: data goes in with plain writes at the datasets' offsets. */
+#ifndef FP4_IO_SKELETON_H
+#define FP4_IO_SKELETON_H
+
+#include "io/dims.h"
+#include "io/tables.h"
+#include "quant/error.h"
+
+/* The first three are those of fp4_type. */
+typedef enum {
+    FP4_ELEMENT_BF16 = FP4_BF16,
+    FP4_ELEMENT_FP16 = FP4_FP16,
+    FP4_ELEMENT_FP32 = FP4_FP32,
+    FP4_ELEMENT_FP64,
+    FP4_ELEMENT_BYTE,
+    FP4_ELEMENT_RESULT_ROW,
+    FP4_ELEMENT_RANK_ROW,
+    FP4_ELEMENT_GROUP_ROW,
+    FP4_ELEMENT_COUNT
+} fp4_element;
+
+int64_t fp4_element_size(fp4_element element);
+
+typedef struct fp4_skeleton fp4_skeleton;
+
+/* A failure of this call, or of any on the skeleton, is reported by fp4_skeleton_close(). */
+fp4_skeleton *fp4_skeleton_open(const char *path, const char *temporary);
+
+/* Makes a dataset, and the groups above it, and gives its offset. `values` may be NULL. */
+int64_t fp4_skeleton_add(fp4_skeleton *skeleton, const char *name, fp4_element element,
+                         const fp4_dims *dims, const void *values);
+
+/* A dataset of one string, which unlike an attribute may have any length. */
+void fp4_skeleton_add_text(fp4_skeleton *skeleton, const char *name, const char *text);
+
+/* Attributes of a group or a dataset. */
+void fp4_skeleton_set_text(fp4_skeleton *skeleton, const char *object, const char *name,
+                           const char *text);
+void fp4_skeleton_set_integer(fp4_skeleton *skeleton, const char *object, const char *name,
+                              int64_t value);
+
+/* Frees the skeleton. On FP4_OK the temporary file is whole and ready for fp4_publish(). */
+fp4_status fp4_skeleton_close(fp4_skeleton *skeleton, fp4_error *err);
+
+/* "1.10.8" */
+void fp4_hdf5_version(char *text, size_t size);
+
+#endif

@@ -1,0 +1,71 @@
+#include "io/source.h"
+
+#include <stdlib.h>
+
+#include "quant/alloc.h"
+
+static const struct {
+    const char *name;
+    int size;
+} stored_types[] = {
+    [FP4_STORED_BF16] = {"bf16", 2}, [FP4_STORED_BITS] = {"bits", 2},
+    [FP4_STORED_FP16] = {"fp16", 2}, [FP4_STORED_FP32] = {"fp32", 4},
+    [FP4_STORED_FP64] = {"fp64", 8}, [FP4_STORED_INTEGER] = {"integer", 8},
+};
+
+fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, fp4_tensor *tensor,
+                           fp4_error *err)
+{
+    *tensor = (fp4_tensor){.source = source, .name = fp4_text("%s", name)};
+    const fp4_status status = source->describe(tensor, integers, err);
+    if (status) fp4_error_prefix(err, "%s: tensor %s", source->path, name);
+    return status;
+}
+
+void fp4_tensor_free(fp4_tensor *tensor)
+{
+    free(tensor->name);
+    tensor->name = NULL;
+}
+
+int fp4_stored_size(fp4_stored stored)
+{
+    return stored_types[stored].size;
+}
+
+const char *fp4_stored_name(fp4_stored stored)
+{
+    return stored_types[stored].name;
+}
+
+static void swap_bytes(uint8_t *raw, int64_t count, int size)
+{
+    for (int64_t i = 0; i < count; i++, raw += size)
+        for (int low = 0, high = size - 1; low < high; low++, high--) {
+            const uint8_t kept = raw[low];
+            raw[low] = raw[high];
+            raw[high] = kept;
+        }
+}
+
+/* Rounding to fp32 on the way could make a tie of what is not one. Rounding to odd cannot. */
+static fp4_bf16 double_to_bf16(double x)
+{
+    const float nearest = (float)x;
+    if (isnan(x) || nearest == x) return fp4_to_bf16(nearest);
+    const uint32_t toward_zero = fp4_bits(nearest) - (fabsf(nearest) > fabs(x));
+    return fp4_to_bf16(fp4_float(toward_zero | 1));
+}
+
+void fp4_stored_to_bf16(const fp4_tensor *tensor, void *raw, int64_t count, fp4_bf16 *out)
+{
+    if (tensor->swapped) swap_bytes(raw, count, fp4_stored_size(tensor->stored));
+    if (tensor->stored == FP4_STORED_FP64)
+        for (int64_t i = 0; i < count; i++) out[i] = double_to_bf16(((double *)raw)[i]);
+    else if (tensor->stored == FP4_STORED_FP32)
+        for (int64_t i = 0; i < count; i++) out[i] = fp4_to_bf16(((float *)raw)[i]);
+    else if (tensor->stored == FP4_STORED_FP16)
+        for (int64_t i = 0; i < count; i++) out[i] = fp4_to_bf16(fp4_load(raw, i, FP4_FP16));
+    else if (raw != out)
+        memcpy(out, raw, count * sizeof *out);
+}

@@ -1,0 +1,76 @@
+#include "io/tables.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "quant/alloc.h"
+
+/* clang-format off */
+#define FIELD(type, name)                                                                          \
+    {#name,                                                                                        \
+     _Generic(((type *)0)->name, char *: FP4_FIELD_TEXT, int64_t: FP4_FIELD_INTEGER,               \
+              double: FP4_FIELD_REAL),                                                             \
+     offsetof(type, name), sizeof(((type *)0)->name)}
+#define ROW(name) FIELD(fp4_row, name)
+#define RANK(name) FIELD(fp4_rank_row, name)
+#define GROUP(name) FIELD(fp4_group_row, name)
+
+static const fp4_field result_fields[] = {
+    ROW(layer), ROW(recipe), ROW(status), ROW(error), ROW(notes),
+    ROW(op), ROW(groups), ROW(m), ROW(n), ROW(k),
+    ROW(rank), ROW(replica), ROW(attempts), ROW(backend), ROW(kernel), ROW(tiling),
+    ROW(fingerprint), ROW(checksum), ROW(quantized_checksum), ROW(row_checksum),
+    ROW(read_bytes), ROW(read_s), ROW(input_quantize_us), ROW(weight_quantize_us), ROW(write_s),
+    ROW(gemm_us), ROW(gemm_p5_us), ROW(gemm_p95_us), ROW(input_and_gemm_us), ROW(cache),
+    ROW(baseline), ROW(baseline_us), ROW(baseline_p5_us), ROW(baseline_p95_us),
+    ROW(tflops), ROW(gbps), ROW(peak_tflops), ROW(peak_gbps), ROW(roofline),
+    ROW(overflows), ROW(sqnr_db), ROW(weight_sqnr_db), ROW(input_sqnr_db),
+};
+
+static const fp4_field rank_fields[] = {
+    RANK(rank), RANK(host), RANK(threads), RANK(backend), RANK(device), RANK(uuid), RANK(pci),
+    RANK(driver), RANK(mpi), RANK(hdf5), RANK(fp4run),
+};
+
+static const fp4_field group_fields[] = {GROUP(rows), GROUP(sqnr_db), GROUP(weight_sqnr_db)};
+/* clang-format on */
+
+const fp4_table fp4_results_table = {result_fields, FP4_COUNT(result_fields), sizeof(fp4_row)};
+const fp4_table fp4_ranks_table = {rank_fields, FP4_COUNT(rank_fields), sizeof(fp4_rank_row)};
+const fp4_table fp4_groups_table = {group_fields, FP4_COUNT(group_fields), sizeof(fp4_group_row)};
+
+void fp4_row_clear(fp4_row *row)
+{
+    memset(row, 0, sizeof *row);
+    for (int i = 0; i < FP4_COUNT(result_fields); i++) {
+        void *value = (char *)row + result_fields[i].offset;
+        if (result_fields[i].kind == FP4_FIELD_INTEGER) *(int64_t *)value = -1;
+        if (result_fields[i].kind == FP4_FIELD_REAL) *(double *)value = NAN;
+    }
+    FP4_SET_TEXT(row->status, FP4_PENDING);
+}
+
+bool fp4_row_is(const fp4_row *row, const char *status)
+{
+    return strcmp(row->status, status) == 0;
+}
+
+void fp4_row_seal(fp4_row *row)
+{
+    fp4_hash_format(XXH3_64bits(row, offsetof(fp4_row, row_checksum)), row->row_checksum);
+}
+
+void fp4_hash_format(uint64_t hash, char text[FP4_HASH_SIZE])
+{
+    snprintf(text, FP4_HASH_SIZE, "%016" PRIx64, hash);
+}
+
+void fp4_field_copy(char *field, size_t size, const char *text)
+{
+    size_t length = strnlen(text, size - 1);
+    while (length > 0 && (text[length] & 0xC0) == 0x80) length--;
+    memset(mempcpy(field, text, length), 0, size - length);
+}

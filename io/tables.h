@@ -1,0 +1,79 @@
+/* The result file's compound tables. One list of fields drives the HDF5 type, the reader and the
+ * JSON, so a new field is a member here and a line in tables.c. Text always ends in a zero byte. */
+#ifndef FP4_IO_TABLES_H
+#define FP4_IO_TABLES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define FP4_FORMAT_VERSION 1
+
+#define FP4_PENDING "pending"
+#define FP4_DONE "done"
+#define FP4_FAILED "failed"
+
+enum { FP4_MAX_ITEMS = 1000000, FP4_NAME_SIZE = 256, FP4_HASH_SIZE = 24 };
+
+/* One item. An absent figure is NaN, or -1 for an integer. docs/result-file.md explains each. */
+typedef struct {
+    char layer[FP4_NAME_SIZE], recipe[FP4_NAME_SIZE], op[16];
+    int64_t groups, m, n, k;
+    char error[512], notes[128];
+    int64_t rank, replica, attempts;
+    char backend[8], kernel[32], tiling[48];
+    char fingerprint[FP4_HASH_SIZE], checksum[FP4_HASH_SIZE], quantized_checksum[FP4_HASH_SIZE];
+    int64_t read_bytes;
+    double read_s, input_quantize_us, weight_quantize_us;
+    double gemm_us, gemm_p5_us, gemm_p95_us, input_and_gemm_us;
+    char cache[8], baseline[32];
+    double baseline_us, baseline_p5_us, baseline_p95_us, write_s;
+    double tflops, gbps, peak_tflops, peak_gbps, roofline;
+    int64_t overflows;
+    double sqnr_db, weight_sqnr_db, input_sqnr_db;
+    /* These two come last, so that a write that is cut short leaves the row pending. */
+    char row_checksum[FP4_HASH_SIZE], status[8];
+} fp4_row;
+
+typedef struct {
+    int64_t rank, threads;
+    char host[64], backend[8], device[96], uuid[48], pci[24];
+    char driver[96], mpi[64], hdf5[16], fp4run[16];
+} fp4_rank_row;
+
+typedef struct {
+    int64_t rows;
+    double sqnr_db, weight_sqnr_db;
+} fp4_group_row;
+
+typedef enum { FP4_FIELD_TEXT, FP4_FIELD_INTEGER, FP4_FIELD_REAL } fp4_field_kind;
+
+typedef struct {
+    const char *name;
+    fp4_field_kind kind;
+    size_t offset, size;
+} fp4_field;
+
+typedef struct {
+    const fp4_field *fields;
+    int count;
+    size_t row_size;
+} fp4_table;
+
+extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table;
+
+/* Makes a row pending, with every figure absent. */
+void fp4_row_clear(fp4_row *row);
+
+bool fp4_row_is(const fp4_row *row, const char *status);
+
+/* Sets row_checksum, which covers all that comes before it. */
+void fp4_row_seal(fp4_row *row);
+
+void fp4_hash_format(uint64_t hash, char text[FP4_HASH_SIZE]);
+
+/* Copies as much as fits, in whole UTF-8 characters, and zeroes the rest. */
+void fp4_field_copy(char *field, size_t size, const char *text);
+#define FP4_SET_TEXT(field, text) fp4_field_copy(field, sizeof(field), text)
+
+#endif
