@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(fp4run VERSION 0.1.0 LANGUAGES C)
+
+option(FP4_CUDA "Build the cuda back end if nvcc is found" ON)
+option(FP4_TESTS "Build the tests if Criterion is found" ON)
+option(FP4_WERROR "Treat warnings as errors" OFF)
+option(FP4_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Flags)
+include(Dependencies)
+
+# The program finds its back ends beside itself.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+include_directories(${PROJECT_SOURCE_DIR})
+
+add_subdirectory(quant)
+add_subdirectory(kernels)
+add_subdirectory(io)
+add_subdirectory(runner)
+if(FP4_TESTS AND criterion_FOUND)
+  enable_testing()
+#  add_subdirectory(tests)
+endif()

@@ -1,0 +1,31 @@
+/* The commands, and what the command line gives them. */
+#ifndef FP4_RUNNER_COMMANDS_COMMAND_H
+#define FP4_RUNNER_COMMANDS_COMMAND_H
+
+#include "runner/job/job.h"
+#include "runner/say.h"
+
+typedef struct {
+    fp4_texts operands;
+    fp4_job_request job; /* its path is the first operand */
+    const char *backend, *kernel, *seed;
+    bool fresh, json, status, help;
+    char *line; /* as a shell would take it */
+} fp4_arguments;
+
+typedef struct {
+    const char *name, *operands;
+    int least_operands, most_operands;
+    const char *flags; /* their names, with spaces between */
+    const char *summary;
+    fp4_exit (*run)(const fp4_arguments *arguments);
+} fp4_command;
+
+fp4_exit fp4_command_run(const fp4_arguments *arguments);
+fp4_exit fp4_command_check(const fp4_arguments *arguments);
+fp4_exit fp4_command_report(const fp4_arguments *arguments);
+fp4_exit fp4_command_synth(const fp4_arguments *arguments);
+fp4_exit fp4_command_devices(const fp4_arguments *arguments);
+fp4_exit fp4_command_selftest(const fp4_arguments *arguments);
+
+#endif

@@ -1,0 +1,157 @@
+#include "runner/commands/flags.h"
+
+#include <getopt.h>
+
+typedef enum { SWITCH, TEXT, TEXTS } flag_kind;
+
+typedef struct {
+    const char *name, *value;
+    flag_kind kind;
+    size_t offset;
+    const char *help;
+    char letter;
+} flag;
+
+#define AT(member) offsetof(fp4_arguments, member)
+
+static const char BACKENDS[] = "auto|cpu|cuda|hip";
+
+static const flag flags[] = {
+    {"output", "OUT", TEXT, AT(job.output), .letter = 'o',
+     .help = "the result file, in place of the job's `output`"},
+    {"backend", BACKENDS, TEXT, AT(backend), .help = "auto takes a GPU where there is one"},
+    {"kernel", "NAME", TEXT, AT(kernel),
+     .help = "a kernel, or a family such as sm90; see `fp4run devices`"},
+    {"fresh", "", SWITCH, AT(fresh), .help = "start over, in place of an existing result"},
+    {"only", "PATTERN", TEXTS, AT(job.only),
+     .help = "only the layers that match, as in 'ffn1*'; repeatable"},
+    {"set", "NAME=VALUE", TEXTS, AT(job.overrides),
+     .help = "override a setting, as in timing.repeats=10; repeatable"},
+    {"json", "", SWITCH, AT(json),
+     .help = "print every field, as an array with an object for each row"},
+    {"status", "", SWITCH, AT(status), .help = "exit as `run` would have"},
+    {"seed", "N", TEXT, AT(seed), .help = "the same seed gives the same data (default 0)"},
+    {"help", "", SWITCH, AT(help), .letter = 'h', .help = "print this"},
+};
+
+enum { FIRST_FLAG_CODE = 256 };
+
+static bool lists(const char *list, const char *word, const char *separator)
+{
+    for (const char *at = list; *at; at += strspn(at, separator)) {
+        const size_t length = strcspn(at, separator);
+        if (length == strlen(word) && strncmp(at, word, length) == 0) return true;
+        at += length;
+    }
+    return false;
+}
+
+static bool takes(const fp4_command *command, const flag *candidate)
+{
+    return candidate->letter == 'h' || lists(command->flags, candidate->name, " ");
+}
+
+static void append(fp4_texts *texts, const char *text)
+{
+    texts->items = fp4_grow(texts->items, texts->count, sizeof text);
+    texts->items[texts->count++] = text;
+}
+
+static void store(const flag *given, const char *value, fp4_arguments *arguments)
+{
+    void *place = (char *)arguments + given->offset;
+    if (given->kind == SWITCH) *(bool *)place = true;
+    if (given->kind == TEXT) *(const char **)place = value;
+    if (given->kind == TEXTS) append(place, value);
+}
+
+static const flag *flag_for(const fp4_command *command, int code)
+{
+    for (int i = 0; i < FP4_COUNT(flags); i++)
+        if (takes(command, &flags[i]) && (code == FIRST_FLAG_CODE + i || code == flags[i].letter))
+            return &flags[i];
+    return NULL;
+}
+
+static fp4_status read_flags(const fp4_command *command, int argc, char **argv,
+                             fp4_arguments *arguments, fp4_error *err)
+{
+    struct option options[FP4_COUNT(flags) + 1] = {0}, *next = options;
+    for (int i = 0; i < FP4_COUNT(flags); i++)
+        if (takes(command, &flags[i]))
+            *next++ =
+                (struct option){flags[i].name, flags[i].kind != SWITCH, NULL, FIRST_FLAG_CODE + i};
+    const char *letters = flag_for(command, 'o') ? ":ho:" : ":h";
+    for (int code; (code = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
+        const flag *given = flag_for(command, code);
+        if (code == ':') return fp4_fail(err, FP4_ERR_INPUT, "%s needs a value", argv[optind - 1]);
+        if (!given && optopt > 0 && optopt < FIRST_FLAG_CODE)
+            return fp4_fail(err, FP4_ERR_INPUT, "unknown flag -%c", optopt);
+        if (!given) return fp4_fail(err, FP4_ERR_INPUT, "unknown flag %s", argv[optind - 1]);
+        store(given, optarg, arguments);
+    }
+    while (optind < argc) append(&arguments->operands, argv[optind++]);
+    return FP4_OK;
+}
+
+static void put_quoted(FILE *out, const char *word)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=./:,";
+    const char *quote = word[0] && !word[strspn(word, plain)] ? "" : "'";
+    fprintf(out, " %s", quote);
+    for (; *word; word++) *word == '\'' ? fputs("'\\''", out) : fputc(*word, out);
+    fputs(quote, out);
+}
+
+static char *command_line(int argc, char **argv)
+{
+    char *line = NULL;
+    size_t size;
+    FILE *out = open_memstream(&line, &size);
+    if (!out) fp4_no_memory();
+    fputs("fp4run", out);
+    for (int i = 0; i < argc; i++) put_quoted(out, argv[i]);
+    fclose(out);
+    return line;
+}
+
+fp4_status fp4_parse_arguments(const fp4_command *command, int argc, char **argv,
+                               fp4_arguments *arguments, fp4_error *err)
+{
+    *arguments = (fp4_arguments){.backend = "auto", .line = command_line(argc, argv)};
+    const fp4_status status = read_flags(command, argc, argv, arguments, err);
+    const fp4_texts *operands = &arguments->operands;
+    if (status || arguments->help) return status;
+    if (operands->count < command->least_operands)
+        return fp4_fail(err, FP4_ERR_INPUT, "it needs %s", command->operands);
+    if (operands->count > command->most_operands)
+        return fp4_fail(err, FP4_ERR_INPUT, "\"%s\" is one argument too many",
+                        operands->items[command->most_operands]);
+    if (!lists(BACKENDS, arguments->backend, "|"))
+        return fp4_fail(err, FP4_ERR_INPUT, "--backend %s is not one of %s", arguments->backend,
+                        BACKENDS);
+    if (operands->count > 0) arguments->job.path = operands->items[0];
+    return FP4_OK;
+}
+
+void fp4_arguments_free(fp4_arguments *arguments)
+{
+    free(arguments->operands.items);
+    free(arguments->job.only.items);
+    free(arguments->job.overrides.items);
+    free(arguments->line);
+}
+
+void fp4_print_command_help(const fp4_command *command)
+{
+    printf("usage: fp4run %s [FLAG...] %s\n\n%s.\n\n", command->name, command->operands,
+           command->summary);
+    for (const flag *own = flags; own < flags + FP4_COUNT(flags); own++) {
+        if (!takes(command, own)) continue;
+        char letter[] = {'-', own->letter, ',', 0}, spelling[64];
+        snprintf(spelling, sizeof spelling, "%3s --%s %s", own->letter ? letter : "", own->name,
+                 own->value);
+        printf("  %-33s %s\n", spelling, own->help);
+    }
+}

@@ -1,0 +1,129 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "io/file.h"
+#include "io/skeleton.h"
+#include "quant/random.h"
+#include "runner/commands/command.h"
+
+enum { CHUNK = 1 << 20 };
+
+typedef struct {
+    const char *name; /* with no slash in front */
+    fp4_dims dims;
+    int64_t offset;
+} tensor;
+
+typedef struct {
+    const char *path;
+    uint64_t seed;
+    tensor *tensors;
+    int count;
+} order;
+
+/* Whether one name is the other, or a group above it. */
+static bool clash(const char *a, const char *b)
+{
+    while (*a && *a == *b) a++, b++;
+    return (!*a && (!*b || *b == '/')) || (!*b && *a == '/');
+}
+
+static bool is_plain_path(const char *name)
+{
+    char *wrapped = fp4_text("/%s/", name);
+    const bool plain = !strstr(wrapped, "//") && !strstr(wrapped, "/./");
+    free(wrapped);
+    return plain;
+}
+
+static fp4_status add_tensor(order *all, const char *text, fp4_arena *arena, fp4_error *err)
+{
+    tensor *own = &all->tensors[all->count];
+    const char *name = text + (text[0] == '/'), *equals = strrchr(name, '=');
+    if (equals) own->name = fp4_keep(arena, fp4_text("%.*s", (int)(equals - name), name));
+    if (!equals || !is_plain_path(own->name) || !fp4_dims_parse(equals + 1, &own->dims))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "\"%s\" is not NAME=SHAPE with up to %d sizes and 2^44 elements; write one "
+                        "like x=256x1024",
+                        text, FP4_MAX_RANK);
+    for (int i = 0; i < all->count; i++)
+        if (clash(all->tensors[i].name, own->name))
+            return fp4_fail(err, FP4_ERR_INPUT, "the names %s and %s clash; change one",
+                            all->tensors[i].name, own->name);
+    all->count++;
+    return FP4_OK;
+}
+
+static fp4_status read_order(const fp4_arguments *arguments, order *all, fp4_arena *arena,
+                             fp4_error *err)
+{
+    const fp4_texts *operands = &arguments->operands;
+    const char *seed = arguments->seed ? arguments->seed : "0";
+    char *end;
+    errno = 0;
+    *all = (order){.path = operands->items[0], .seed = (uint64_t)strtoll(seed, &end, 10)};
+    if (end == seed || *end || errno)
+        return fp4_fail(err, FP4_ERR_INPUT, "--seed %s: give a whole number", seed);
+    all->tensors = fp4_arena_array(arena, operands->count, sizeof(tensor));
+    fp4_status status = FP4_OK;
+    for (int i = 1; !status && i < operands->count; i++)
+        status = add_tensor(all, operands->items[i], arena, err);
+    struct stat about;
+    if (!status && lstat(all->path, &about) == 0)
+        return fp4_fail(err, FP4_ERR_INPUT, "%s: it exists; remove it, or choose another name",
+                        all->path);
+    return status ? status : fp4_check_can_create(all->path, err);
+}
+
+static fp4_status fill(int fd, const order *all, const tensor *own, fp4_error *err)
+{
+    const uint64_t key = fp4_random_key(all->seed, own->name);
+    const int64_t total = fp4_dims_count(&own->dims), size = sizeof(fp4_bf16);
+    atomic_bool failed = false;
+#pragma omp parallel for schedule(dynamic)
+    for (int64_t first = 0; first < total; first += CHUNK) {
+        if (failed) continue;
+        const int64_t count = fp4_min(CHUNK, total - first);
+        fp4_bf16 *values = fp4_calloc(count, size);
+        fp4_error why;
+        fp4_random_normal(key, first, count, values);
+        if (fp4_write_at(fd, all->path, values, count * size, own->offset + first * size, &why) &&
+            !atomic_exchange(&failed, true))
+            *err = why;
+        free(values);
+    }
+    return failed ? FP4_ERR_DISK : FP4_OK;
+}
+
+static fp4_status write_file(const order *all, const char *temporary, fp4_error *err)
+{
+    fp4_skeleton *skeleton = fp4_skeleton_open(all->path, temporary);
+    for (tensor *own = all->tensors; own < all->tensors + all->count; own++)
+        own->offset = fp4_skeleton_add(skeleton, own->name, FP4_ELEMENT_BF16, &own->dims, NULL);
+    fp4_status status = fp4_skeleton_close(skeleton, err);
+    if (status) return status;
+    const int fd = open(temporary, O_WRONLY | O_CLOEXEC);
+    if (fd < 0) return fp4_disk_failure(all->path, "reopen", err);
+    status = fp4_reserve(fd, all->path, err);
+    for (int i = 0; !status && i < all->count; i++) status = fill(fd, all, &all->tensors[i], err);
+    close(fd);
+    return status ? status : fp4_publish(temporary, all->path, err);
+}
+
+fp4_exit fp4_command_synth(const fp4_arguments *arguments)
+{
+    fp4_arena arena = {0};
+    fp4_error err;
+    order all;
+    fp4_status status = read_order(arguments, &all, &arena, &err);
+    if (!status) {
+        const char *temporary = fp4_keep(&arena, fp4_text("%s.%d.partial", all.path, getpid()));
+        status = write_file(&all, temporary, &err);
+        if (status) unlink(temporary);
+    }
+    fp4_arena_free(&arena);
+    return fp4_conclude(status, &err);
+}

@@ -1,0 +1,33 @@
+/* Collects what is wrong with a job, so that one run of `check` lists it all. */
+#ifndef FP4_RUNNER_JOB_COMPLAINTS_H
+#define FP4_RUNNER_JOB_COMPLAINTS_H
+
+#include <libconfig.h>
+#include <stdbool.h>
+
+#include "quant/error.h"
+
+enum { FP4_MOST_COMPLAINTS = 100 };
+
+typedef struct {
+    const char *path; /* of the job file */
+    char *texts[FP4_MOST_COMPLAINTS];
+    int kept;
+    long made; /* repeats too, so that a step can tell whether it added any */
+} fp4_complaints;
+
+/* Records "FILE:LINE: message" once, however many layers of an `each` it comes up for. `place`
+ * may be NULL. Returns false, for the caller to pass on. */
+bool fp4_complain(fp4_complaints *list, const config_setting_t *place, const char *format, ...)
+    FP4_PRINTF(3, 4);
+
+/* Records a message that already names its place. Returns false. */
+bool fp4_complain_as_is(fp4_complaints *list, const char *text);
+
+/* Whether the setting came from --set, and not from a file. */
+bool fp4_is_override(const config_setting_t *setting);
+
+void fp4_complaints_print(const fp4_complaints *list);
+void fp4_complaints_free(fp4_complaints *list);
+
+#endif

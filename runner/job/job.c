@@ -1,0 +1,179 @@
+#include "runner/job/job.h"
+
+#include <fnmatch.h>
+
+#include "io/tables.h"
+#include "runner/job/each.h"
+#include "runner/job/override.h"
+#include "runner/job/text.h"
+
+static fp4_reader reader_of(fp4_job *job, const fp4_variables *variables)
+{
+    return (fp4_reader){
+        .arena = &job->arena, .complaints = &job->complaints, .variables = variables};
+}
+
+/* A path in the job file is relative to that file. */
+static const char *resolve(fp4_job *job, const config_setting_t *setting, const char *path)
+{
+    const char *own = job->complaints.path, *slash = strrchr(own, '/');
+    if (!path || !path[0] || path[0] == '/' || !slash || fp4_is_override(setting)) return path;
+    return fp4_keep(&job->arena, fp4_text("%.*s%s", (int)(slash + 1 - own), own, path));
+}
+
+static void read_inputs(fp4_job *job, const config_setting_t *group)
+{
+    const fp4_reader reader = reader_of(job, NULL);
+    if (!config_setting_is_group(group)) {
+        fp4_complain(&job->complaints, group, "inputs: write it as { w = \"weights.h5\"; }");
+        return;
+    }
+    job->input_count = config_setting_length(group);
+    job->inputs = fp4_arena_array(&job->arena, job->input_count, sizeof *job->inputs);
+    for (int i = 0; i < job->input_count; i++) {
+        const config_setting_t *setting = config_setting_get_elem(group, i);
+        const char *path = resolve(job, setting, fp4_read_text(&reader, setting, false));
+        job->inputs[i] = (fp4_input){config_setting_name(setting), path, setting};
+        if (strcmp(job->inputs[i].alias, "random") == 0)
+            fp4_complain(&job->complaints, setting,
+                         "inputs: `random` is built in; choose another alias");
+    }
+}
+
+static bool has_right_operands(fp4_job *job, const fp4_settings *layer)
+{
+    static const char *const names[] = {"weight", "gate", "up"};
+    const bool dual = layer->op == FP4_DUAL_GEMM;
+    const char *takes = dual ? "`gate` and `up`" : "`weight`";
+    const long before = job->complaints.made;
+    for (int i = 0; i < FP4_COUNT(names); i++) {
+        const bool given = config_setting_get_member(layer->source, names[i]);
+        if (given != (dual == (i > 0)))
+            fp4_complain(&job->complaints, fp4_place_of(layer, names[i]), "`%s` %s; op %s takes %s",
+                         names[i], given ? "does not belong here" : "is missing",
+                         fp4_op_names[layer->op], takes);
+    }
+    const config_setting_t *activation = config_setting_get_member(layer->source, "activation");
+    if (!dual && activation && !fp4_is_override(activation))
+        fp4_complain(&job->complaints, activation,
+                     "op %s has no activation; remove it, or use dual_gemm",
+                     fp4_op_names[layer->op]);
+    return job->complaints.made == before;
+}
+
+/* Gives the number of items that the layer and its copies add. */
+static int64_t read_layer(fp4_job *job, const config_setting_t *group, const fp4_settings *base)
+{
+    const fp4_reader plain = reader_of(job, NULL);
+    fp4_each each;
+    if (!config_setting_is_group(group))
+        return fp4_complain(&job->complaints, group, "layers: write each one as { name = ...; }");
+    if (!fp4_each_read(&plain, config_setting_get_member(group, "each"), &each)) return 0;
+    int64_t items = 0;
+    for (int64_t i = 0; i < each.combinations && items <= FP4_MAX_ITEMS; i++) {
+        const fp4_variables variables = fp4_each_combination(&each, i, &job->arena);
+        const fp4_reader reader = reader_of(job, &variables);
+        fp4_settings layer = *base;
+        layer.source = group;
+        if (!fp4_settings_read(&reader, group, FP4_IN_LAYER, &layer)) continue;
+        if (!has_right_operands(job, &layer)) continue;
+        job->layers = fp4_grow(job->layers, job->layer_count, sizeof layer);
+        job->layers[job->layer_count++] = layer;
+        items += fp4_max(layer.recipe_count, 1);
+    }
+    return items;
+}
+
+static void read_layers(fp4_job *job, const config_setting_t *list, const fp4_settings *base)
+{
+    if (!config_setting_is_list(list) || config_setting_length(list) == 0) {
+        fp4_complain(&job->complaints, list, "layers: write one or more as ( { ... }, { ... } )");
+        return;
+    }
+    int64_t items = 0;
+    for (int i = 0; i < config_setting_length(list) && items <= FP4_MAX_ITEMS; i++)
+        items += read_layer(job, config_setting_get_elem(list, i), base);
+    if (items <= FP4_MAX_ITEMS) return;
+    fp4_complain(&job->complaints, list, "the job has more than %d items; split it", FP4_MAX_ITEMS);
+    job->layer_count = 0;
+}
+
+static int by_name(const void *a, const void *b, void *layers)
+{
+    const int i = *(const int *)a, j = *(const int *)b;
+    const int order = strcmp(((fp4_settings *)layers)[i].name, ((fp4_settings *)layers)[j].name);
+    return order ? order : i - j;
+}
+
+static void check_unique_names(fp4_job *job)
+{
+    int *order = fp4_calloc(job->layer_count, sizeof *order);
+    for (int i = 0; i < job->layer_count; i++) order[i] = i;
+    qsort_r(order, job->layer_count, sizeof *order, by_name, job->layers);
+    for (int i = 1; i < job->layer_count; i++) {
+        const fp4_settings *first = &job->layers[order[i - 1]], *second = &job->layers[order[i]];
+        if (strcmp(first->name, second->name) != 0) continue;
+        fp4_complain(&job->complaints, fp4_place_of(second, "name"),
+                     "two layers are named \"%s\"; %s", first->name,
+                     first->source == second->source ? "put every variable of `each` in the name"
+                                                     : "rename one");
+    }
+    free(order);
+}
+
+static bool matches(const char *pattern, const char *name)
+{
+    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
+}
+
+static void keep_only(fp4_job *job, const fp4_texts *patterns)
+{
+    bool *used = fp4_calloc(patterns->count, sizeof *used);
+    int kept = 0;
+    for (int i = 0; i < job->layer_count; i++) {
+        bool wanted = false;
+        for (int p = 0; p < patterns->count; p++)
+            if (matches(patterns->items[p], job->layers[i].name)) wanted = used[p] = true;
+        if (wanted) job->layers[kept++] = job->layers[i];
+    }
+    const bool all_read = job->complaints.made == 0;
+    for (int p = 0; p < patterns->count && all_read; p++)
+        if (!used[p])
+            fp4_complain(&job->complaints, NULL,
+                         "--only %s matches no layer; give a name or a pattern, as in 'ffn*'",
+                         patterns->items[p]);
+    job->layer_count = kept;
+    free(used);
+}
+
+void fp4_job_read(fp4_job *job, const fp4_job_request *request)
+{
+    *job = (fp4_job){.complaints.path = request->path};
+    config_init(&job->config);
+    job->text = fp4_keep(&job->arena, fp4_job_parse(&job->config, &job->complaints));
+    if (!job->text) return;
+    for (int i = 0; i < request->overrides.count; i++)
+        fp4_override(&job->config, request->overrides.items[i], &job->complaints);
+
+    const fp4_reader reader = reader_of(job, NULL);
+    fp4_settings base = {.source = config_root_setting(&job->config)};
+    fp4_settings_default(&reader, FP4_IN_JOB | FP4_IN_LAYER, &base);
+    fp4_settings_read(&reader, base.source, FP4_IN_JOB, &base);
+    job->output = request->output ? request->output
+                                  : resolve(job, fp4_place_of(&base, "output"), base.output);
+
+    const config_setting_t *inputs = config_setting_get_member(base.source, "inputs");
+    const config_setting_t *layers = config_setting_get_member(base.source, "layers");
+    if (inputs) read_inputs(job, inputs);
+    if (layers) read_layers(job, layers, &base);
+    check_unique_names(job);
+    if (request->only.count > 0) keep_only(job, &request->only);
+}
+
+void fp4_job_free(fp4_job *job)
+{
+    free(job->layers);
+    fp4_complaints_free(&job->complaints);
+    fp4_arena_free(&job->arena);
+    config_destroy(&job->config);
+}

@@ -1,0 +1,41 @@
+/* A job file, read and expanded into the settings of each layer. It opens no input. */
+#ifndef FP4_RUNNER_JOB_JOB_H
+#define FP4_RUNNER_JOB_JOB_H
+
+#include "runner/job/settings.h"
+
+typedef struct {
+    const char **items;
+    int count;
+} fp4_texts;
+
+/* What the command line asks for. Its paths are relative to the working directory. */
+typedef struct {
+    const char *path, *output;
+    fp4_texts overrides; /* NAME=VALUE */
+    fp4_texts only;      /* patterns of layer names */
+} fp4_job_request;
+
+typedef struct {
+    const char *alias, *path;
+    const config_setting_t *source;
+} fp4_input;
+
+typedef struct {
+    const char *text;
+    const char *output; /* NULL if neither the job nor the request names one */
+    fp4_input *inputs;
+    int input_count;
+    fp4_settings *layers; /* those that could be read */
+    int layer_count;
+    fp4_complaints complaints;
+    fp4_arena arena;
+    config_t config;
+} fp4_job;
+
+/* Whatever is wrong goes into job->complaints. Free the job either way. */
+void fp4_job_read(fp4_job *job, const fp4_job_request *request);
+
+void fp4_job_free(fp4_job *job);
+
+#endif

@@ -1,0 +1,81 @@
+#include "runner/job/options.h"
+
+#include "kernels/problem.h"
+
+#define AT(member) offsetof(fp4_settings, member)
+#define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
+
+enum { IN_BOTH = FP4_IN_JOB | FP4_IN_LAYER, MOST_REPEATS = 1000000 };
+
+const char *const fp4_op_names[] = {"gemm", "grouped_gemm", "dual_gemm", NULL};
+const char *const fp4_cache_names[] = {"cold", "warm", NULL};
+
+const fp4_option fp4_options[] = {
+    {"output", FP4_IN_JOB, FP4_OPTION_TEXT, AT(output),
+     .help = "The result file. `-o` overrides it."},
+    {"inputs", FP4_IN_JOB, FP4_OPTION_STRUCTURE,
+     .help = "HDF5 files by alias: `{ w = \"weights.h5\"; }`."},
+    {"layers", FP4_IN_JOB, FP4_OPTION_STRUCTURE, .required = true,
+     .help = "A list of layers: `( { ... }, { ... } )`."},
+    {"seed", FP4_IN_JOB, FP4_OPTION_INTEGER, AT(seed), .initial = "0", .least = INT64_MIN,
+     .most = INT64_MAX, .help = "For `random` tensors and drawn rows."},
+    {"distribute", FP4_IN_JOB, FP4_OPTION_CHOICE, AT(distribute), .initial = "\"share\"",
+     CHOICES("share"), .help = "Each layer runs on one rank."},
+
+    {"recipes", IN_BOTH, FP4_OPTION_RECIPES, .initial = "[\"nvfp4\"]",
+     .help = "`\"nvfp4\"`, `\"mxfp4\"`, or groups with `name` and `base`."},
+    {"output_type", IN_BOTH, FP4_OPTION_CHOICE, AT(output_type), .initial = "\"bf16\"",
+     CHOICES("bf16", "fp16", "fp32"), .help = "What outputs are rounded to."},
+    {"save", IN_BOTH, FP4_OPTION_CHOICES, AT(save), .initial = "[\"output\"]",
+     CHOICES("output", "quantized"), .help = "The tensors to keep; `[]` keeps only the figures."},
+    {"accuracy", IN_BOTH, FP4_OPTION_BOOL, AT(accuracy), .initial = "true",
+     .help = "Also compute the layer unquantized, and record the error."},
+    {"timing", IN_BOTH, FP4_OPTION_TIMING,
+     .help = "A group of the settings below. Without it, one run is timed as it happens."},
+
+    {"name", FP4_IN_LAYER, FP4_OPTION_NAME, AT(name), .required = true,
+     .help = "Unique; 1 to 255 bytes, with no `/` or control character."},
+    {"op", FP4_IN_LAYER, FP4_OPTION_CHOICE, AT(op), .required = true, .choices = fp4_op_names,
+     .help = "What the layer computes."},
+    {"each", FP4_IN_LAYER, FP4_OPTION_STRUCTURE,
+     .help = "Variables for `{name}` in the layer's strings: `{ i = \"0..29\"; }`, or an array."},
+    {"input", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(input), .required = true,
+     .help = "Activations, [..., K]."},
+    {"weight", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(weight),
+     .help = "[N, K] or [G, N, K], for `gemm` and `grouped_gemm`."},
+    {"gate", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(gate), .help = "Likewise, for `dual_gemm`."},
+    {"up", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(up), .help = "The same shape as `gate`."},
+    {"activation", FP4_IN_LAYER, FP4_OPTION_CHOICE, AT(activation), .initial = "\"silu\"",
+     CHOICES("silu", "gelu_tanh"), .help = "Applied to the gate's product."},
+    {"rows", FP4_IN_LAYER, FP4_OPTION_ROWS,
+     .help = "Rows of `input` per group: an array, a tensor of integers, or a group to draw them."},
+    {"groups", FP4_IN_LAYER, FP4_OPTION_INTEGER, AT(groups), .least = 1, .most = FP4_MAX_GROUPS,
+     .help = "How many values `{g}` takes, where nothing else says."},
+
+    {"warmup", FP4_IN_TIMING, FP4_OPTION_INTEGER, AT(timing.warmup), .initial = "5",
+     .most = MOST_REPEATS, .help = "Samples that are thrown away."},
+    {"repeats", FP4_IN_TIMING, FP4_OPTION_INTEGER, AT(timing.repeats), .initial = "50", .least = 1,
+     .most = MOST_REPEATS, .help = "Samples that are kept."},
+    {"cache", FP4_IN_TIMING, FP4_OPTION_CHOICE, AT(timing.cache), .initial = "\"cold\"",
+     .choices = fp4_cache_names, .help = "Whether launches rotate over copies of the weights."},
+    {"baseline", FP4_IN_TIMING, FP4_OPTION_BOOL, AT(timing.baseline), .initial = "false",
+     .help = "Also time the vendor's unquantized product."},
+
+    {"groups", FP4_IN_ROWS, FP4_OPTION_INTEGER, AT(rows.groups), .required = true, .least = 1,
+     .most = FP4_MAX_GROUPS, .help = "How many groups share the input's rows."},
+    {"skew", FP4_IN_ROWS, FP4_OPTION_REAL, AT(rows.skew), .initial = "1.0", .most = 100,
+     .help = "Zipf's exponent; 0 is uniform."},
+
+    {"name", FP4_IN_RECIPE, FP4_OPTION_NAME, AT(recipe.name), .required = true,
+     .help = "Its name in the result."},
+    {"base", FP4_IN_RECIPE, FP4_OPTION_TEXT, AT(recipe.base), .required = true,
+     .help = "The built-in recipe that it is."},
+    {0},
+};
+
+const fp4_option *fp4_option_find(const char *name, unsigned scopes)
+{
+    for (const fp4_option *option = fp4_options; option->name; option++)
+        if ((option->scopes & scopes) && strcmp(option->name, name) == 0) return option;
+    return NULL;
+}

@@ -1,0 +1,92 @@
+#include "runner/job/override.h"
+
+#include <stdlib.h>
+
+#include "quant/alloc.h"
+#include "runner/job/options.h"
+
+/* A setting that is made here has no line, which is how messages know where it came from. */
+static bool copy_into(config_setting_t *parent, const char *name, const config_setting_t *from)
+{
+    config_setting_t *to = config_setting_add(parent, name, config_setting_type(from));
+    if (!to) return false;
+    switch (config_setting_type(from)) {
+    case CONFIG_TYPE_INT:
+    case CONFIG_TYPE_INT64: return config_setting_set_int64(to, config_setting_get_int64(from));
+    case CONFIG_TYPE_FLOAT: return config_setting_set_float(to, config_setting_get_float(from));
+    case CONFIG_TYPE_BOOL: return config_setting_set_bool(to, config_setting_get_bool(from));
+    case CONFIG_TYPE_STRING: return config_setting_set_string(to, config_setting_get_string(from));
+    default: break;
+    }
+    for (int i = 0; i < config_setting_length(from); i++) {
+        const config_setting_t *element = config_setting_get_elem(from, i);
+        if (!copy_into(to, config_setting_name(element), element)) return false;
+    }
+    return true;
+}
+
+static bool assign(config_setting_t *group, const char *path, const config_setting_t *value)
+{
+    const char *dot = strchrnul(path, '.');
+    char *name = fp4_text("%.*s", (int)(dot - path), path);
+    config_setting_t *member = config_setting_get_member(group, name);
+    bool done;
+    if (*dot) {
+        if (!member) member = config_setting_add(group, name, CONFIG_TYPE_GROUP);
+        done = member && config_setting_is_group(member) && assign(member, dot + 1, value);
+    } else {
+        if (member) config_setting_remove_elem(group, config_setting_index(member));
+        done = copy_into(group, name, value);
+    }
+    free(name);
+    return done;
+}
+
+/* A setting that only layers have goes to all of them. One that the job has too goes to the job,
+ * and to the layers that have their own. */
+static bool assign_everywhere(config_t *config, const char *path, const config_setting_t *value)
+{
+    char *head = fp4_text("%.*s", (int)strcspn(path, "."), path);
+    const fp4_option *option = fp4_option_find(head, FP4_IN_LAYER);
+    const bool layers_only = option && !(option->scopes & FP4_IN_JOB);
+    const config_setting_t *layers = option ? config_lookup(config, "layers") : NULL;
+    bool done = layers_only || assign(config_root_setting(config), path, value);
+    for (int i = 0; done && layers && i < config_setting_length(layers); i++) {
+        config_setting_t *layer = config_setting_get_elem(layers, i);
+        if (config_setting_is_group(layer) &&
+            (layers_only || config_setting_get_member(layer, head)))
+            done = assign(layer, path, value);
+    }
+    free(head);
+    return done;
+}
+
+static const config_setting_t *parse_value(config_t *config, const char *value)
+{
+    char *text = fp4_text("value = %s;\n", value);
+    const bool parsed = config_read_string(config, text);
+    free(text);
+    if (parsed) return config_lookup(config, "value");
+    config_destroy(config);
+    config_init(config);
+    config_setting_t *bare =
+        config_setting_add(config_root_setting(config), "value", CONFIG_TYPE_STRING);
+    config_setting_set_string(bare, value);
+    return bare;
+}
+
+void fp4_override(config_t *config, const char *assignment, fp4_complaints *complaints)
+{
+    const char *equals = strchrnul(assignment, '=');
+    char *path = fp4_text("%.*s", (int)(equals - assignment), assignment);
+    config_t scratch;
+    config_init(&scratch);
+    if (!*equals || !assign_everywhere(config, path, parse_value(&scratch, equals + 1))) {
+        fp4_error err;
+        fp4_error_set(&err, "--set %s: it sets nothing; write NAME=VALUE, as in timing.repeats=10",
+                      assignment);
+        fp4_complain_as_is(complaints, err.text);
+    }
+    config_destroy(&scratch);
+    free(path);
+}

@@ -1,0 +1,195 @@
+#include "runner/job/settings.h"
+
+#include "io/dims.h"
+#include "io/nearest.h"
+#include "kernels/problem.h"
+
+static void read_choices(const fp4_reader *reader, const config_setting_t *setting,
+                         const fp4_option *option, int *bits)
+{
+    const bool several = fp4_is_sequence(setting);
+    *bits = 0;
+    for (int i = 0, index = 0; i < (several ? config_setting_length(setting) : 1); i++)
+        if (fp4_read_choice(reader, several ? config_setting_get_elem(setting, i) : setting,
+                            option->choices, &index))
+            *bits |= 1 << index;
+}
+
+static const fp4_recipe *find_recipe(const fp4_reader *reader, const config_setting_t *place,
+                                     const char *name)
+{
+    const fp4_recipe *recipe = fp4_recipe_find(name);
+    if (recipe) return recipe;
+    fp4_nearest nearest = {.wanted = name};
+    for (recipe = fp4_recipes; recipe->name; recipe++) fp4_nearest_offer(&nearest, recipe->name);
+    fp4_complain(reader->complaints, place, "recipe \"%s\" is not known; the nearest is \"%s\"",
+                 name, nearest.best);
+    return NULL;
+}
+
+/* Its base is NULL if it could not be read. */
+static fp4_named_recipe read_recipe(const fp4_reader *reader, const config_setting_t *setting)
+{
+    if (!config_setting_is_group(setting)) {
+        const char *name = fp4_read_text(reader, setting, false);
+        const fp4_recipe *base = name ? find_recipe(reader, setting, name) : NULL;
+        return (fp4_named_recipe){.name = base ? base->name : NULL, .base = base};
+    }
+    fp4_settings group = {0};
+    if (!fp4_settings_read(reader, setting, FP4_IN_RECIPE, &group)) return (fp4_named_recipe){0};
+    return (fp4_named_recipe){group.recipe.name, find_recipe(reader, setting, group.recipe.base)};
+}
+
+static void read_recipes(const fp4_reader *reader, const config_setting_t *setting,
+                         fp4_settings *settings)
+{
+    const bool several = fp4_is_sequence(setting);
+    const int count = several ? config_setting_length(setting) : 1;
+    fp4_named_recipe *recipes = fp4_arena_array(reader->arena, count, sizeof *recipes);
+    int kept = 0;
+    if (count == 0)
+        fp4_complain(reader->complaints, setting,
+                     "recipes: it is empty; name one, as in [\"nvfp4\"]");
+    for (int i = 0; i < count; i++) {
+        const config_setting_t *element = several ? config_setting_get_elem(setting, i) : setting;
+        const fp4_named_recipe recipe = read_recipe(reader, element);
+        if (!recipe.base) continue;
+        for (int j = 0; j < kept; j++)
+            if (strcmp(recipes[j].name, recipe.name) == 0)
+                fp4_complain(reader->complaints, element,
+                             "recipe \"%s\" is listed twice; drop or rename one", recipe.name);
+        recipes[kept++] = recipe;
+    }
+    settings->recipes = recipes;
+    settings->recipe_count = kept;
+}
+
+/* A layer's group replaces the job's whole, so what it leaves out takes the default. */
+static void read_subgroup(const fp4_reader *reader, const config_setting_t *setting,
+                          fp4_scope scope, const char *example, fp4_settings *settings)
+{
+    fp4_settings_default(reader, scope, settings);
+    if (config_setting_is_group(setting))
+        fp4_settings_read(reader, setting, scope, settings);
+    else
+        fp4_complain(reader->complaints, setting, "%s: write it as %s", fp4_setting_name(setting),
+                     example);
+}
+
+static void read_row_counts(const fp4_reader *reader, const config_setting_t *setting,
+                            fp4_settings *settings)
+{
+    const int count = config_setting_length(setting);
+    int64_t *counts = fp4_arena_array(reader->arena, count, sizeof *counts);
+    if (count < 1 || count > FP4_MAX_GROUPS)
+        fp4_complain(reader->complaints, setting, "rows: it has %d groups; give 1 to %d", count,
+                     FP4_MAX_GROUPS);
+    for (int i = 0; i < count; i++)
+        fp4_read_integer(reader, config_setting_get_elem(setting, i), 0, FP4_MAX_ELEMENTS,
+                         &counts[i]);
+    settings->rows.counts = counts;
+    settings->rows.groups = count;
+}
+
+static void read_rows(const fp4_reader *reader, const config_setting_t *setting,
+                      fp4_settings *settings)
+{
+    if (fp4_is_sequence(setting))
+        read_row_counts(reader, setting, settings);
+    else if (config_setting_type(setting) == CONFIG_TYPE_STRING)
+        settings->rows.tensor = fp4_read_text(reader, setting, false);
+    else
+        read_subgroup(reader, setting, FP4_IN_ROWS,
+                      "[80, 0, 176], \"alias:tensor\" or { groups = 8; skew = 1.0; }", settings);
+}
+
+static void read_option(const fp4_reader *reader, const config_setting_t *setting,
+                        const fp4_option *option, fp4_settings *settings)
+{
+    void *value = (char *)settings + option->offset;
+    const char **text = value;
+    switch (option->kind) {
+    case FP4_OPTION_TEXT: *text = fp4_read_text(reader, setting, false); break;
+    case FP4_OPTION_TENSOR: *text = fp4_read_text(reader, setting, true); break;
+    case FP4_OPTION_NAME: *text = fp4_read_name(reader, setting); break;
+    case FP4_OPTION_INTEGER:
+        fp4_read_integer(reader, setting, option->least, option->most, value);
+        break;
+    case FP4_OPTION_REAL:
+        fp4_read_real(reader, setting, (double)option->least, (double)option->most, value);
+        break;
+    case FP4_OPTION_BOOL: fp4_read_bool(reader, setting, value); break;
+    case FP4_OPTION_CHOICE: fp4_read_choice(reader, setting, option->choices, value); break;
+    case FP4_OPTION_CHOICES: read_choices(reader, setting, option, value); break;
+    case FP4_OPTION_RECIPES: read_recipes(reader, setting, settings); break;
+    case FP4_OPTION_TIMING:
+        read_subgroup(reader, setting, FP4_IN_TIMING, "{ repeats = 50; }", settings);
+        break;
+    case FP4_OPTION_ROWS: read_rows(reader, setting, settings); break;
+    case FP4_OPTION_STRUCTURE: break;
+    }
+}
+
+void fp4_settings_default(const fp4_reader *reader, unsigned scopes, fp4_settings *settings)
+{
+    for (const fp4_option *option = fp4_options; option->name; option++) {
+        if (!option->initial || !(option->scopes & scopes)) continue;
+        char *text = fp4_text("%s = %s;", option->name, option->initial);
+        config_t config;
+        config_init(&config);
+        config_read_string(&config, text);
+        read_option(reader, config_lookup(&config, option->name), option, settings);
+        config_destroy(&config);
+        free(text);
+    }
+}
+
+static const char *home_of(const fp4_option *option)
+{
+    if (option->scopes & FP4_IN_JOB) return "at the top of the job";
+    if (option->scopes & FP4_IN_LAYER) return "in a layer";
+    if (option->scopes & FP4_IN_TIMING) return "in `timing`";
+    return option->scopes & FP4_IN_ROWS ? "in `rows`" : "in a recipe";
+}
+
+static void complain_of_unknown(const fp4_reader *reader, const config_setting_t *setting,
+                                fp4_scope scope)
+{
+    const char *name = config_setting_name(setting);
+    const fp4_option *elsewhere = fp4_option_find(name, ~0U);
+    fp4_nearest nearest = {.wanted = name};
+    for (const fp4_option *option = fp4_options; option->name; option++)
+        if (option->scopes & scope) fp4_nearest_offer(&nearest, option->name);
+    if (elsewhere)
+        fp4_complain(reader->complaints, setting, "`%s` does not belong here; put it %s", name,
+                     home_of(elsewhere));
+    else
+        fp4_complain(reader->complaints, setting, "unknown setting `%s`; the nearest is `%s`", name,
+                     nearest.best);
+}
+
+bool fp4_settings_read(const fp4_reader *reader, const config_setting_t *group, fp4_scope scope,
+                       fp4_settings *settings)
+{
+    const long before = reader->complaints->made;
+    for (int i = 0; i < config_setting_length(group); i++) {
+        const config_setting_t *setting = config_setting_get_elem(group, i);
+        const fp4_option *option = fp4_option_find(config_setting_name(setting), scope);
+        if (option)
+            read_option(reader, setting, option, settings);
+        else
+            complain_of_unknown(reader, setting, scope);
+    }
+    for (const fp4_option *option = fp4_options; option->name; option++)
+        if (option->required && (option->scopes & scope) &&
+            !config_setting_get_member(group, option->name))
+            fp4_complain(reader->complaints, group, "`%s` is missing; add it %s", option->name,
+                         home_of(option));
+    return reader->complaints->made == before;
+}
+
+const config_setting_t *fp4_place_of(const fp4_settings *layer, const char *name)
+{
+    const config_setting_t *member = config_setting_get_member(layer->source, name);
+    return member ? member : layer->source;
+}

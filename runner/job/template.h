@@ -1,0 +1,25 @@
+/* Fills {name} in a job's strings. "{{" is a brace. */
+#ifndef FP4_RUNNER_JOB_TEMPLATE_H
+#define FP4_RUNNER_JOB_TEMPLATE_H
+
+#include <stdbool.h>
+
+#include "quant/error.h"
+
+enum { FP4_MOST_VARIABLES = 8 };
+
+typedef struct {
+    int count;
+    const char *names[FP4_MOST_VARIABLES], *values[FP4_MOST_VARIABLES];
+} fp4_variables;
+
+/* Text for free(), or NULL with *err set. With `keep_g` the result is still a template, whose only
+ * variable is {g}. */
+char *fp4_template_fill(const char *text, const fp4_variables *variables, bool keep_g,
+                        fp4_error *err);
+
+/* These two take what fp4_template_fill() gave with `keep_g`. */
+bool fp4_template_has_g(const char *text);
+char *fp4_template_fill_g(const char *text, int g);
+
+#endif

@@ -1,0 +1,97 @@
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <unistd.h>
+
+#include "io/nearest.h"
+#include "runner/commands/flags.h"
+
+static const fp4_command commands[] = {
+    {"run", "JOB", 1, 1, "output backend kernel fresh only set",
+     "Run a job, alone or under an MPI launcher, and print its table", fp4_command_run},
+    {"check", "JOB", 1, 1, "output only set",
+     "List every error in a job and its inputs, then its sizes", fp4_command_check},
+    {"report", "OUT", 1, 1, "json status", "Show a result file, also while its job runs",
+     fp4_command_report},
+    {"synth", "OUT.h5 NAME=SHAPE...", 2, INT_MAX, "seed",
+     "Write Gaussian bf16 tensors, as in x=256x1024, to a new file", fp4_command_synth},
+    {"devices", "", 0, 0, "backend", "Show which device and kernels each rank gets",
+     fp4_command_devices},
+    {"selftest", "", 0, 0, "backend", "Hold every kernel against the reference on this machine",
+     fp4_command_selftest},
+};
+
+static void print_help(FILE *out)
+{
+    fputs(
+        "fp4run quantizes layers to MXFP4 or NVFP4, runs them, and records errors and timings.\n\n"
+        "usage: fp4run COMMAND [FLAG...] [ARGUMENT...]\n\n",
+        out);
+    for (const fp4_command *command = commands; command < commands + FP4_COUNT(commands); command++)
+        fprintf(out, "  %-8s %-21s %s\n", command->name, command->operands, command->summary);
+    fputs(
+        "\n`fp4run COMMAND --help` lists a command's flags, and `fp4run --version` gives the "
+        "version.\n\n"
+        "Exit status: 0 all done; 1 some item failed; 2 bad usage, job or input, and nothing was\n"
+        "written; 3 the disk or a device failed; 75 work is left.\n",
+        out);
+}
+
+static fp4_exit execute(const fp4_command *command, int argc, char **argv)
+{
+    fp4_arguments arguments;
+    fp4_error err;
+    fp4_exit status = FP4_EXIT_DONE;
+    if (fp4_parse_arguments(command, argc, argv, &arguments, &err)) {
+        fp4_say("%s: %s; see `fp4run %s --help`", command->name, err.text, command->name);
+        status = FP4_EXIT_USAGE;
+    } else if (arguments.help) {
+        fp4_print_command_help(command);
+    } else {
+        status = command->run(&arguments);
+    }
+    fp4_arguments_free(&arguments);
+    return status;
+}
+
+static fp4_exit dispatch(int argc, char **argv)
+{
+    fp4_nearest nearest = {.wanted = argv[0]};
+    for (const fp4_command *command = commands; command < commands + FP4_COUNT(commands);
+         command++) {
+        if (strcmp(argv[0], command->name) == 0) return execute(command, argc, argv);
+        fp4_nearest_offer(&nearest, command->name);
+    }
+    if (strcmp(argv[0], "--version") == 0) {
+        puts("fp4run " FP4_VERSION);
+    } else if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 ||
+               strcmp(argv[0], "help") == 0) {
+        print_help(stdout);
+    } else {
+        fp4_say("unknown command \"%s\"; the nearest is `%s`, and `fp4run --help` lists them all",
+                argv[0], nearest.best);
+        return FP4_EXIT_USAGE;
+    }
+    return FP4_EXIT_DONE;
+}
+
+/* Any thread may get here, so it cannot tell MPI. A launcher ends the other ranks. */
+static void die_of_no_memory(void)
+{
+    fputs("fp4run: out of host memory; ask for more, or split the job\n", stderr);
+    _exit(FP4_EXIT_FAULT);
+}
+
+int main(int argc, char **argv)
+{
+    fp4_on_no_memory(die_of_no_memory);
+    signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error that we can explain */
+    if (argc < 2) {
+        print_help(stderr);
+        return FP4_EXIT_USAGE;
+    }
+    const fp4_exit status = dispatch(argc - 1, argv + 1);
+    if (fflush(stdout) == 0 && !ferror(stdout)) return status;
+    fp4_say("cannot write standard output: %s", strerror(errno));
+    return FP4_EXIT_FAULT;
+}

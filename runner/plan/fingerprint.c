@@ -1,0 +1,71 @@
+#include "runner/plan/fingerprint.h"
+
+#include <xxhash.h>
+
+static void mix(uint64_t *hash, int64_t value)
+{
+    *hash = XXH3_64bits_withSeed(&value, sizeof value, *hash);
+}
+
+static void mix_text(uint64_t *hash, const char *text)
+{
+    *hash = XXH3_64bits_withSeed(text, strlen(text) + 1, *hash);
+}
+
+static void mix_shape(uint64_t *hash, const fp4_dims *dims)
+{
+    mix(hash, dims->rank);
+    for (int i = 0; i < dims->rank; i++) mix(hash, dims->size[i]);
+}
+
+/* All that decides which datasets an item has. */
+static void mix_outline(uint64_t *hash, const fp4_layer *layer, int recipe)
+{
+    const fp4_settings *settings = layer->settings;
+    mix_text(hash, settings->name);
+    mix_text(hash, settings->recipes[recipe].name);
+    mix_text(hash, settings->recipes[recipe].base->name);
+    mix(hash, settings->op);
+    mix(hash, settings->output_type);
+    mix(hash, settings->save);
+    mix(hash, settings->timing.repeats);
+    mix(hash, settings->timing.baseline);
+    for (int g = 0; g < layer->group_count; g++) mix(hash, layer->groups[g].m);
+    for (const fp4_argument *a = layer->arguments; a <= layer->arguments + layer->sides; a++) {
+        mix(hash, a->per_group);
+        for (int t = 0; t < a->count; t++) mix_shape(hash, &a->tensors[t].dims);
+    }
+}
+
+static void mix_tensor(uint64_t *hash, const fp4_tensor *tensor)
+{
+    mix_text(hash, tensor->name);
+    mix_text(hash, fp4_stored_name(tensor->stored));
+    mix(hash, tensor->file_bytes);
+    mix(hash, tensor->file_time_ns);
+    if (tensor->source == fp4_random_source()) mix(hash, (int64_t)tensor->key);
+}
+
+uint64_t fp4_fingerprint(const fp4_layer *layer, int recipe)
+{
+    const fp4_settings *settings = layer->settings;
+    uint64_t hash = FP4_ARITHMETIC_VERSION;
+    mix_outline(&hash, layer, recipe);
+    mix(&hash, layer->sides == 2 ? settings->activation : 0);
+    mix(&hash, settings->accuracy);
+    mix(&hash, settings->timing.warmup);
+    mix(&hash, settings->timing.cache);
+    for (const fp4_argument *a = layer->arguments; a <= layer->arguments + layer->sides; a++)
+        for (int t = 0; t < a->count; t++) mix_tensor(&hash, &a->tensors[t]);
+    return hash;
+}
+
+uint64_t fp4_agenda_outline(const fp4_agenda *agenda)
+{
+    uint64_t hash = 0;
+    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
+         layer++)
+        for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++)
+            mix_outline(&hash, layer, recipe);
+    return hash;
+}

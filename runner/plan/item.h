@@ -1,0 +1,40 @@
+/* An item is one layer under one recipe. This is what the result file holds for it. */
+#ifndef FP4_RUNNER_PLAN_ITEM_H
+#define FP4_RUNNER_PLAN_ITEM_H
+
+#include "io/skeleton.h"
+#include "runner/plan/agenda.h"
+
+/* More samples than this are thinned evenly. */
+enum { FP4_MOST_SAMPLES = 4096 };
+
+typedef enum {
+    FP4_PART_OUTPUT,
+    FP4_PART_CODES,
+    FP4_PART_SCALES,
+    FP4_PART_TENSOR_SCALE,
+    FP4_PART_AMAX,
+    FP4_PART_GEMM_SAMPLES,
+    FP4_PART_BASELINE_SAMPLES,
+    FP4_PART_GROUPS,
+} fp4_part;
+
+typedef struct {
+    fp4_part part;
+    int argument, tensor; /* which of the layer's it belongs to, where that applies */
+    fp4_element element;
+    fp4_dims dims;
+} fp4_dataset;
+
+/* The item's datasets, for free(), in the order in which their offsets are listed. */
+fp4_dataset *fp4_item_datasets(const fp4_layer *layer, int recipe, int *count);
+
+int64_t fp4_dataset_bytes(const fp4_dataset *dataset);
+
+/* Its path in the result file, for free(). */
+char *fp4_dataset_path(const fp4_layer *layer, int recipe, const fp4_dataset *dataset);
+
+/* The item's row before it has run, with its fingerprint. */
+void fp4_item_row(const fp4_layer *layer, int recipe, fp4_row *row);
+
+#endif

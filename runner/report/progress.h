@@ -1,0 +1,23 @@
+/* Progress on standard error: a bar on a terminal, and plain lines in a log. */
+#ifndef FP4_RUNNER_REPORT_PROGRESS_H
+#define FP4_RUNNER_REPORT_PROGRESS_H
+
+#include "io/tables.h"
+
+typedef struct {
+    int64_t total, finished;
+    double start, last_shown;
+    bool on_terminal;
+} fp4_progress;
+
+fp4_progress fp4_progress_start(int64_t total);
+
+/* Counts a finished item. A failure or an overflow is told of at once. */
+void fp4_progress_add(fp4_progress *progress, const fp4_row *row);
+
+/* Keeps the bar's clock going. */
+void fp4_progress_tick(fp4_progress *progress);
+
+void fp4_progress_end(const fp4_progress *progress);
+
+#endif

@@ -1,0 +1,43 @@
+/* Messages on standard error, and exit statuses. */
+#ifndef FP4_RUNNER_SAY_H
+#define FP4_RUNNER_SAY_H
+
+#include <stdio.h>
+
+#include "quant/error.h"
+
+typedef enum {
+    FP4_EXIT_DONE = 0,
+    FP4_EXIT_FAILED = 1,   /* some item failed */
+    FP4_EXIT_USAGE = 2,    /* bad usage, job or input; nothing was written */
+    FP4_EXIT_FAULT = 3,    /* the disk or a device failed */
+    FP4_EXIT_STOPPED = 75, /* work is left */
+} fp4_exit;
+
+/* Returned by value, so that it can stand in an argument list. */
+typedef struct {
+    char text[32];
+} fp4_words;
+
+/* Prints "fp4run: ", the message and a newline in one write, so that ranks do not mix lines. */
+void fp4_say(const char *format, ...) FP4_PRINTF(1, 2);
+
+/* Prints the error, if `status` is one, and gives the exit status that goes with it. */
+fp4_exit fp4_conclude(fp4_status status, const fp4_error *err);
+
+fp4_exit fp4_exit_for(fp4_status status);
+
+/* Replaces control characters and bytes that are not UTF-8, so that a file's text cannot steer a
+ * terminal or break a JSON document. Returns `text`. */
+char *fp4_make_printable(char *text);
+
+/* "1.5 GiB" */
+fp4_words fp4_bytes_in_words(double bytes);
+
+/* "1 layer", "2 layers" */
+fp4_words fp4_counted(long long count, const char *noun);
+
+/* Seconds on a clock that only goes forward. */
+double fp4_now(void);
+
+#endif

@@ -1,0 +1,20 @@
+/* Computes one item on the device, with its figures. */
+#ifndef FP4_RUNNER_WORK_COMPUTE_H
+#define FP4_RUNNER_WORK_COMPUTE_H
+
+#include "kernels/roofline.h"
+#include "runner/work/outcome.h"
+#include "runner/work/prepare.h"
+#include "runner/work/station.h"
+
+/* Start one as {.station = station}. */
+typedef struct {
+    const fp4_station *station;
+    bool has_roofline; /* it is measured for the first layer that has `timing` */
+    fp4_roofline roofline;
+} fp4_computer;
+
+/* The outcome's row is done, or failed. */
+fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, int recipe);
+
+#endif

@@ -1,0 +1,159 @@
+#include "runner/work/result_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "io/results.h"
+#include "runner/plan/item.h"
+
+static bool is_same_file(const char *path, const struct stat *other)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && about.st_dev == other->st_dev &&
+           about.st_ino == other->st_ino;
+}
+
+fp4_status fp4_result_file_check(const fp4_agenda *agenda, bool fresh, fp4_error *err)
+{
+    const fp4_job *job = &agenda->job;
+    const char *path = job->output;
+    struct stat about;
+    if (!path)
+        return fp4_fail(err, FP4_ERR_INPUT, "%s: it names no result file; set `output`, or pass -o",
+                        job->complaints.path);
+    const fp4_status status = fp4_check_can_create(path, err);
+    if (status || stat(path, &about) != 0 || (S_ISREG(about.st_mode) && about.st_size == 0))
+        return status;
+    for (int i = 0; i < job->input_count; i++)
+        if (job->inputs[i].path && is_same_file(job->inputs[i].path, &about))
+            return fp4_fail(err, FP4_ERR_INPUT,
+                            "%s: it is the job's input `%s`; choose another output", path,
+                            job->inputs[i].alias);
+
+    fp4_row *rows;
+    int64_t count;
+    if (fp4_results_read(path, &rows, &count, err))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "%s: it exists, and is no result file that this fp4run can read; remove "
+                        "it, or choose another output",
+                        path);
+    free(rows);
+    if (fresh) return FP4_OK;
+    return fp4_fail(
+        err, FP4_ERR_INPUT,
+        "%s: it already holds results; pass --fresh to start over, or choose another output", path);
+}
+
+static void count_datasets(fp4_result_file *file, const fp4_agenda *agenda)
+{
+    int64_t *first = file->first_dataset = fp4_calloc(agenda->item_count + 1, sizeof *first);
+    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
+         layer++) {
+        int count;
+        free(fp4_item_datasets(layer, 0, &count));
+        for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++, first++)
+            first[1] = first[0] + count;
+    }
+    file->offsets = fp4_calloc(*first, sizeof *file->offsets);
+}
+
+/* The attributes go on the group that holds the codes at `path`. */
+static void describe_operand(fp4_skeleton *skeleton, const fp4_layer *layer,
+                             const fp4_dataset *codes, const char *path)
+{
+    const fp4_argument *argument = &layer->arguments[codes->argument];
+    char *group = fp4_folder_of(path);
+    fp4_skeleton_set_integer(skeleton, group, "k",
+                             fp4_dims_columns(&argument->tensors[codes->tensor].dims));
+    fp4_skeleton_set_text(skeleton, group, "source", argument->references[codes->tensor]);
+    free(group);
+}
+
+static void add_item(fp4_result_file *file, fp4_skeleton *skeleton, const fp4_layer *layer,
+                     int recipe)
+{
+    const int64_t item = layer->first_item + recipe;
+    int64_t *offsets = file->offsets + file->first_dataset[item];
+    int count;
+    fp4_dataset *datasets = fp4_item_datasets(layer, recipe, &count);
+    for (int i = 0; i < count; i++) {
+        char *path = fp4_dataset_path(layer, recipe, &datasets[i]);
+        offsets[i] = fp4_skeleton_add(skeleton, path, datasets[i].element, &datasets[i].dims, NULL);
+        if (datasets[i].part == FP4_PART_CODES)
+            describe_operand(skeleton, layer, &datasets[i], path);
+        free(path);
+    }
+    free(datasets);
+    fp4_item_row(layer, recipe, &file->rows[item]);
+    fp4_row_seal(&file->rows[item]);
+}
+
+static fp4_status build(fp4_result_file *file, const fp4_agenda *agenda, const fp4_station *station,
+                        const char *command, fp4_error *err)
+{
+    const fp4_dims items = {1, {agenda->item_count}}, ranks = {1, {station->world.size}};
+    char *temporary = fp4_text("%s.partial", file->path); /* the lock makes the name ours */
+    fp4_skeleton *skeleton = fp4_skeleton_open(file->path, temporary);
+    fp4_skeleton_set_integer(skeleton, "/", "format_version", FP4_FORMAT_VERSION);
+    fp4_skeleton_add_text(skeleton, "job", agenda->job.text);
+    fp4_skeleton_add_text(skeleton, "command", command);
+    fp4_skeleton_add(skeleton, "ranks", FP4_ELEMENT_RANK_ROW, &ranks, station->ranks);
+    file->rows = fp4_calloc(agenda->item_count, sizeof *file->rows);
+    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
+         layer++)
+        for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++)
+            add_item(file, skeleton, layer, recipe);
+    file->rows_offset =
+        fp4_skeleton_add(skeleton, "results", FP4_ELEMENT_RESULT_ROW, &items, file->rows);
+    fp4_status status = fp4_skeleton_close(skeleton, err);
+    if (!status) status = fp4_publish(temporary, file->path, err);
+    if (status) unlink(temporary);
+    free(temporary);
+    return status;
+}
+
+static fp4_status claim(fp4_result_file *file, const fp4_agenda *agenda, bool fresh, fp4_error *err)
+{
+    const fp4_status status = fp4_lock_take(&file->lock, file->path, err);
+    if (file->lock.unsupported)
+        fp4_say("warning: %s cannot be locked (%s); make sure that no other run writes it",
+                file->path, strerror(file->lock.unsupported));
+    return status ? status : fp4_result_file_check(agenda, fresh, err);
+}
+
+static fp4_status reopen(fp4_result_file *file, fp4_error *err)
+{
+    file->fd = open(file->path, O_WRONLY | O_CLOEXEC);
+    if (file->fd >= 0) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_DISK,
+                    "%s: cannot open it: %s; write to a file system that all ranks share",
+                    file->path, strerror(errno));
+}
+
+fp4_status fp4_result_file_create(fp4_result_file *file, const fp4_agenda *agenda,
+                                  const fp4_station *station, const char *command, bool fresh,
+                                  fp4_error *err)
+{
+    const fp4_world *world = &station->world;
+    *file = (fp4_result_file){.path = agenda->job.output, .fd = -1};
+    count_datasets(file, agenda);
+    fp4_status status = FP4_OK;
+    if (world->rank == 0) status = claim(file, agenda, fresh, err);
+    if (world->rank == 0 && !status) status = build(file, agenda, station, command, err);
+    status = fp4_world_agree(world, status, err);
+    if (status) return status;
+    fp4_world_broadcast(world, 0, file->offsets,
+                        file->first_dataset[agenda->item_count] * sizeof *file->offsets);
+    return fp4_world_agree(world, reopen(file, err), err);
+}
+
+void fp4_result_file_close(fp4_result_file *file)
+{
+    if (file->fd >= 0) close(file->fd);
+    fp4_lock_release(&file->lock);
+    free(file->first_dataset);
+    free(file->offsets);
+    free(file->rows);
+}

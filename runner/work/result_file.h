@@ -1,0 +1,31 @@
+/* The result file of a run: built whole by rank 0, then open on every rank for plain writes. */
+#ifndef FP4_RUNNER_WORK_RESULT_FILE_H
+#define FP4_RUNNER_WORK_RESULT_FILE_H
+
+#include "io/file.h"
+#include "runner/plan/agenda.h"
+#include "runner/work/station.h"
+
+typedef struct {
+    const char *path;
+    int fd;
+    int64_t *first_dataset; /* for each item, where its datasets begin in `offsets` */
+    int64_t *offsets;
+
+    /* On rank 0 only. */
+    fp4_row *rows;
+    int64_t rows_offset;
+    fp4_lock lock;
+} fp4_result_file;
+
+/* FP4_ERR_INPUT unless the job's output can be written without loss. It changes nothing. */
+fp4_status fp4_result_file_check(const fp4_agenda *agenda, bool fresh, fp4_error *err);
+
+/* All ranks call it, and get the same status. Close the file either way. */
+fp4_status fp4_result_file_create(fp4_result_file *file, const fp4_agenda *agenda,
+                                  const fp4_station *station, const char *command, bool fresh,
+                                  fp4_error *err);
+
+void fp4_result_file_close(fp4_result_file *file);
+
+#endif
