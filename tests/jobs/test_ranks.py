@@ -1,0 +1,152 @@
+"""Several ranks, and what happens when a device or the disk fails under them."""
+
+import collections
+
+import h5py
+import numpy as np
+import pytest
+from conftest import BOTH
+
+# Outputs from less than a page to several, so that ranks have pages of their own and shared ones.
+LAYERS = (
+    'name = "m{m}"; each = { m = [1, 2, 3, 40, 41, 42, 300, 301, 500, 700]; }; op = "dual_gemm";'
+    'input = "random:{m}x96"; gate = "random:3x200x96"; up = "random:3x200x96";'
+    "rows = { groups = 3; };"
+)
+SAVE_ALL = BOTH + 'save = ["output", "quantized"];'
+
+
+def tensors(path):
+    found = {}
+
+    def keep(name, node):
+        if isinstance(node, h5py.Dataset) and "/" in name:
+            found[name] = node[()].tobytes()
+
+    with h5py.File(path) as file:
+        file.visititems(keep)
+    return found
+
+
+def assert_done_items_equal(folder, whole):
+    done = [f"/{r['layer']}/{r['recipe']}/" for r in folder.rows() if r["status"] == "done"]
+    for name, data in tensors(folder.out).items():
+        assert data == whole[name] or not any(item in name + "/" for item in done), name
+    return len(done)
+
+
+def test_any_number_of_ranks_gives_the_same_bits(anywhere):
+    anywhere.job(LAYERS, top=SAVE_ALL)
+    anywhere.run()
+    alone, rows = tensors(anywhere.out), anywhere.rows()
+    for ranks in (2, 3):
+        anywhere.run("--fresh", ranks=ranks)
+        assert tensors(anywhere.out) == alone
+        assert {row["rank"] for row in anywhere.rows()} == set(range(ranks))
+        for field in ("checksum", "quantized_checksum", "fingerprint", "sqnr_db"):
+            assert [row[field] for row in anywhere.rows()] == [row[field] for row in rows]
+
+
+def test_more_ranks_than_layers(cpu):
+    cpu.job(LAYERS)
+    cpu.run("--only", "m1", ranks=4)
+    assert [row["status"] for row in cpu.rows()] == ["done", "done"]
+
+
+def test_many_small_outputs_reach_rank_0_in_several_messages(cpu):
+    layer = 'name = "a{i}"; each = { i = "0..1"; }; op = "gemm"; groups = 150;'
+    cpu.put({f"x{g}": np.full((100, 16), g) for g in range(150)})
+    cpu.job(layer + 'input = "t:x{g}"; weight = "random:150x300x16";', top="")
+    cpu.run()
+    alone = tensors(cpu.out)
+    cpu.run("--fresh", ranks=2)
+    assert tensors(cpu.out) == alone
+
+
+def test_each_rank_takes_its_own_gpu_and_sharing_is_a_warning(cpu):
+    cpu.with_fake_gpus(2)
+    cpu.job(LAYERS)
+    assert "warning" not in cpu.run(ranks=2).stderr
+    assert list(cpu.read("ranks")["uuid"]) == [b"GPU-0", b"GPU-1"]
+    assert "ranks 0 and 2 share GPU-0" in cpu.call("devices", ranks=3).stderr
+
+
+def test_granted_gpus_are_not_swapped_for_the_cpu(cpu):
+    cpu.with_fake_gpus(0)
+    cpu.job(LAYERS)
+    assert "Slurm has granted GPUs" in cpu.run(status=2, SLURM_JOB_GPUS=0).stderr
+    assert "back end cpu" in cpu.run().stderr
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_device_fault_ends_the_run_and_keeps_what_was_done(cpu, rank):
+    cpu.with_fake_gpus(2)
+    cpu.job(LAYERS, top=SAVE_ALL)
+    cpu.run()
+    whole = tensors(cpu.out)
+    said = cpu.run("--fresh", ranks=2, status=3, FAKE_FAULT=f"{rank} 12").stderr
+    assert f"rank {rank}, layer" in said and f"GPU-{rank} fell off the bus" in said
+    assert 0 < assert_done_items_equal(cpu, whole) < 20
+
+
+def test_a_timed_result_that_is_wrong_is_not_done(cpu):
+    cpu.with_fake_gpus(1)
+    cpu.job(LAYERS, top="timing = { repeats = 1; };")
+    cpu.run(status=3, FAKE_WRONG=1)
+    assert "done" not in [row["status"] for row in cpu.rows()]
+
+
+def test_no_page_has_two_writers_and_data_is_synced_before_its_row(cpu):
+    cpu.with_faulty_disk()
+    cpu.job(LAYERS, top=SAVE_ALL)
+    cpu.run(ranks=3, DISK_LOG=cpu.path / "log")
+    with h5py.File(cpu.out) as file:
+        table, row_size = file["results"].id.get_offset(), file["results"].dtype.itemsize
+        outputs = [file[f"outputs/{r['layer']}/{r['recipe']}"].id for r in cpu.rows()]
+        spans = [range(o.get_offset(), o.get_offset() + o.get_storage_size()) for o in outputs]
+    writers, unsynced, rows = collections.defaultdict(set), collections.defaultdict(list), 0
+    for line in (cpu.path / "log").read_text().splitlines():
+        what, pid, offset, size = line.split()[0], *map(int, line.split()[1:])
+        if what == "sync":
+            unsynced[pid] = []
+            continue
+        for page in range(offset >> 16, (offset + size - 1 >> 16) + 1):
+            writers[page].add(pid)
+        if table <= offset < table + len(spans) * row_size:
+            span, rows = spans[(offset - table) // row_size], rows + 1
+            assert not any(at in span for pending in unsynced.values() for at in pending)
+        unsynced[pid].append(offset)
+    assert rows == 20 and len(set.union(*writers.values())) == 3
+    assert all(len(pids) == 1 for pids in writers.values())
+
+
+def test_short_writes_lose_nothing(cpu):
+    cpu.job(LAYERS, top=SAVE_ALL)
+    cpu.run()
+    whole = tensors(cpu.out)
+    cpu.with_faulty_disk()
+    cpu.run("--fresh", ranks=2, DISK_SHORT=999)
+    assert tensors(cpu.out) == whole
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [({"DISK_FULL": 40}, "No space left"), ({"DISK_SYNC": 2}, "cannot sync")]
+)
+def test_a_failed_disk_ends_the_run(cpu, fault, cause):
+    cpu.job(LAYERS, top=SAVE_ALL)
+    cpu.run()
+    whole = tensors(cpu.out)
+    cpu.with_faulty_disk()
+    assert cause in cpu.run("--fresh", ranks=2, status=3, **fault).stderr
+    assert assert_done_items_equal(cpu, whole) < 20
+
+
+def test_the_file_is_valid_when_the_run_is_killed_within_any_write(cpu):
+    cpu.job(LAYERS.replace("2, 3, 40, 41, 42, 300, 301, 500,", ""))
+    cpu.run()
+    whole = tensors(cpu.out)
+    cpu.with_faulty_disk()
+    for write in range(1, 13):  # each of four items has an output, a table of groups and a row
+        cpu.run("--fresh", status=-9, DISK_KILL=write)
+        assert assert_done_items_equal(cpu, whole) < 4
+        cpu.call("report", "out.h5", "--status", status=75)

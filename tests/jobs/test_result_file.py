@@ -1,0 +1,120 @@
+"""The result file as other programs see it."""
+
+import fcntl
+import json
+import os
+import resource
+import subprocess
+
+import h5py
+import numpy as np
+import pytest
+from conftest import ROOT
+from reference import gaussian, to_bits
+
+LAYER = 'name = "a"; op = "gemm"; input = "t:x"; weight = "t:w";'
+
+
+@pytest.fixture
+def folder(cpu):
+    cpu.put({"x": gaussian(1, 8, 32), "w": gaussian(2, 4, 32)})
+    cpu.job(LAYER)
+    return cpu
+
+
+def test_h5py_and_the_json_agree(folder):
+    folder.run()
+    with h5py.File(folder.out) as file:
+        assert file.attrs["format_version"] == 1
+        assert file["job"][()].decode() == (folder.path / "job.cfg").read_text()
+        assert file["outputs/a/nvfp4"].dtype == np.float32
+        assert file["outputs/a/nvfp4"].id.get_storage_size() == 8 * 4 * 2
+        for stored, shown in zip(file["results"], folder.rows(), strict=True):
+            assert set(shown) == set(stored.dtype.names)
+            assert stored["status"] == b"done" and stored["sqnr_db"] == shown["sqnr_db"]
+            assert np.isnan(stored["baseline_us"]) and shown["baseline_us"] is None
+    subprocess.run(["h5dump", folder.out], check=True, capture_output=True)
+
+
+def test_the_checksum_is_xxh3_of_the_output_whether_or_not_it_is_saved(folder):
+    xxhash = pytest.importorskip("xxhash")
+    folder.run()
+    wanted = [xxhash.xxh3_64_hexdigest(to_bits(folder.output(r)).tobytes()) for r in folder.rows()]
+    folder.run("--fresh", "--set", "save=[]")
+    assert [row["checksum"] for row in folder.rows()] == wanted
+
+
+def test_a_second_recipe_reads_nothing_again(folder):
+    folder.run()
+    assert [row["read_bytes"] for row in folder.rows()] == [(8 + 4) * 32 * 2, 0]
+
+
+def test_the_fingerprint_follows_settings_and_inputs_and_nothing_else(folder):
+    def fingerprint(*arguments):
+        folder.run("--fresh", *arguments)
+        return folder.rows()[0]["fingerprint"]
+
+    first = fingerprint()
+    folder.job(LAYER + " /* a comment */", top="seed = 5;")
+    assert fingerprint("--set", f"inputs.t={folder.path}/in.h5") == first
+    changes = ["output_type=fp32", "accuracy=false", "save=[]", "timing.repeats=1", "weight=t:x"]
+    seen = {first} | {fingerprint("--set", change) for change in changes}
+    stat = (folder.path / "in.h5").stat()
+    os.utime(folder.path / "in.h5", ns=(stat.st_atime_ns, stat.st_mtime_ns + 1))
+    assert len(seen | {fingerprint()}) == len(changes) + 2
+
+
+def test_an_existing_result_needs_fresh(folder):
+    folder.run()
+    before = folder.out.read_bytes()
+    assert "--fresh" in folder.run(status=2).stderr
+    assert folder.out.read_bytes() == before
+
+
+def test_a_second_writer_is_refused(folder):
+    with open(folder.path / "out.h5.lock", "w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        assert "another run is writing it" in folder.run(status=2).stderr
+    folder.run()
+    assert not (folder.path / "out.h5.lock").exists()
+
+
+def test_a_file_that_cannot_be_made_leaves_the_old_result(folder):
+    folder.run()
+    before = folder.out.read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limits[1]))
+    try:
+        said = folder.run("--fresh", "--set", "input=random:900000x32", status=3).stderr
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "make room" in said and folder.out.read_bytes() == before
+    assert not (folder.path / "out.h5.partial").exists()
+
+
+def test_odd_names_stay_text(folder):
+    name = '=é "x" <b>$(id) {0}..'
+    folder.job(LAYER.replace('"a"', json.dumps(name.replace("{", "{{"), ensure_ascii=False)))
+    assert name in folder.run("--only", name).stdout
+    assert folder.rows()[0]["layer"] == name and folder.output(folder.rows()[0]).shape == (8, 4)
+
+
+def test_format_version_1_still_opens(cpu):
+    cpu.out = ROOT / "tests/data/format-1.h5"
+    rows = cpu.rows()
+    assert [(r["layer"], r["recipe"], r["status"]) for r in rows] == [
+        ("experts", "nvfp4", "done"),
+        ("experts", "mxfp4", "done"),
+    ]
+    stored = cpu.read("results")
+    for field in stored.dtype.names:
+        value = stored[field][1]
+        assert rows[1][field] == (value.decode() if isinstance(value, bytes) else value), field
+
+
+def test_report_refuses_other_files(folder):
+    assert "not an fp4run result" in folder.call("report", "in.h5", status=2).stderr
+    folder.run()
+    with h5py.File(folder.out, "a") as file:
+        file.attrs["format_version"] = 99
+    assert "upgrade" in folder.call("report", "out.h5", status=2).stderr
