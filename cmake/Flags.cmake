@@ -12,7 +12,8 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${FP4_WERROR})
 set(c_flags -ffp-contract=off -fno-trapping-math -fno-math-errno -D_GNU_SOURCE
   -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wvla -Wno-unused-parameter
   -Wno-missing-field-initializers)
-set(cuda_flags -fmad=false -Xcompiler=-Wall,-Wextra,-Wno-unused-parameter)
+set(cuda_flags -fmad=false
+  -Xcompiler=-Wall,-Wextra,-Wno-unused-parameter,-Wno-missing-field-initializers)
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 
 if(FP4_SANITIZE)

@@ -69,6 +69,7 @@ typedef struct {
     void (*quantize_weights)(const fp4_call *call);
     void (*quantize_inputs)(const fp4_call *call);
     void (*multiply)(const fp4_call *call);
+    bool finds_own_maxima; /* quantize_inputs() reads nothing that the scan wrote */
 } fp4_kernel;
 
 /* Work to be timed. run() queues turn 0, 1, ... of `turns`; a sample is their mean. */

@@ -10,6 +10,8 @@ enum {
     MOST_COPIES = 1024,
     LEAST_TURNS = 8, /* launches in a sample, which share the cost of starting and timing it */
     COPY_ALIGNMENT = 4096,
+    BRIEF_WARMUP = 2, /* for the steps of which only a median is kept */
+    BRIEF_REPEATS = 9,
 };
 
 /* A product with copies of its weights, which launches take in turn. */
@@ -65,7 +67,8 @@ static void quantize_inputs(const void *context, int turn)
 {
     const rotation *copies = context;
     const fp4_call call = call_at(copies, turn);
-    call.device->backend->scan(call.device, &call.problem->inputs);
+    if (!copies->product->kernel->finds_own_maxima)
+        call.device->backend->scan(call.device, &call.problem->inputs);
     copies->product->kernel->quantize_inputs(&call);
 }
 
@@ -130,10 +133,11 @@ static int sample_count(const fp4_timing *timing)
 static fp4_status median(step *run, const rotation *copies, const fp4_timing *timing, double *us,
                          fp4_error *err)
 {
-    double *samples = fp4_calloc(sample_count(timing), sizeof *samples);
-    const fp4_status status = sample(run, copies, timing, samples, err);
-    if (!status) *us = fp4_summarize(samples, sample_count(timing)).median;
-    free(samples);
+    const fp4_timing brief = {.warmup = (int)fp4_min(timing->warmup, BRIEF_WARMUP),
+                              .repeats = (int)fp4_min(timing->repeats, BRIEF_REPEATS)};
+    double samples[BRIEF_REPEATS];
+    const fp4_status status = sample(run, copies, &brief, samples, err);
+    if (!status) *us = fp4_summarize(samples, sample_count(&brief)).median;
     return status;
 }
 

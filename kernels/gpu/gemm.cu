@@ -244,7 +244,7 @@ const char *needs_mma(const fp4_device *device, const fp4_problem *)
 
 } // namespace
 
-const fp4_kernel fp4_gpu_mma = {
+fp4_kernel fp4_gpu_mma = {
     .name = "gpu_mma",
     .epsilon = 1e-4,
     .rate = 1,
@@ -255,7 +255,7 @@ const fp4_kernel fp4_gpu_mma = {
     .multiply = multiply<true, true>,
 };
 
-const fp4_kernel fp4_gpu_fma = {
+fp4_kernel fp4_gpu_fma = {
     .name = "gpu_fma",
     .epsilon = 1e-4,
     .rate = 1,
@@ -266,7 +266,7 @@ const fp4_kernel fp4_gpu_fma = {
     .multiply = multiply<false, true>,
 };
 
-const fp4_kernel fp4_gpu_unquantized = {
+fp4_kernel fp4_gpu_unquantized = {
     .name = "gpu_unquantized",
     .epsilon = 1e-4,
     .rate = 1,

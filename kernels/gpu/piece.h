@@ -3,6 +3,7 @@
 #define FP4_KERNELS_GPU_PIECE_H
 
 #include "kernels/gpu/runtime.h"
+#include "quant/quick_encode.h"
 
 template <int COUNT>
 struct fp4_piece {
@@ -79,18 +80,29 @@ struct fp4_quantized_piece {
         const float amax = fp4_from_bf16(piece.template block_amax<BLOCK>());
         scale = fp4_block_scale(FORMAT, amax, tensor_scale);
         const float step = fp4_block_step(FORMAT, scale, tensor_scale);
+        const bool quick = fp4_encodes_quickly(FORMAT, step);
+        const float inverse = FORMAT == FP4_NVFP4 ? 1 / step : step;
 #pragma unroll
         for (int w = 0; w < COUNT / 8; w++) {
-            words[w] = 0;
-#pragma unroll
-            for (int i = 0; i < 8; i++)
-                words[w] += fp4_encode(FORMAT, piece[8 * w + i], step) << 4 * i;
+            const uint32_t *four = piece.pairs + 4 * w;
+            words[w] = quick ? fp4_encode_eight(FORMAT, four, step, inverse)
+                             : encode_slowly(make_uint4(four[0], four[1], four[2], four[3]), step);
         }
     }
 
     FP4_DEVICE uint32_t code(int i) const
     {
         return words[i / 8] >> i % 8 * 4 & 15;
+    }
+
+    /* Out of line, since it is long and only tensors of extreme size need it. */
+    static __device__ __noinline__ uint32_t encode_slowly(uint4 pairs, float step)
+    {
+        const fp4_piece<8> eight = {{pairs.x, pairs.y, pairs.z, pairs.w}};
+        uint32_t word = 0;
+#pragma unroll
+        for (int i = 0; i < 8; i++) word |= fp4_encode(FORMAT, eight[i], step) << 4 * i;
+        return word;
     }
 };
 

@@ -1,5 +1,7 @@
 /* Timing by device events. Repeated work is captured as a graph and replayed back to back, so that
  * neither the host's launch cost nor an idle gap, which would hide throttling, is in the figure. */
+#include <algorithm>
+#include <unistd.h>
 #include <vector>
 
 #include "kernels/gpu/runtime.h"
@@ -25,6 +27,15 @@ FP4_GPU(GraphExec_t) capture(const fp4_device *device, const fp4_timed *work)
     fp4_gpu_check(device, FP4_GPU(GraphInstantiateWithFlags)(&runnable, graph, 0), doing);
     fp4_gpu_check(device, FP4_GPU(GraphDestroy)(graph), doing);
     return runnable;
+}
+
+/* A GPU lowers its clock after some tens of milliseconds at full power. Without a rest, whatever
+ * is timed next would pay for this series, and the order of the measurements would decide. */
+void rest_after(const fp4_timed *work, double sample_us)
+{
+    constexpr double RESTS_PER_RUN = 4, LONGEST_US = 250000;
+    const double busy_us = sample_us * work->turns * (work->warmup + work->repeats);
+    if (busy_us > 0) usleep(useconds_t(std::min(RESTS_PER_RUN * busy_us, LONGEST_US)));
 }
 
 } // namespace
@@ -56,5 +67,6 @@ fp4_status fp4_gpu_time(const fp4_device *device, const fp4_timed *work, double 
     }
     for (auto mark : marks) check(FP4_GPU(EventDestroy)(mark));
     if (graph) check(FP4_GPU(GraphExecDestroy)(graph));
+    if (graph) rest_after(work, samples_us[0]);
     return fp4_gpu_finish(device, err);
 }

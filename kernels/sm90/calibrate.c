@@ -1,9 +1,9 @@
-/* fp4run-calibrate: times every tiling of the sm90 kernels on the shapes that it is given, so that
+/* fp4run-calibrate: times many tilings of the sm90 kernels on the shapes that it is given, so that
  * the constants in cost.c can be fitted, and the model's choices judged. Not part of fp4run.
  *
  * Each line of standard input is:  NAME SIDES N K ROWS...
  * Each line of output is:          NAME KERNEL VARIANT MICROSECONDS TILING
- * Variant -1 is the model's choice. */
+ * Variant -1 is the model's choice. An argument names one kernel. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,8 +11,9 @@
 #include "kernels/check/spot.h"
 #include "kernels/device.h"
 #include "kernels/timing.h"
+#include "quant/random.h"
 
-enum { MOST_GROUPS = 512, REPEATS = 3 };
+enum { MOST_GROUPS = 512, MOST_VARIANTS = 60 /* on average */, REPEATS = 3 };
 
 static bool read_case(char *line, fp4_case *spec, fp4_shape *shapes)
 {
@@ -39,6 +40,7 @@ static fp4_status time_variants(const char *name, fp4_case_data *data, const fp4
     for (int variant = FP4_BEST_VARIANT, count = 0; variant < count && !status; variant++) {
         fp4_product product;
         double samples[REPEATS];
+        if (variant >= 0 && fp4_random_bits(count, variant) % count >= MOST_VARIANTS) continue;
         status = fp4_product_open(&product, data->pool.device, kernel, &data->problem, variant,
                                   output, err);
         if (!status) status = fp4_product_run(&product, err);
@@ -53,21 +55,23 @@ static fp4_status time_variants(const char *name, fp4_case_data *data, const fp4
     return status;
 }
 
-static fp4_status time_case(const fp4_device *device, const fp4_case *spec, fp4_error *err)
+static fp4_status time_case(const fp4_device *device, const fp4_case *spec, const char *wanted,
+                            fp4_error *err)
 {
     fp4_case_data data;
     fp4_status status = fp4_case_open(&data, device, spec, err);
     for (fp4_format format = 0; format < FP4_FORMAT_COUNT && !status; format++) {
-        const fp4_kernel *kernel;
         data.problem.format = format;
-        status = fp4_kernel_choose(device, &data.problem, "sm90", &kernel, err);
-        if (!status) status = time_variants(spec->name, &data, kernel, err);
+        const fp4_kernel *kernel;
+        fp4_error refusal;
+        if (!fp4_kernel_choose(device, &data.problem, wanted, &kernel, &refusal))
+            status = time_variants(spec->name, &data, kernel, err);
     }
     fp4_case_close(&data);
     return status;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     const fp4_backend *backend;
     fp4_device device = {0};
@@ -77,7 +81,8 @@ int main(void)
     for (char line[4096]; !status && fgets(line, sizeof line, stdin); fflush(stdout)) {
         fp4_shape shapes[MOST_GROUPS];
         fp4_case spec;
-        if (read_case(line, &spec, shapes)) status = time_case(&device, &spec, &err);
+        if (read_case(line, &spec, shapes))
+            status = time_case(&device, &spec, argc > 1 ? argv[1] : "sm90", &err);
     }
     if (status) fprintf(stderr, "fp4run-calibrate: %s\n", err.text);
     fp4_device_close(&device);

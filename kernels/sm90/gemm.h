@@ -35,7 +35,7 @@ FP4_DEVICE void fp4_prefetch_for_epilogue(const fp4_sm90_arguments &args, const 
         fp4_prefetch(reinterpret_cast<const char *>(run + 1) + line);
 }
 
-template <class Route, bool TALL>
+template <class Route, fp4_sm90_loop LOOP>
 FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args, const fp4_sm90_run *run,
                             fp4_ring<Route> ring, uint8_t *shared)
 {
@@ -45,8 +45,8 @@ FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args, const fp4_sm90_run *
     fp4_await_previous_kernel();
     for (int stages; (stages = fp4_uniform(run->stages)); run++) {
         fp4_prefetch_for_epilogue(args, run, self.thread);
-        fp4_sums<Route, TALL> sums = {};
-        fp4_multiply_at_width(fp4_uniform(run->width), self, stages, sums);
+        fp4_sums<Route, LOOP == FP4_SM90_TALL> sums = {};
+        fp4_multiply_run<Route, LOOP>(fp4_uniform(run->width), self, stages, sums);
 
         const int thread = fp4_fresh_thread_index() - 128;
         if (fp4_uniform(run->parts) > 1 && !fp4_join_parts(args, *run, thread, sums)) continue;
@@ -55,10 +55,11 @@ FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args, const fp4_sm90_run *
     }
 }
 
-template <class Route, bool TALL>
+template <class Route, fp4_sm90_loop LOOP>
 __global__ __launch_bounds__(FP4_SM90_THREADS,
                              1) void fp4_sm90_gemm(const __grid_constant__ fp4_sm90_arguments args)
 {
+    constexpr bool TALL = LOOP == FP4_SM90_TALL;
     extern __shared__ __align__(1024) uint8_t shared[];
     const fp4_ring<Route> ring = {uint32_t(__cvta_generic_to_shared(shared))};
     const fp4_sm90_run *runs = args.runs + int64_t{blockIdx.x} * args.runs_per_block;
@@ -79,7 +80,7 @@ __global__ __launch_bounds__(FP4_SM90_THREADS,
         if (threadIdx.x == 32) fp4_feed_tokens<Route, TALL>(args, runs, ring);
     } else {
         fp4_take_registers<240>();
-        fp4_consume<Route, TALL>(args, runs, ring, shared);
+        fp4_consume<Route, LOOP>(args, runs, ring, shared);
     }
     /* The other block of a pair may still signal this one's barriers. */
     if (args.cluster > 1) fp4_cluster_arrive(), fp4_cluster_wait();
@@ -90,7 +91,10 @@ template <class Route>
 struct fp4_sm90_row {
     static auto kernel(const fp4_sm90_schedule &schedule)
     {
-        return schedule.tall ? fp4_sm90_gemm<Route, true> : fp4_sm90_gemm<Route, false>;
+        if constexpr (Route::TRUNCATES)
+            if (schedule.loop == FP4_SM90_CHAINED) return fp4_sm90_gemm<Route, FP4_SM90_CHAINED>;
+        return schedule.loop == FP4_SM90_TALL ? fp4_sm90_gemm<Route, FP4_SM90_TALL>
+                                              : fp4_sm90_gemm<Route, FP4_SM90_SHORT>;
     }
 
     static const char *refuses(const fp4_device *device, const fp4_problem *problem)
@@ -140,7 +144,15 @@ struct fp4_sm90_row {
     static constexpr fp4_kernel row(const char *name, double epsilon, int rate)
     {
         using packers = fp4_sm90_packers<Route>;
-        return {name, epsilon, rate, refuses, plan, packers::weights, packers::tokens, multiply};
+        return {name,
+                epsilon,
+                rate,
+                refuses,
+                plan,
+                packers::weights,
+                packers::tokens,
+                multiply,
+                Route::FORMAT == FP4_MXFP4};
     }
 };
 

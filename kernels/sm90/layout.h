@@ -22,13 +22,18 @@ enum {
     FP4_SM90_SLAB_BYTES = 128,
     FP4_SM90_CONSUMERS = 256,
     FP4_SM90_SCALE_BYTES = 2 * FP4_SM90_CONSUMERS,
-    FP4_SM90_MOST_STAGES = 16,
+    FP4_SM90_MOST_STAGES = 24,
     /* Shared memory in front of the ring: barriers, and where the epilogue transposes. */
     FP4_SM90_FRONT_BYTES = 18 * 1024,
 };
 
 /* The type that operands are decoded to. */
 typedef enum { FP4_SM90_F16, FP4_SM90_E4M3, FP4_SM90_BF16 } fp4_sm90_route;
+
+/* What a stage is: two slabs of one strip, or one slab of two strips. CHAINED is a short stage
+ * whose two slabs the e4m3 route may add in the tensor cores, since its scales lie close together.
+ */
+typedef enum { FP4_SM90_SHORT, FP4_SM90_TALL, FP4_SM90_CHAINED } fp4_sm90_loop;
 
 #define FP4_SM90_SLAB_K(route) ((route) == FP4_SM90_E4M3 ? 128 : 64)
 #define FP4_SM90_CODE_BYTES(route) (FP4_SM90_STRIP * FP4_SM90_SLAB_K(route) / 2)
@@ -45,8 +50,15 @@ typedef struct {
     int32_t strips, slabs, padded_slabs, padded_tokens;
 } fp4_sm90_group;
 
-/* Consecutive stages of one tile, for one block. A stage is two units: the same slab of two strips
- * in a tall tile, and two slabs of one strip in a short one. */
+/* One row of the input, for its quantizer. Padding is a row that lies beyond the matrix. */
+typedef struct __attribute__((aligned(16))) {
+    int64_t row;
+    int64_t slab_row; /* where its first slab goes, in units of FP4_SM90_SLAB_BYTES */
+    int64_t factor;   /* where its factor goes */
+    int32_t input, slabs, slab_stride;
+} fp4_sm90_token;
+
+/* Consecutive stages of one tile, for one block. */
 typedef struct __attribute__((aligned(16))) {
     int32_t stages;       /* none ends the block's list */
     int32_t width;        /* tokens that are multiplied, a multiple of 8 */

@@ -1,8 +1,9 @@
-/* Quantizers that write the sm90 layouts (layout.h) straight from bf16. A row of the grid takes one
- * group. Four neighbouring threads read one slab of one row. */
+/* Quantizers that write the sm90 layouts (layout.h) straight from bf16. Four neighbouring threads
+ * read one slab of one row. */
 #include "kernels/gpu/piece.h"
 #include "kernels/sm90/formats.h"
 #include "kernels/sm90/launch.h"
+#include "kernels/sm90/plan.h"
 
 namespace
 {
@@ -48,8 +49,8 @@ FP4_DEVICE void store_share(uint8_t *unit, const stored_piece<Route> &upper,
     scales[threadIdx.x] = uint16_t(upper.scale | lower.scale << 8);
 }
 
-/* A block takes 128 of K of one strip at a time. It goes backwards, since the end of what the scan
- * read is still in L2. */
+/* A row of the grid takes one group, and a block 128 of K of one strip at a time. It goes
+ * backwards, since the end of what the scan read is still in L2. */
 template <class Route>
 __global__ __launch_bounds__(THREADS) void pack_weights(const fp4_sm90_group *groups,
                                                         const fp4_matrix *matrices, int sides,
@@ -61,7 +62,6 @@ __global__ __launch_bounds__(THREADS) void pack_weights(const fp4_sm90_group *gr
     const int strip_row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4; /* and 8 further down */
     const int panel_row = strip_row % FP4_SM90_PANEL, side = sides == 2 ? panel_row / 32 : 0;
     const fp4_matrix matrix = matrices[side * gridDim.y + index];
-    const float tensor_scale = fp4_tensor_scale(Route::FORMAT, fp4_matrix_amax(matrix));
     const int across = group.padded_slabs / SLABS;
     for (int item = group.strips * across - 1 - blockIdx.x; item >= 0; item -= gridDim.x) {
         const int strip = item / across, slab = item % across * SLABS;
@@ -77,6 +77,7 @@ __global__ __launch_bounds__(THREADS) void pack_weights(const fp4_sm90_group *gr
             for (int s = 0; s < SLABS; s++) pieces[s][r].load(matrix, row, column + s * SLAB_K);
             amax[r] = row_amax<Route>(matrix, row);
         }
+        const float tensor_scale = fp4_tensor_scale(Route::FORMAT, fp4_matrix_amax(matrix));
         const int64_t unit = int64_t{strip} * group.padded_slabs + slab;
 #pragma unroll
         for (int s = 0; s < SLABS; s++)
@@ -109,49 +110,57 @@ FP4_DEVICE void transpose_quad(uint32_t (&registers)[8])
     }
 }
 
-/* A block takes 8 slabs of 8 tokens at a time, and a warp one of those slabs. */
+/* The largest magnitude in the row of which the block's threads hold the first pieces. */
 template <class Route>
-__global__ __launch_bounds__(THREADS) void pack_tokens(const fp4_sm90_group *groups,
+FP4_DEVICE float find_row_amax(const fp4_matrix &matrix, int64_t row, fp4_piece<Route::PIECE> piece)
+{
+    __shared__ uint32_t warps[THREADS / 32];
+    const int64_t stride = blockDim.x * Route::PIECE;
+    uint32_t amax = piece.template block_amax<Route::PIECE>();
+    for (int64_t column = stride + threadIdx.x * Route::PIECE; column < matrix.k;
+         column += stride) {
+        piece.load(matrix, row, column);
+        amax = max(amax, piece.template block_amax<Route::PIECE>());
+    }
+    amax = __reduce_max_sync(~0U, amax);
+    if (blockDim.x == 32) return fp4_from_bf16(amax);
+    if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = amax;
+    __syncthreads();
+    amax = threadIdx.x % 32 < blockDim.x / 32 ? warps[threadIdx.x % 32] : 0;
+    return fp4_from_bf16(__reduce_max_sync(~0U, amax));
+}
+
+/* A block takes one token, the last first. MXFP4 needs nothing from the scan. */
+template <class Route>
+__global__ __launch_bounds__(THREADS) void pack_tokens(const fp4_sm90_token *tokens,
                                                        const fp4_matrix *matrices, uint8_t *out)
 {
     fp4_allow_next_kernel();
-    const fp4_sm90_group group = groups[gridDim.y - 1 - blockIdx.y];
-    fp4_matrix matrix = matrices[group.shape.input];
-    matrix.rows = group.shape.first_row + group.shape.m; /* the next group's rows are not padding */
-    const int across = int(fp4_ceil_div(group.padded_slabs, 8)), quarter = threadIdx.x % 4;
+    const fp4_sm90_token token = tokens[gridDim.x - 1 - blockIdx.x];
+    const fp4_matrix matrix = matrices[token.input];
+    const int quarter = threadIdx.x % 4, swizzle = token.slab_row % 8;
     fp4_await_previous_kernel();
-    const float tensor_scale = fp4_tensor_scale(Route::FORMAT, fp4_matrix_amax(matrix));
-    for (int item = group.padded_tokens / 8 * across - 1 - blockIdx.x; item >= 0;
-         item -= gridDim.x) {
-        const int token = item / across * 8 + threadIdx.x % 32 / 4;
-        const int64_t slab = item % across * 8 + threadIdx.x / 32,
-                      row = group.shape.first_row + token;
-        if (slab >= group.padded_slabs) continue;
-        fp4_piece<Route::PIECE> piece;
-        piece.load(matrix, row, (slab * 4 + quarter) * Route::PIECE);
-        const float amax = row_amax<Route>(matrix, row);
+    fp4_piece<Route::PIECE> piece;
+    piece.load(matrix, token.row, threadIdx.x * Route::PIECE);
+    float tensor_scale = 1, amax = 0;
+    if (Route::FORMAT == FP4_NVFP4)
+        tensor_scale = fp4_tensor_scale(FP4_NVFP4, fp4_matrix_amax(matrix));
+    if (Route::ROUTE == FP4_SM90_E4M3) amax = find_row_amax<Route>(matrix, token.row, piece);
+    if (threadIdx.x == 0)
+        *reinterpret_cast<float *>(out + token.factor) = Route::factor(tensor_scale, amax);
+
+    for (int64_t slab = threadIdx.x / 4; slab / 8 * 8 < token.slabs; slab += blockDim.x / 4) {
         const stored_piece<Route> stored(piece, tensor_scale, amax);
+        piece.load(matrix, token.row, ((slab + blockDim.x / 4) * 4 + quarter) * Route::PIECE);
         uint32_t r[8];
         Route::decode(stored.words, stored.scale, 0, r);
         transpose_quad(r);
-        uint4 *chunks = reinterpret_cast<uint4 *>(out + group.tokens) +
-                        (slab * group.padded_tokens + token) * 8;
-        chunks[2 * quarter ^ token % 8] = make_uint4(r[0], r[2], r[4], r[6]);
-        chunks[(2 * quarter + 1) ^ token % 8] = make_uint4(r[1], r[3], r[5], r[7]);
-        if (slab == 0 && quarter == 0)
-            reinterpret_cast<float *>(out + group.token_factors)[token] =
-                Route::factor(tensor_scale, amax);
+        if (slab >= token.slabs) break;
+        uint4 *chunks =
+            reinterpret_cast<uint4 *>(out) + (token.slab_row + slab * token.slab_stride) * 8;
+        chunks[2 * quarter ^ swizzle] = make_uint4(r[0], r[2], r[4], r[6]);
+        chunks[(2 * quarter + 1) ^ swizzle] = make_uint4(r[1], r[3], r[5], r[7]);
     }
-}
-
-/* A grid with room for the group that has the most `items`. */
-template <class Items>
-dim3 grid_for(const fp4_call *call, Items items)
-{
-    const auto *groups = static_cast<const fp4_sm90_group *>(call->plan.table);
-    int64_t most = 0;
-    for (int g = 0; g < call->problem->group_count; g++) most = fp4_max(most, items(groups[g]));
-    return fp4_gpu_grid(call->device, most, call->problem->group_count);
 }
 
 } // namespace
@@ -167,9 +176,12 @@ template <class Route>
 void fp4_sm90_packers<Route>::weights(const fp4_call *call)
 {
     if (call->problem->group_count == 0) return;
-    const dim3 grid = grid_for(call, [](const fp4_sm90_group &group) {
-        return int64_t{group.strips} * group.padded_slabs * FP4_SM90_SLAB_K(Route::ROUTE) / 128;
-    });
+    const auto *groups = static_cast<const fp4_sm90_group *>(call->plan.table);
+    int64_t units = 0;
+    for (int g = 0; g < call->problem->group_count; g++)
+        units = fp4_max(units, int64_t{groups[g].strips} * groups[g].padded_slabs);
+    const dim3 grid = fp4_gpu_grid(call->device, units * FP4_SM90_SLAB_K(Route::ROUTE) / 128,
+                                   call->problem->group_count);
     pack_weights<Route><<<grid, THREADS, 0, fp4_gpu_of(call->device).stream>>>(
         reinterpret_cast<const fp4_sm90_group *>(call->table), call->problem->weights.on_device,
         call->problem->sides, call->weights);
@@ -179,12 +191,13 @@ void fp4_sm90_packers<Route>::weights(const fp4_call *call)
 template <class Route>
 void fp4_sm90_packers<Route>::tokens(const fp4_call *call)
 {
-    if (call->problem->group_count == 0) return;
-    const dim3 grid = grid_for(call, [](const fp4_sm90_group &group) {
-        return group.padded_tokens / 8 * fp4_ceil_div(group.padded_slabs, 8);
-    });
-    fp4_sm90_launch(call->device, "quantizing the input", {grid, THREADS}, pack_tokens<Route>,
-                    reinterpret_cast<const fp4_sm90_group *>(call->table),
+    const auto &schedule = *static_cast<const fp4_sm90_schedule *>(call->plan.state);
+    if (schedule.token_count == 0) return;
+    const auto threads =
+        unsigned(fp4_min(fp4_round_up(4 * int64_t{schedule.most_slabs}, 32), THREADS));
+    fp4_sm90_launch(call->device, "quantizing the input", {dim3(schedule.token_count), threads},
+                    pack_tokens<Route>,
+                    reinterpret_cast<const fp4_sm90_token *>(call->table + schedule.tokens),
                     call->problem->inputs.on_device, call->scratch);
 }
 

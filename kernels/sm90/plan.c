@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/sm90/tiling.h"
+#include "kernels/sm90/cost.h"
 #include "quant/alloc.h"
 
 enum {
@@ -11,6 +11,7 @@ enum {
     /* The e4m3 route's sums drop what lies far below their largest term. With more binades than
      * this between the two operands' scales together, that could pass its error bound. */
     E4M3_MOST_SPREAD = 11,
+    CHAINED_MOST_SPREAD = 6, /* sums over two slabs drop as much at this */
     /* Maxima between 2^-40 and 2^40, as bf16, keep the product of two factors a normal number. */
     LEAST_AMAX = (127 - 40) << 7,
     MOST_AMAX = (127 + 40) << 7,
@@ -23,6 +24,11 @@ static uint32_t widest_spread(const fp4_operand *operand)
     for (int i = 0; i < operand->count; i++)
         if (operand->ranges[i].spread > spread) spread = operand->ranges[i].spread;
     return spread;
+}
+
+static uint32_t joint_spread(const fp4_problem *problem)
+{
+    return widest_spread(&problem->inputs) + widest_spread(&problem->weights);
 }
 
 static bool is_extreme(const fp4_operand *operand)
@@ -41,15 +47,16 @@ const char *fp4_sm90_refuses(fp4_sm90_route route, const fp4_device *device,
     if (!problem) return NULL;
     if (problem->format != (route == FP4_SM90_F16 ? FP4_NVFP4 : FP4_MXFP4))
         return "it is for the other format";
+    int64_t rows = 0;
     for (int g = 0; g < problem->group_count; g++) {
         const fp4_group *group = &problem->groups[g];
-        if (fp4_max(fp4_max(group->m, group->n), group->k) >= MOST_SIZE)
+        rows += group->m;
+        if (fp4_max(fp4_max(rows, group->n), group->k) >= MOST_SIZE)
             return "it takes sizes below 2^30";
     }
     if (is_extreme(&problem->inputs) || is_extreme(&problem->weights))
         return "a tensor's largest magnitude is below 2^-40 or above 2^40";
-    if (route == FP4_SM90_E4M3 &&
-        widest_spread(&problem->inputs) + widest_spread(&problem->weights) > E4M3_MOST_SPREAD)
+    if (route == FP4_SM90_E4M3 && joint_spread(problem) > E4M3_MOST_SPREAD)
         return "the scales within a row lie too far apart for e4m3";
     return NULL;
 }
@@ -85,9 +92,10 @@ static int cheapest(const fp4_sm90_work *work, const fp4_sm90_tiling *tilings, i
     double least_ns = INFINITY;
     for (int i = 0; i < count; i++) {
         const fp4_sm90_deal deal = fp4_sm90_deal_tiles(work, &tilings[i]);
+        const double ns = fp4_sm90_deal_ns(work, &tilings[i], &deal);
         free(deal.shares);
-        if (deal.ns >= least_ns) continue;
-        least_ns = deal.ns;
+        if (ns >= least_ns) continue;
+        least_ns = ns;
         best = i;
     }
     return best;
@@ -119,7 +127,7 @@ static fp4_sm90_run make_run(const fp4_sm90_work *work, const fp4_sm90_tiling *t
         .output_stride = group->shape.n,
         .part = share->part,
         .parts = share->parts,
-        .comes_last = tiling->parts == FP4_SM90_POUR && share->part == 0,
+        .comes_last = fp4_sm90_comes_last(tiling, share),
     };
 }
 
@@ -129,7 +137,7 @@ static int size_launch(const fp4_device *device, fp4_sm90_route route,
                        fp4_sm90_schedule *out)
 {
     int *runs = fp4_calloc(device->processors, sizeof *runs), widest = 0, slots = 0;
-    *out = (fp4_sm90_schedule){.tall = tiling->tall, .cluster = tiling->cluster};
+    *out = (fp4_sm90_schedule){.loop = tiling->loop, .cluster = tiling->cluster};
     for (const fp4_sm90_share *share = deal->shares; share < deal->shares + deal->count; share++) {
         out->blocks = (int)fp4_max(out->blocks, (share->worker + 1L) * tiling->cluster);
         out->runs_per_block = (int)fp4_max(out->runs_per_block, ++runs[share->worker] + 1);
@@ -162,12 +170,29 @@ static void write_runs(const fp4_sm90_work *work, const fp4_sm90_tiling *tiling,
     free(written);
 }
 
+static void write_tokens(const fp4_problem *problem, const fp4_sm90_group *groups,
+                         fp4_sm90_token *out)
+{
+    for (const fp4_sm90_group *group = groups; group < groups + problem->group_count; group++) {
+        const fp4_group *shape = &group->shape;
+        const int64_t beyond = problem->inputs.matrices[shape->input].rows;
+        for (int64_t i = 0; i < group->padded_tokens; i++)
+            *out++ = (fp4_sm90_token){.row = i < shape->m ? shape->first_row + i : beyond,
+                                      .slab_row = group->tokens / FP4_SM90_SLAB_BYTES + i,
+                                      .factor = group->token_factors + 4 * i,
+                                      .input = shape->input,
+                                      .slabs = group->padded_slabs,
+                                      .slab_stride = group->padded_tokens};
+    }
+}
+
 static void describe(const fp4_sm90_tiling *tiling, const fp4_sm90_deal *deal, fp4_plan *plan)
 {
     int widest = 0;
     for (int i = 0; i < deal->count; i++) widest = (int)fp4_max(widest, deal->shares[i].width);
     char cut[24] = "";
     if (tiling->parts == FP4_SM90_POUR) snprintf(cut, sizeof cut, " balanced");
+    if (tiling->parts == FP4_SM90_HELPED) snprintf(cut, sizeof cut, " helped");
     if (tiling->parts > 1) snprintf(cut, sizeof cut, " split %d", tiling->parts);
     snprintf(plan->tiling, sizeof plan->tiling, "%dx%d%s%s", widest,
              fp4_sm90_block_strips(tiling) * FP4_SM90_STRIP, tiling->cluster > 1 ? " paired" : "",
@@ -184,6 +209,11 @@ static void schedule(const fp4_device *device, const fp4_sm90_work *work,
     const int64_t runs = (int64_t)out->blocks * out->runs_per_block;
     out->partial_sums = reserve(&plan->scratch_bytes, slots * out->slot_bytes);
     reserve(&plan->table_bytes, group_bytes);
+    for (int g = 0; g < work->group_count; g++) {
+        out->token_count += work->groups[g].padded_tokens;
+        out->most_slabs = (int)fp4_max(out->most_slabs, work->groups[g].padded_slabs);
+    }
+    out->tokens = reserve(&plan->table_bytes, out->token_count * (int64_t)sizeof(fp4_sm90_token));
     out->runs = reserve(&plan->table_bytes, runs * (int64_t)sizeof(fp4_sm90_run));
     out->counters = reserve(&plan->table_bytes, slots * 2 * (int64_t)sizeof(uint32_t));
     plan->table = memcpy(fp4_calloc(plan->table_bytes, 1), work->groups, group_bytes);
@@ -203,10 +233,14 @@ void fp4_sm90_plan(fp4_sm90_route route, const fp4_device *device, const fp4_pro
                                 .groups = groups,
                                 .group_count = problem->group_count,
                                 .sides = problem->sides,
-                                .processors = device->processors};
+                                .processors = device->processors,
+                                .may_chain = route == FP4_SM90_E4M3 &&
+                                             joint_spread(problem) <= CHAINED_MOST_SPREAD};
     fp4_sm90_tiling *tilings = fp4_sm90_tilings(&work, &plan->variants);
     if (variant == FP4_BEST_VARIANT) variant = cheapest(&work, tilings, plan->variants);
     schedule(device, &work, &tilings[variant], plan);
+    const fp4_sm90_schedule *made = plan->state;
+    write_tokens(problem, groups, (fp4_sm90_token *)((char *)plan->table + made->tokens));
     free(tilings);
     free(groups);
 }

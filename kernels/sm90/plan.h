@@ -11,11 +11,12 @@ extern "C" {
 
 /* A plan's state. Its table begins with an fp4_sm90_group for each group. */
 typedef struct {
-    int64_t runs, counters; /* offsets in the table */
-    int64_t partial_sums;   /* offset in the scratch */
+    int64_t tokens, runs, counters; /* offsets in the table */
+    int64_t partial_sums;           /* offset in the scratch */
+    int token_count, most_slabs;
     int blocks, runs_per_block, cluster;
     int stages, stage_bytes, slot_bytes;
-    bool tall;
+    fp4_sm90_loop loop;
 } fp4_sm90_schedule;
 
 const char *fp4_sm90_refuses(fp4_sm90_route route, const fp4_device *device,

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/sm90/cost.h"
+#include "kernels/sm90/tiles.h"
 #include "quant/alloc.h"
 
 enum {
@@ -10,14 +11,10 @@ enum {
      * sign would come near the error bound, so longer tiles are always cut. */
     LONGEST_RUN_SLABS = 256,
     SHORTEST_POURED_RUN = 3, /* stages */
-    BAND_STRIPS = 32,        /* whose weights stay in L2 while a group's tokens go by */
     MOST_PARTS = 16,
 };
 
-typedef struct {
-    fp4_sm90_share whole;
-    double stage_ns;
-} tile;
+typedef fp4_sm90_tile tile;
 
 typedef struct {
     double ns;
@@ -31,75 +28,6 @@ typedef struct {
     int worker_count;
     fp4_sm90_deal deal;
 } dealer;
-
-static int tile_strips(const fp4_sm90_tiling *tiling)
-{
-    return fp4_sm90_block_strips(tiling) * tiling->cluster;
-}
-
-static int token_tiles(const fp4_sm90_group *group, const fp4_sm90_tiling *tiling)
-{
-    return (int)fp4_ceil_div(group->padded_tokens, tiling->widest);
-}
-
-static int64_t count_tiles(const fp4_sm90_work *work, const fp4_sm90_tiling *tiling)
-{
-    int64_t count = 0;
-    for (const fp4_sm90_group *g = work->groups; g < work->groups + work->group_count; g++)
-        count += token_tiles(g, tiling) * fp4_ceil_div(g->strips, tile_strips(tiling));
-    return count;
-}
-
-/* A group's tokens are cut as evenly as multiples of 8 allow. */
-static int first_token(const fp4_sm90_group *group, int64_t index, int count)
-{
-    return 8 * (int)fp4_ceil_div(index * (group->padded_tokens / 8), count);
-}
-
-static tile *list_group(const dealer *d, int index, double busy, tile *out)
-{
-    const fp4_sm90_group *group = &d->work->groups[index];
-    const int across = token_tiles(group, d->tiling);
-    fp4_sm90_share share = {.group = index, .parts = 1};
-    share.stages = (int)fp4_ceil_div(group->slabs, fp4_sm90_stage_slabs(d->tiling));
-    for (int band = 0; band < group->strips; band += BAND_STRIPS)
-        for (int t = 0; t < across; t++) {
-            share.first_token = first_token(group, t, across);
-            share.width = first_token(group, t + 1, across) - share.first_token;
-            const double ns = fp4_sm90_stage_ns(d->work, d->tiling, share.width, busy, across);
-            const int end = (int)fp4_min(band + BAND_STRIPS, group->strips);
-            for (int strip = band; strip < end; strip += tile_strips(d->tiling)) {
-                share.first_strip = strip;
-                *out++ = (tile){.whole = share, .stage_ns = ns};
-            }
-        }
-    return out;
-}
-
-static int costlier_first(const void *a, const void *b)
-{
-    const worker *x = a, *y = b;
-    return x->ns != y->ns ? (x->ns < y->ns) - (x->ns > y->ns) : x->index - y->index;
-}
-
-/* Groups with costly tiles come first, so that cheap ones can even out the end. */
-static tile *list_tiles(const dealer *d, int64_t count)
-{
-    const int parts = d->tiling->parts, groups = d->work->group_count;
-    const double busy =
-        parts == FP4_SM90_POUR ? 1 : fmin(1, (double)count * parts / d->worker_count);
-    worker *order = fp4_calloc(groups, sizeof *order);
-    for (int g = 0; g < groups; g++) {
-        const fp4_sm90_group *group = &d->work->groups[g];
-        const double width = group->padded_tokens / fmax(token_tiles(group, d->tiling), 1);
-        order[g] = (worker){.ns = width * group->slabs, .index = g};
-    }
-    qsort(order, groups, sizeof *order, costlier_first);
-    tile *tiles = fp4_calloc(count, sizeof *tiles), *next = tiles;
-    for (int g = 0; g < groups; g++) next = list_group(d, order[g].index, busy, next);
-    free(order);
-    return tiles;
-}
 
 static bool before(const worker *a, const worker *b)
 {
@@ -124,9 +52,16 @@ static int longest_run(const dealer *d)
     return LONGEST_RUN_SLABS / fp4_sm90_stage_slabs(d->tiling);
 }
 
+/* What the part that ends a tile of this many parts pays for it. */
 static double overhead_ns(const dealer *d, const tile *t, int parts)
 {
-    return fp4_sm90_run_ns(d->work, d->tiling, t->whole.width, parts);
+    const double join_ns = parts > 1 ? fp4_sm90_join_ns(d->tiling, t->whole.width, parts - 1) : 0;
+    return join_ns + fp4_sm90_store_ns(d->tiling, t->whole.width);
+}
+
+static double leave_ns(const dealer *d, const tile *t)
+{
+    return fp4_sm90_leave_ns(d->tiling, t->whole.width);
 }
 
 static void give(dealer *d, worker *to, const tile *t, int first_stage, int stages)
@@ -145,9 +80,10 @@ static void give(dealer *d, worker *to, const tile *t, int first_stage, int stag
 /* Tells the shares of the tile that was given last how many they are. */
 static int close_tile(dealer *d)
 {
-    fp4_sm90_share *last = &d->deal.shares[d->deal.count - 1];
-    for (int i = 0; i <= last->part; i++) last[-i].parts = last->part + 1;
-    return last->parts;
+    fp4_sm90_share *shares = d->deal.shares;
+    const int end = d->deal.count, parts = end > 0 ? shares[end - 1].part + 1 : 0;
+    for (int i = end - parts; i < end; i++) shares[i].parts = parts;
+    return parts;
 }
 
 static void deal_in_parts(dealer *d, const tile *t, int wanted)
@@ -157,7 +93,7 @@ static void deal_in_parts(dealer *d, const tile *t, int wanted)
     for (int part = 0; part < parts; part++) {
         const int first = (int)(stages * part / parts), end = (int)(stages * (part + 1) / parts);
         give(d, &d->workers[0], t, first, end - first);
-        d->workers[0].ns += overhead_ns(d, t, parts);
+        d->workers[0].ns += part + 1 < parts ? leave_ns(d, t) : overhead_ns(d, t, parts);
         sift_down(d);
     }
     close_tile(d);
@@ -175,6 +111,17 @@ static double level(const dealer *d, int first, double ns, double cut_ns)
     return ns / (d->worker_count - first);
 }
 
+/* How many of the `left` stages fit before `end_ns`; none where so few would not pay. */
+static int stages_to_pour(const dealer *d, const tile *t, int w, int left, double end_ns)
+{
+    const bool begins = left == t->whole.stages;
+    const double room =
+        end_ns - d->workers[w].ns - (begins ? overhead_ns(d, t, 2) : leave_ns(d, t));
+    const int take = (int)fmin(left, round(room / t->stage_ns));
+    const bool all = w == d->worker_count - 1 || (take > 0 && left - take < SHORTEST_POURED_RUN);
+    return all ? left : take < fp4_min(left, SHORTEST_POURED_RUN) ? 0 : take;
+}
+
 /* Fills one worker after another up to a common level. The level is found anew for each, so that
  * roundings do not pile up on the last. */
 static void pour(dealer *d, const tile *tiles, int64_t count)
@@ -183,35 +130,52 @@ static void pour(dealer *d, const tile *tiles, int64_t count)
     for (int64_t i = 0; i < count; i++) left_ns += tile_ns(d, &tiles[i]);
     int w = -1;
     for (const tile *t = tiles; t < tiles + count; t++) {
-        const double cut_ns = overhead_ns(d, t, 2);
+        const double cut_ns = leave_ns(d, t) + overhead_ns(d, t, 2) - overhead_ns(d, t, 1);
         worker *first = NULL;
         for (int done = 0; done < t->whole.stages;) {
-            const int left = t->whole.stages - done;
-            const double room = w < 0 ? 0 : end_ns - d->workers[w].ns - overhead_ns(d, t, 1);
-            int take = (int)fmin(left, round(room / t->stage_ns));
-            if (w == d->worker_count - 1 || (take > 0 && left - take < SHORTEST_POURED_RUN))
-                take = left;
-            if (take < fp4_min(left, SHORTEST_POURED_RUN)) {
-                end_ns = level(d, ++w, left_ns, cut_ns - overhead_ns(d, t, 1) / 2);
+            const int take =
+                w < 0 ? 0
+                      : (int)fp4_min(stages_to_pour(d, t, w, t->whole.stages - done, end_ns),
+                                     longest_run(d));
+            if (take == 0) {
+                end_ns = level(d, ++w, left_ns, cut_ns);
                 continue;
             }
-            take = (int)fp4_min(take, longest_run(d));
             give(d, &d->workers[w], t, done, take);
             if (done == 0) first = &d->workers[w];
-            if (done > 0) d->workers[w].ns += cut_ns / 2;
+            if (done > 0) d->workers[w].ns += leave_ns(d, t);
             left_ns -= take * t->stage_ns;
             done += take;
         }
         const int parts = close_tile(d);
-        if (first) first->ns += overhead_ns(d, t, parts) - (parts == 2 ? cut_ns / 2 : 0);
+        if (first) first->ns += overhead_ns(d, t, parts);
         left_ns -= overhead_ns(d, t, 1);
     }
 }
 
-/* How many tiles are dealt whole before the rest is poured: all but the last one or two rounds. */
-static int64_t whole_rounds(const dealer *d, int64_t count)
+static int least_loaded_first(const void *a, const void *b)
 {
-    return fp4_max(count / d->worker_count - 1, 0) * d->worker_count;
+    return before(b, a) - before(a, b);
+}
+
+/* There are fewer tiles than workers. Tails are short enough for the last of them to be ready when
+ * its owner ends, who then need not leave its own sums. */
+static void help(dealer *d, const tile *tiles, int count)
+{
+    const int helpers = d->worker_count - count, turns = (int)fp4_ceil_div(count, helpers);
+    qsort(d->workers, d->worker_count, sizeof *d->workers, least_loaded_first);
+    for (int i = 0; i < count; i++) {
+        const tile *t = &tiles[i];
+        worker *owner = &d->workers[i], *helper = &d->workers[count + i % helpers];
+        const int stages = t->whole.stages, turns_left = turns - i / helpers;
+        const double room =
+            owner->ns + stages * t->stage_ns - helper->ns - turns_left * leave_ns(d, t);
+        const int tail = (int)fmin(fmax(room / t->stage_ns / (turns_left + 1), 0), stages - 1);
+        give(d, owner, t, 0, stages - tail);
+        if (tail > 0) give(d, helper, t, stages - tail, tail);
+        if (tail > 0) helper->ns += leave_ns(d, t);
+        close_tile(d);
+    }
 }
 
 fp4_sm90_deal fp4_sm90_deal_tiles(const fp4_sm90_work *work, const fp4_sm90_tiling *tiling)
@@ -219,15 +183,15 @@ fp4_sm90_deal fp4_sm90_deal_tiles(const fp4_sm90_work *work, const fp4_sm90_tili
     dealer d = {.work = work, .tiling = tiling, .worker_count = work->processors / tiling->cluster};
     d.workers = fp4_calloc(d.worker_count, sizeof *d.workers);
     for (int w = 0; w < d.worker_count; w++) d.workers[w].index = w;
-    const int64_t count = count_tiles(work, tiling);
-    tile *tiles = list_tiles(&d, count);
+    const int64_t count = fp4_sm90_count_tiles(work, tiling), rounds = count / d.worker_count;
+    tile *tiles = fp4_sm90_list_tiles(work, tiling);
 
-    const int64_t dealt = tiling->parts == FP4_SM90_POUR ? whole_rounds(&d, count) : count;
+    int64_t dealt = count;
+    if (tiling->parts == FP4_SM90_POUR) dealt = fp4_max(rounds - 1, 0) * d.worker_count;
+    if (tiling->parts == FP4_SM90_HELPED) dealt = rounds * d.worker_count;
     for (int64_t i = 0; i < dealt; i++) deal_in_parts(&d, &tiles[i], tiling->parts);
-    pour(&d, tiles + dealt, count - dealt);
-
-    for (int w = 0; w < d.worker_count; w++) d.deal.ns = fmax(d.deal.ns, d.workers[w].ns);
-    d.deal.ns += fp4_sm90_launch_ns(tiling);
+    if (tiling->parts == FP4_SM90_POUR) pour(&d, tiles + dealt, count - dealt);
+    if (tiling->parts == FP4_SM90_HELPED) help(&d, tiles + dealt, (int)(count - dealt));
     free(tiles);
     free(d.workers);
     return d.deal;
@@ -245,19 +209,28 @@ static void add(tiling_list *list, fp4_sm90_tiling tiling, int parts)
     list->tilings[list->count++] = tiling;
 }
 
+static bool has_long_tiles(const fp4_sm90_work *work)
+{
+    for (int g = 0; g < work->group_count; g++)
+        if (work->groups[g].slabs > LONGEST_RUN_SLABS) return true;
+    return false;
+}
+
 /* Narrower tiles only serve to give every worker some, so the list ends once each has several. */
 static void add_widths(const fp4_sm90_work *work, fp4_sm90_tiling tiling, tiling_list *list)
 {
     const int64_t workers = work->processors / tiling.cluster;
     int64_t previous = -1, fewest = -1;
     for (tiling.widest = FP4_SM90_WIDEST(work->route); tiling.widest > 0; tiling.widest -= 8) {
-        const int64_t tiles = count_tiles(work, &tiling);
+        const int64_t tiles = fp4_sm90_count_tiles(work, &tiling);
         if (fewest < 0) fewest = tiles;
         if (tiles > 2 * workers && tiles > fewest + 2 * workers) return;
         if (tiles == previous) continue;
         previous = tiles;
         add(list, tiling, 1);
         if (tiles <= 2 * fewest) add(list, tiling, FP4_SM90_POUR);
+        if (tiles <= 2 * fewest && 3 * (tiles % workers) > workers && !has_long_tiles(work))
+            add(list, tiling, FP4_SM90_HELPED);
         for (int parts = 2; parts <= MOST_PARTS && parts * tiles <= workers; parts++)
             if (parts <= 4 || parts % 2 == 0 || (parts + 1) * tiles > workers)
                 add(list, tiling, parts);
@@ -267,9 +240,11 @@ static void add_widths(const fp4_sm90_work *work, fp4_sm90_tiling tiling, tiling
 fp4_sm90_tiling *fp4_sm90_tilings(const fp4_sm90_work *work, int *count)
 {
     tiling_list list = {0};
+    const fp4_sm90_loop loops[] = {work->may_chain ? FP4_SM90_CHAINED : FP4_SM90_SHORT,
+                                   FP4_SM90_TALL};
     for (int cluster = 1; cluster <= fp4_min(2, work->processors); cluster++)
-        for (int tall = 1; tall >= 0; tall--)
-            add_widths(work, (fp4_sm90_tiling){.tall = tall, .cluster = cluster}, &list);
+        for (int i = 0; i < FP4_COUNT(loops); i++)
+            add_widths(work, (fp4_sm90_tiling){.loop = loops[i], .cluster = cluster}, &list);
     *count = list.count;
     return list.tilings;
 }

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import resource
+import shutil
 import subprocess
 
 import h5py
@@ -33,7 +34,13 @@ def test_h5py_and_the_json_agree(folder):
             assert set(shown) == set(stored.dtype.names)
             assert stored["status"] == b"done" and stored["sqnr_db"] == shown["sqnr_db"]
             assert np.isnan(stored["baseline_us"]) and shown["baseline_us"] is None
-    subprocess.run(["h5dump", folder.out], check=True, capture_output=True)
+
+
+@pytest.mark.skipif(not shutil.which("h5dump"), reason="no h5dump")
+def test_h5dump_reads_all_of_it(folder):
+    folder.run("--set", 'save=["output", "quantized"]')
+    done = subprocess.run(["h5dump", folder.out], check=True, capture_output=True, text=True)
+    assert 'DATASET "codes"' in done.stdout and not done.stderr
 
 
 def test_the_checksum_is_xxh3_of_the_output_whether_or_not_it_is_saved(folder):

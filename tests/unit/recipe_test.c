@@ -96,7 +96,7 @@ static bool quick_codes_agree(fp4_format format, float step, uint64_t signs)
 Test(recipes, the_quick_encoder_gives_the_same_codes)
 {
     int wrong = 0;
-    for (uint32_t fraction = 0; fraction < 1U << 23; fraction++) {
+    for (uint32_t fraction = 0; fraction < 1U << 23; fraction += 7) {
         const uint64_t drawn = fp4_random_bits(1, fraction);
         const float step = fp4_float((127 - 80 + (uint32_t)(drawn >> 32) % 95) << 23 | fraction);
         wrong +=

@@ -14,7 +14,8 @@ static void cover(coverage done, const fp4_sm90_work *work, const fp4_sm90_tilin
                   const fp4_sm90_share *share)
 {
     const fp4_sm90_group *group = &work->groups[share->group];
-    const int end = (int)fp4_min(share->first_strip + fp4_sm90_block_strips(tiling) * tiling->cluster, group->strips);
+    const int end = (int)fp4_min(
+        share->first_strip + fp4_sm90_block_strips(tiling) * tiling->cluster, group->strips);
     bool in_order = true;
     for (int strip = share->first_strip; strip < end; strip++)
         for (int token = share->first_token; token < share->first_token + share->width;
