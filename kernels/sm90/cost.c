@@ -24,17 +24,17 @@ static const struct {
         crowding; /* shares of a stage's time: saved in a pair, and added under full load */
     double bytes_per_ns;
 } model = {
-    .stages = {[FP4_SM90_F16] = {{{260, 2.4}, 4.6}, {{260, 2.4}, 4.5}},
-               [FP4_SM90_E4M3] = {{{380, 3.0}, 5.8}, {{380, 3.2}, 6.0}, {{360, 2.8}, 5.3}},
-               [FP4_SM90_BF16] = {{{420, 2.6}, 4.8}, {{420, 2.6}, 4.7}}},
-    .store = {500, 8},
-    .leave = {900, 9},
-    .join = {700, 6},
-    .launch = {1800, 2400, 1800},
-    .pairing = 300,
-    .paired_gain = 0.01,
-    .crowding = 0.05,
-    .bytes_per_ns = 2950,
+    .stages = {[FP4_SM90_F16] = {{{234, 1.72}, 3.87}, {{212, 2.03}, 3.78}},
+               [FP4_SM90_E4M3] = {{{335, 2.15}, 4.70}, {{308, 2.62}, 5.25}, {{323, 2.02}, 4.39}},
+               [FP4_SM90_BF16] = {{{352, 1.92}, 3.37}, {{334, 2.28}, 4.03}}},
+    .store = {400, 8},
+    .leave = {1190, 8.4},
+    .join = {460, 6.0},
+    .launch = {2400, 2130, 2360},
+    .pairing = 130,
+    .paired_gain = 0.013,
+    .crowding = 0.23,
+    .bytes_per_ns = 2650,
 };
 
 /* The larger of two bounds, and more where they are close, since they never overlap perfectly. */
@@ -60,7 +60,7 @@ double fp4_sm90_stage_ns(const fp4_sm90_work *work, const fp4_sm90_tiling *tilin
 double fp4_sm90_fetch_ns(const fp4_sm90_work *work)
 {
     const int bytes = 2 * FP4_SM90_UNIT_BYTES(work->route);
-    return bytes * work->processors / model.bytes_per_ns;
+    return bytes * work->processors / model.bytes_per_ns / (1 + model.crowding);
 }
 
 double fp4_sm90_store_ns(const fp4_sm90_tiling *tiling, int width)

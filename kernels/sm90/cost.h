@@ -5,6 +5,8 @@
 
 #include "kernels/sm90/tiling.h"
 
+/* These are on the scale of an otherwise idle device. */
+
 /* One stage whose weights come without delay. */
 double fp4_sm90_stage_ns(const fp4_sm90_work *work, const fp4_sm90_tiling *tiling, int width);
 

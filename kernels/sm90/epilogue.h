@@ -4,18 +4,15 @@
 #ifndef FP4_KERNELS_SM90_EPILOGUE_H
 #define FP4_KERNELS_SM90_EPILOGUE_H
 
+#include "kernels/sm90/desk.h"
 #include "kernels/sm90/mainloop.h"
-
-constexpr int FP4_BATCH = 32;
-using fp4_staging = float[FP4_BATCH][FP4_SM90_PANEL + 4]; /* the padding avoids bank conflicts */
-static_assert(FP4_SM90_BARRIER_BYTES + 2 * sizeof(fp4_staging) <= FP4_SM90_FRONT_BYTES);
 
 /* Registers have no run-time index, so each batch has its own few stores. */
 template <class Sums>
 FP4_DEVICE void fp4_stage_batch(const Sums &sums, int panel, int first_token, int thread,
-                                fp4_staging &staging)
+                                fp4_desk &desk)
 {
-    float *own = &staging[thread % 4 * 2][thread % 128 / 32 * 16 + thread % 32 / 4];
+    float *own = &desk.staging[thread % 4 * 2][thread % 128 / 32 * 16 + thread % 32 / 4];
 #pragma unroll
     for (int p = 0; p < Sums::PANELS; p++)
 #pragma unroll
@@ -77,32 +74,30 @@ FP4_DEVICE void fp4_finish_eight(const fp4_sm90_arguments &args, float (&v)[8], 
 
 template <class Sums>
 FP4_DEVICE void fp4_store_tile(const fp4_sm90_arguments &args, const fp4_sm90_run &run, int thread,
-                               const Sums &sums, fp4_staging &staging)
+                               const Sums &sums, fp4_desk &desk)
 {
     const int warpgroup = fp4_uniform(thread / 128);
     const int own_token = thread % 128 / 8, shift = args.sides - 1;
     const int tokens = fp4_uniform(run.token_count), columns = fp4_uniform(run.column_count);
     const int64_t output = run.output, stride = run.output_stride;
-    const auto *row_factors = reinterpret_cast<const float *>(args.weights + run.row_factors);
-    const auto *token_factors = reinterpret_cast<const float *>(args.scratch + run.token_factors);
 #pragma unroll 1
     for (int panel = 0; panel < Sums::PANELS; panel++) {
         const int first_row = panel * FP4_SM90_STRIP + warpgroup * FP4_SM90_PANEL;
         if (first_row >> shift >= columns) return;
         const int column = (first_row + thread % 8 * 8) >> shift;
         float row_factor[8];
-        fp4_load_own_eight(row_factors + first_row, thread, row_factor);
+        fp4_load_own_eight(desk.row_factors[panel], thread, row_factor);
 #pragma unroll 1
         for (int first = 0; first < tokens; first += FP4_BATCH) {
             float token_factor[2], v[2][8];
 #pragma unroll
             for (int j = 0; j < 2; j++)
-                token_factor[j] = token_factors[min(first + 16 * j + own_token, tokens - 1)];
-            fp4_stage_batch(sums, panel, first, thread, staging);
+                token_factor[j] = desk.token_factors[first + 16 * j + own_token];
+            fp4_stage_batch(sums, panel, first, thread, desk);
             fp4_warpgroup_sync(warpgroup);
 #pragma unroll
             for (int j = 0; j < 2; j++)
-                fp4_load_own_eight(staging[16 * j + own_token], thread, v[j]);
+                fp4_load_own_eight(desk.staging[16 * j + own_token], thread, v[j]);
             fp4_warpgroup_sync(warpgroup);
 #pragma unroll
             for (int j = 0; j < 2; j++) {

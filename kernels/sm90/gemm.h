@@ -15,7 +15,7 @@
 #define FP4_KERNELS_SM90_GEMM_H
 
 #include "kernels/sm90/epilogue.h"
-#include "kernels/sm90/formats.h"
+#include "kernels/sm90/fused.h"
 #include "kernels/sm90/launch.h"
 #include "kernels/sm90/plan.h"
 #include "kernels/sm90/rows.h"
@@ -23,35 +23,35 @@
 
 constexpr int FP4_SM90_THREADS = 128 + FP4_SM90_CONSUMERS;
 
-/* Loads in the epilogue would each cost a trip to memory. */
-FP4_DEVICE void fp4_prefetch_for_epilogue(const fp4_sm90_arguments &args, const fp4_sm90_run *run,
-                                          int thread)
-{
-    const int line = thread % 32 * 32;
-    if (thread < 32) fp4_prefetch(args.weights + run->row_factors + line);
-    if (thread / 32 == 1 && line < 4 * run->width)
-        fp4_prefetch(args.scratch + run->token_factors + line);
-    if (thread / 32 == 2 && line < int(sizeof *run))
-        fp4_prefetch(reinterpret_cast<const char *>(run + 1) + line);
-}
-
 template <class Route, fp4_sm90_loop LOOP>
-FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args, const fp4_sm90_run *run,
+FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args, const fp4_sm90_run *runs,
                             fp4_ring<Route> ring, uint8_t *shared)
 {
+    constexpr int WIDEST =
+        LOOP == FP4_SM90_FUSED ? FP4_SM90_FUSED_WIDEST : FP4_SM90_WIDEST(Route::ROUTE);
     const uint32_t to_block =
         fp4_cluster_address(ring.base, threadIdx.x % args.cluster) - ring.base;
     fp4_consumer<Route> self = {args, ring, int(threadIdx.x) - 128, to_block};
+    auto *desks = reinterpret_cast<fp4_desk *>(shared + FP4_SM90_BARRIER_BYTES);
+    fp4_desk &desk = desks[fp4_uniform(self.thread / 128)];
+    fp4_desk_fetch(desk.runs, runs, sizeof *runs, self.thread, 0);
+    fp4_desk_await(self.thread);
     fp4_await_previous_kernel();
-    for (int stages; (stages = fp4_uniform(run->stages)); run++) {
-        fp4_prefetch_for_epilogue(args, run, self.thread);
-        fp4_sums<Route, LOOP == FP4_SM90_TALL> sums = {};
-        fp4_multiply_run<Route, LOOP>(fp4_uniform(run->width), self, stages, sums);
+    for (int index = 0, stages; (stages = fp4_uniform(desk.runs[index % 3].stages)); index++) {
+        const fp4_sm90_run &run = desk.runs[index % 3];
+        fp4_desk_fetch(&desk.runs[(index + 1) % 3], runs + index + 1, sizeof run, self.thread, 0);
+        fp4_desk_fetch_factors<LOOP>(desk, args, run, self.thread);
+        if constexpr (LOOP == FP4_SM90_FUSED)
+            fp4_quantize_own_tokens<Route>(args, run, self.thread, shared + FP4_SM90_FRONT_BYTES,
+                                           desks);
+        fp4_sums<WIDEST, LOOP == FP4_SM90_TALL> sums = {};
+        fp4_multiply_run<Route, LOOP, 8, WIDEST>(fp4_uniform(run.width), self, stages, sums);
 
         const int thread = fp4_fresh_thread_index() - 128;
-        if (fp4_uniform(run->parts) > 1 && !fp4_join_parts(args, *run, thread, sums)) continue;
-        auto *staging = reinterpret_cast<fp4_staging *>(shared + FP4_SM90_BARRIER_BYTES);
-        fp4_store_tile(args, *run, thread, sums, staging[thread / 128]);
+        fp4_desk_await(thread);
+        const bool split = LOOP != FP4_SM90_FUSED && fp4_uniform(run.parts) > 1;
+        if (!split || fp4_join_parts(args, run, thread, sums))
+            fp4_store_tile(args, run, thread, sums, desk);
     }
 }
 
@@ -67,7 +67,7 @@ __global__ __launch_bounds__(FP4_SM90_THREADS,
     fp4_allow_next_kernel();
     if (threadIdx.x < args.stages) {
         const fp4_ring<Route> stage = {ring.base, threadIdx.x};
-        fp4_mbar_init(stage.full(), 2);
+        fp4_mbar_init(stage.full(), LOOP == FP4_SM90_FUSED ? 1 : 2);
         fp4_mbar_init(stage.empty(), FP4_SM90_CONSUMERS / 32 * args.cluster);
         fp4_mbar_publish();
     }
@@ -77,7 +77,8 @@ __global__ __launch_bounds__(FP4_SM90_THREADS,
     if (fp4_uniform(threadIdx.x / 128) == 0) {
         fp4_give_up_registers<24>();
         if (threadIdx.x == 0) fp4_feed_weights<Route, TALL>(args, runs, ring);
-        if (threadIdx.x == 32) fp4_feed_tokens<Route, TALL>(args, runs, ring);
+        if (threadIdx.x == 32 && LOOP != FP4_SM90_FUSED)
+            fp4_feed_tokens<Route, TALL>(args, runs, ring);
     } else {
         fp4_take_registers<240>();
         fp4_consume<Route, LOOP>(args, runs, ring, shared);
@@ -91,8 +92,10 @@ template <class Route>
 struct fp4_sm90_row {
     static auto kernel(const fp4_sm90_schedule &schedule)
     {
-        if constexpr (Route::TRUNCATES)
+        if constexpr (Route::ROUTE == FP4_SM90_E4M3) {
             if (schedule.loop == FP4_SM90_CHAINED) return fp4_sm90_gemm<Route, FP4_SM90_CHAINED>;
+            if (schedule.loop == FP4_SM90_FUSED) return fp4_sm90_gemm<Route, FP4_SM90_FUSED>;
+        }
         return schedule.loop == FP4_SM90_TALL ? fp4_sm90_gemm<Route, FP4_SM90_TALL>
                                               : fp4_sm90_gemm<Route, FP4_SM90_SHORT>;
     }

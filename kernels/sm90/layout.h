@@ -23,17 +23,24 @@ enum {
     FP4_SM90_CONSUMERS = 256,
     FP4_SM90_SCALE_BYTES = 2 * FP4_SM90_CONSUMERS,
     FP4_SM90_MOST_STAGES = 24,
-    /* Shared memory in front of the ring: barriers, and where the epilogue transposes. */
-    FP4_SM90_FRONT_BYTES = 18 * 1024,
+    /* Shared memory in front of the ring: barriers, and what the epilogue works with. */
+    FP4_SM90_FRONT_BYTES = 21 * 1024,
+    /* The fused loop's limits: a row's pieces fit in a warp, and a thread has two at the most. */
+    FP4_SM90_FUSED_SLABS = 8,
+    FP4_SM90_FUSED_PIECES = 2 * FP4_SM90_CONSUMERS,
+    FP4_SM90_FUSED_WIDEST = FP4_SM90_FUSED_PIECES / 8,
 };
 
 /* The type that operands are decoded to. */
 typedef enum { FP4_SM90_F16, FP4_SM90_E4M3, FP4_SM90_BF16 } fp4_sm90_route;
 
-/* What a stage is: two slabs of one strip, or one slab of two strips. CHAINED is a short stage
- * whose two slabs the e4m3 route may add in the tensor cores, since its scales lie close together.
- */
-typedef enum { FP4_SM90_SHORT, FP4_SM90_TALL, FP4_SM90_CHAINED } fp4_sm90_loop;
+/* The main loops. The last two are for the e4m3 route. */
+typedef enum {
+    FP4_SM90_SHORT,   /* a stage is two slabs of one strip */
+    FP4_SM90_TALL,    /* or one slab of two strips */
+    FP4_SM90_CHAINED, /* short, with scales so close that the tensor cores may add both slabs */
+    FP4_SM90_FUSED,   /* short, with so few tokens that each block quantizes its own */
+} fp4_sm90_loop;
 
 #define FP4_SM90_SLAB_K(route) ((route) == FP4_SM90_E4M3 ? 128 : 64)
 #define FP4_SM90_CODE_BYTES(route) (FP4_SM90_STRIP * FP4_SM90_SLAB_K(route) / 2)
@@ -71,6 +78,14 @@ typedef struct __attribute__((aligned(16))) {
     int32_t part, parts;           /* of a tile that is cut along K */
     int32_t first_slot;            /* that tile's partial sums, and its counter */
     int32_t comes_last;            /* the other parts will probably have finished */
+    const fp4_bf16 *input;         /* for the fused loop: the first token, and its length */
+    int64_t k;
 } fp4_sm90_run;
+
+/* Threads that quantize one token in the fused loop: four a slab, made up to a power of two. */
+FP4_HOST_DEVICE int fp4_sm90_fused_lanes(int stages)
+{
+    return stages > 2 ? 32 : 8 * stages;
+}
 
 #endif

@@ -8,9 +8,9 @@
 
 /* A thread's sums. Every width uses the front of the same registers, so one epilogue serves all.
  * Value 4i + 2r + j of a panel is the thread's row r at token 8i + 2 (thread % 4) + j. */
-template <class Route, bool TALL>
+template <int MOST_TOKENS, bool TALL>
 struct fp4_sums {
-    static constexpr int PANELS = TALL ? 2 : 1, WIDEST = FP4_SM90_WIDEST(Route::ROUTE);
+    static constexpr int PANELS = TALL ? 2 : 1, WIDEST = MOST_TOKENS;
     float panel[PANELS][WIDEST / 2];
 };
 
@@ -120,8 +120,7 @@ FP4_DEVICE void fp4_multiply_stage(fp4_consumer<Route> &self, float *first, floa
 }
 
 /* Finds the loop for a width by halving the range of widths, which are multiples of 8. */
-template <class Route, fp4_sm90_loop LOOP, int LEAST = 8, int MOST = FP4_SM90_WIDEST(Route::ROUTE),
-          class Sums>
+template <class Route, fp4_sm90_loop LOOP, int LEAST, int MOST, class Sums>
 FP4_DEVICE void fp4_multiply_run(int width, fp4_consumer<Route> &self, int stages, Sums &sums)
 {
     constexpr int MIDDLE = (LEAST + MOST) / 16 * 8;

@@ -1,29 +1,13 @@
 /* Quantizers that write the sm90 layouts (layout.h) straight from bf16. Four neighbouring threads
  * read one slab of one row. */
-#include "kernels/gpu/piece.h"
-#include "kernels/sm90/formats.h"
 #include "kernels/sm90/launch.h"
 #include "kernels/sm90/plan.h"
+#include "kernels/sm90/stored.h"
 
 namespace
 {
 
 constexpr int THREADS = FP4_SM90_CONSUMERS;
-
-/* A piece as the route stores it. */
-template <class Route>
-struct stored_piece {
-    uint32_t words[Route::PIECE / 8], scale;
-
-    FP4_DEVICE stored_piece(const fp4_piece<Route::PIECE> &piece, float tensor_scale,
-                            float row_amax)
-    {
-        const fp4_quantized_piece<Route::FORMAT, Route::PIECE> quantized(piece, tensor_scale);
-        scale = Route::store_scale(quantized.scale, row_amax);
-#pragma unroll
-        for (int i = 0; i < Route::PIECE / 8; i++) words[i] = Route::arrange(quantized.words[i]);
-    }
-};
 
 template <class Route>
 FP4_DEVICE float row_amax(const fp4_matrix &matrix, int64_t row)
@@ -34,8 +18,8 @@ FP4_DEVICE float row_amax(const fp4_matrix &matrix, int64_t row)
 
 /* Stores one thread's share of a unit, where the thread of the same number will read it. */
 template <class Route>
-FP4_DEVICE void store_share(uint8_t *unit, const stored_piece<Route> &upper,
-                            const stored_piece<Route> &lower)
+FP4_DEVICE void store_share(uint8_t *unit, const fp4_stored_piece<Route> &upper,
+                            const fp4_stored_piece<Route> &lower)
 {
     uint4 *codes = reinterpret_cast<uint4 *>(unit) + threadIdx.x;
     const uint32_t *a = upper.words, *b = lower.words;
@@ -92,24 +76,6 @@ __global__ __launch_bounds__(THREADS) void pack_weights(const fp4_sm90_group *gr
     }
 }
 
-/* wgmma wants register i of thread q as word q of the slab's 16-byte chunk i. Two rounds of swaps
- * leave thread q with chunks 2q and 2q + 1 whole: word j of chunk 2q + c is in register 2j + c. */
-FP4_DEVICE void transpose_quad(uint32_t (&registers)[8])
-{
-#pragma unroll
-    for (int mask = 1; mask <= 2; mask *= 2) {
-        const bool second = threadIdx.x & mask;
-#pragma unroll
-        for (int i = 0; i < 8; i++) {
-            if (i / 2 & mask) continue;
-            uint32_t &low = registers[i], &high = registers[i + 2 * mask];
-            const uint32_t got = fp4_team_swap(second ? low : high, mask);
-            low = second ? got : low;
-            high = second ? high : got;
-        }
-    }
-}
-
 /* The largest magnitude in the row of which the block's threads hold the first pieces. */
 template <class Route>
 FP4_DEVICE float find_row_amax(const fp4_matrix &matrix, int64_t row, fp4_piece<Route::PIECE> piece)
@@ -150,16 +116,10 @@ __global__ __launch_bounds__(THREADS) void pack_tokens(const fp4_sm90_token *tok
         *reinterpret_cast<float *>(out + token.factor) = Route::factor(tensor_scale, amax);
 
     for (int64_t slab = threadIdx.x / 4; slab / 8 * 8 < token.slabs; slab += blockDim.x / 4) {
-        const stored_piece<Route> stored(piece, tensor_scale, amax);
+        const fp4_stored_piece<Route> stored(piece, tensor_scale, amax);
         piece.load(matrix, token.row, ((slab + blockDim.x / 4) * 4 + quarter) * Route::PIECE);
-        uint32_t r[8];
-        Route::decode(stored.words, stored.scale, 0, r);
-        transpose_quad(r);
-        if (slab >= token.slabs) break;
-        uint4 *chunks =
-            reinterpret_cast<uint4 *>(out) + (token.slab_row + slab * token.slab_stride) * 8;
-        chunks[2 * quarter ^ swizzle] = make_uint4(r[0], r[2], r[4], r[6]);
-        chunks[(2 * quarter + 1) ^ swizzle] = make_uint4(r[1], r[3], r[5], r[7]);
+        const int64_t slab_row = token.slab_row + slab * token.slab_stride;
+        fp4_write_token(stored, slab < token.slabs, out + slab_row * FP4_SM90_SLAB_BYTES, swizzle);
     }
 }
 
@@ -192,7 +152,7 @@ template <class Route>
 void fp4_sm90_packers<Route>::tokens(const fp4_call *call)
 {
     const auto &schedule = *static_cast<const fp4_sm90_schedule *>(call->plan.state);
-    if (schedule.token_count == 0) return;
+    if (schedule.token_count == 0 || schedule.loop == FP4_SM90_FUSED) return;
     const auto threads =
         unsigned(fp4_min(fp4_round_up(4 * int64_t{schedule.most_slabs}, 32), THREADS));
     fp4_sm90_launch(call->device, "quantizing the input", {dim3(schedule.token_count), threads},

@@ -125,10 +125,25 @@ static fp4_sm90_run make_run(const fp4_sm90_work *work, const fp4_sm90_tiling *t
         .token_factors = group->token_factors + token * 4,
         .output = group->shape.output + token * group->shape.n + column,
         .output_stride = group->shape.n,
+        .input = work->inputs[group->shape.input].values +
+                 (group->shape.first_row + token) * group->shape.k,
+        .k = group->shape.k,
         .part = share->part,
         .parts = share->parts,
         .comes_last = fp4_sm90_comes_last(tiling, share),
     };
+}
+
+/* A launch of its own for the input would cost more than such a product does. */
+static bool can_fuse(const fp4_sm90_work *work, const fp4_sm90_deal *deal,
+                     const fp4_sm90_schedule *launch)
+{
+    const bool one_run_each = launch->runs_per_block == 2 && launch->cluster == 1;
+    bool fits = work->route == FP4_SM90_E4M3 && launch->loop != FP4_SM90_TALL && one_run_each;
+    for (const fp4_sm90_share *share = deal->shares; share < deal->shares + deal->count; share++)
+        fits &= share->parts == 1 && 2 * share->stages <= FP4_SM90_FUSED_SLABS &&
+                share->width * fp4_sm90_fused_lanes(share->stages) <= FP4_SM90_FUSED_PIECES;
+    return fits;
 }
 
 /* Sizes the launch, and gives the number of slots for partial sums. */
@@ -191,11 +206,15 @@ static void describe(const fp4_sm90_tiling *tiling, const fp4_sm90_deal *deal, f
     int widest = 0;
     for (int i = 0; i < deal->count; i++) widest = (int)fp4_max(widest, deal->shares[i].width);
     char cut[24] = "";
+    const bool fused = ((fp4_sm90_schedule *)plan->state)->loop == FP4_SM90_FUSED;
     if (tiling->parts == FP4_SM90_POUR) snprintf(cut, sizeof cut, " balanced");
     if (tiling->parts == FP4_SM90_HELPED) snprintf(cut, sizeof cut, " helped");
     if (tiling->parts > 1) snprintf(cut, sizeof cut, " split %d", tiling->parts);
     snprintf(plan->tiling, sizeof plan->tiling, "%dx%d%s%s", widest,
-             fp4_sm90_block_strips(tiling) * FP4_SM90_STRIP, tiling->cluster > 1 ? " paired" : "",
+             fp4_sm90_block_strips(tiling) * FP4_SM90_STRIP,
+             tiling->cluster > 1 ? " paired"
+             : fused             ? " fused"
+                                 : "",
              cut);
 }
 
@@ -205,6 +224,7 @@ static void schedule(const fp4_device *device, const fp4_sm90_work *work,
     const fp4_sm90_deal deal = fp4_sm90_deal_tiles(work, tiling);
     fp4_sm90_schedule *out = plan->state = fp4_calloc(1, sizeof *out);
     const int64_t slots = size_launch(device, work->route, tiling, &deal, out);
+    if (can_fuse(work, &deal, out)) out->loop = FP4_SM90_FUSED;
     const int64_t group_bytes = work->group_count * (int64_t)sizeof *work->groups;
     const int64_t runs = (int64_t)out->blocks * out->runs_per_block;
     out->partial_sums = reserve(&plan->scratch_bytes, slots * out->slot_bytes);
@@ -234,6 +254,7 @@ void fp4_sm90_plan(fp4_sm90_route route, const fp4_device *device, const fp4_pro
                                 .group_count = problem->group_count,
                                 .sides = problem->sides,
                                 .processors = device->processors,
+                                .inputs = problem->inputs.matrices,
                                 .may_chain = route == FP4_SM90_E4M3 &&
                                              joint_spread(problem) <= CHAINED_MOST_SPREAD};
     fp4_sm90_tiling *tilings = fp4_sm90_tilings(&work, &plan->variants);

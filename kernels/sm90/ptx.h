@@ -80,6 +80,23 @@ FP4_DEVICE void fp4_prefetch(const void *global)
     asm volatile("prefetch.global.L1 [%0];" : : "l"(global));
 }
 
+FP4_DEVICE void fp4_copy_async16(void *shared, const void *global)
+{
+    const auto to = uint32_t(__cvta_generic_to_shared(shared));
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(to), "l"(global) : "memory");
+}
+
+FP4_DEVICE void fp4_await_async_copies()
+{
+    asm volatile("cp.async.wait_all;" : : : "memory");
+}
+
+/* Makes this thread's stores to shared memory visible to wgmma. */
+FP4_DEVICE void fp4_publish_to_wgmma()
+{
+    asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+}
+
 FP4_DEVICE uint4 fp4_shared_load16(uint32_t at)
 {
     uint4 v;
@@ -131,6 +148,11 @@ FP4_DEVICE void fp4_await_previous_kernel()
 FP4_DEVICE void fp4_warpgroup_sync(int warpgroup)
 {
     asm volatile("bar.sync %0, 128;" : : "r"(warpgroup + 1) : "memory");
+}
+
+FP4_DEVICE void fp4_consumers_sync()
+{
+    asm volatile("bar.sync 3, 256;" : : : "memory");
 }
 
 /* Synchronizes the warpgroup, and tells whether any of its threads said yes. */
