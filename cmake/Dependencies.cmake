@@ -1,7 +1,7 @@
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(MPI REQUIRED COMPONENTS C)
-find_package(HDF5 1.10 REQUIRED COMPONENTS C)
+find_package(HDF5 1.10.5 REQUIRED COMPONENTS C)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libconfig REQUIRED IMPORTED_TARGET libconfig>=1.5)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)

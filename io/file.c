@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,7 +31,8 @@ fp4_status fp4_disk_failure(const char *path, const char *doing, fp4_error *err)
     const bool full = errno == ENOSPC || errno == EDQUOT || errno == EFBIG;
     return fp4_fail(err, FP4_ERR_DISK, "%s: cannot %s it: %s%s", path, doing,
                     errno ? strerror(errno) : "HDF5 refused",
-                    full ? "; make room, write elsewhere, or save less" : "");
+                    full ? "; make room, write elsewhere, or save less"
+                         : "; check the file system, or write elsewhere");
 }
 
 fp4_status fp4_write_at(int fd, const char *path, const void *from, int64_t bytes, int64_t offset,
@@ -58,16 +60,37 @@ char *fp4_folder_of(const char *path)
     return fp4_text("%.*s", slash == path ? 1 : (int)(slash - path), path);
 }
 
+char *fp4_follow_links(const char *path)
+{
+    enum { MOST_LINKS = 40 };
+    char *found = fp4_text("%s", path);
+    for (int depth = 0; depth < MOST_LINKS; depth++) {
+        char target[PATH_MAX] = "";
+        if (readlink(found, target, sizeof target - 1) < 0) break;
+        char *folder = fp4_folder_of(found);
+        free(found);
+        found = target[0] == '/' ? fp4_text("%s", target) : fp4_text("%s/%s", folder, target);
+        free(folder);
+    }
+    return found;
+}
+
 fp4_status fp4_check_can_create(const char *path, fp4_error *err)
 {
-    if (!path[0])
-        return fp4_fail(err, FP4_ERR_INPUT, "the output's name is empty; give a file name");
-    char *folder = fp4_folder_of(path);
+    enum { LONGEST_NAME = NAME_MAX - 24 }; /* temporary names are longer */
+    struct stat about;
+    const size_t length = strlen(basename(path));
+    if (length == 0 || length > LONGEST_NAME || (stat(path, &about) == 0 && S_ISDIR(about.st_mode)))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "\"%s\" cannot be a file; give a name of 1 to %d bytes that is no folder's",
+                        path, LONGEST_NAME);
+    char *folder = fp4_folder_of(path), *inside = fp4_text("%s/.", folder);
     fp4_status status = FP4_OK;
-    if (access(folder, W_OK | X_OK) != 0)
+    if (access(inside, W_OK | X_OK) != 0)
         status = fp4_fail(err, FP4_ERR_INPUT,
                           "%s: cannot write in folder %s: %s; create it, or choose another", path,
                           folder, strerror(errno));
+    free(inside);
     free(folder);
     return status;
 }
@@ -131,7 +154,7 @@ fp4_status fp4_lock_take(fp4_lock *lock, const char *path, fp4_error *err)
 void fp4_lock_release(fp4_lock *lock)
 {
     if (lock->path && lock->fd >= 0) {
-        unlink(lock->path);
+        if (lseek(lock->fd, 0, SEEK_END) == 0) unlink(lock->path); /* else it is not ours */
         close(lock->fd);
     }
     free(lock->path);

@@ -22,6 +22,9 @@ fp4_status fp4_disk_failure(const char *path, const char *doing, fp4_error *err)
 /* The folder that holds `path`, for free(). */
 char *fp4_folder_of(const char *path);
 
+/* What a symbolic link leads to, whether or not that exists; otherwise `path`. For free(). */
+char *fp4_follow_links(const char *path);
+
 /* FP4_ERR_INPUT unless a new file could be made at `path`. */
 fp4_status fp4_check_can_create(const char *path, fp4_error *err);
 

@@ -74,8 +74,22 @@ static fp4_status read_kind(hid_t dataset, hid_t type, bool integers, fp4_stored
                     class == H5T_INTEGER ? "integers" : "values that are not numbers");
 }
 
+static bool is_whole(hid_t dataset, hid_t creation, const fp4_dims *dims)
+{
+    const H5D_layout_t layout = H5Pget_layout(creation);
+    if (fp4_dims_count(dims) == 0 || layout == H5D_VIRTUAL) return true;
+    if (layout != H5D_CHUNKED) return H5Dget_storage_size(dataset) > 0;
+    hsize_t chunk[FP4_MAX_RANK], wanted = 1, stored = 0;
+    H5Pget_chunk(creation, dims->rank, chunk);
+    for (int i = 0; i < dims->rank; i++) wanted *= fp4_ceil_div(dims->size[i], (int64_t)chunk[i]);
+    const hid_t space = H5Dget_space(dataset);
+    H5Dget_num_chunks(dataset, space, &stored);
+    fp4_hdf5_close(space);
+    return stored >= wanted;
+}
+
 /* Otherwise a missing filter shows only in mid-run, and data that was never written reads as 0. */
-static fp4_status check_storage(hid_t dataset, hid_t creation, int64_t count, fp4_error *err)
+static fp4_status check_storage(hid_t dataset, hid_t creation, const fp4_dims *dims, fp4_error *err)
 {
     for (int i = 0; i < H5Pget_nfilters(creation); i++) {
         char name[64] = "";
@@ -88,8 +102,8 @@ static fp4_status check_storage(hid_t dataset, hid_t creation, int64_t count, fp
                             "uncompressed, or set HDF5_PLUGIN_PATH",
                             filter, name);
     }
-    if (count > 0 && H5Pget_layout(creation) != H5D_VIRTUAL && H5Dget_storage_size(dataset) == 0)
-        return fp4_fail(err, FP4_ERR_INPUT, "it was created but never written; write it again");
+    if (!is_whole(dataset, creation, dims))
+        return fp4_fail(err, FP4_ERR_INPUT, "all or part of it was never written; write it again");
     return FP4_OK;
 }
 
@@ -99,7 +113,7 @@ fp4_status fp4_dataset_examine(hid_t dataset, bool integers, fp4_tensor *tensor,
     const hid_t creation = H5Dget_create_plist(dataset);
     fp4_status status = read_dims(space, &tensor->dims, err);
     if (!status) status = read_kind(dataset, type, integers, &tensor->stored, err);
-    if (!status) status = check_storage(dataset, creation, fp4_dims_count(&tensor->dims), err);
+    if (!status) status = check_storage(dataset, creation, &tensor->dims, err);
     tensor->swapped = H5Tget_order(type) == H5T_ORDER_BE;
     fp4_hdf5_close(creation);
     fp4_hdf5_close(type);

@@ -10,6 +10,7 @@
 
 #include "io/file.h"
 #include "io/hdf5_dataset.h"
+#include "io/hdf5_files.h"
 #include "io/nearest.h"
 #include "quant/alloc.h"
 
@@ -23,15 +24,14 @@ typedef struct {
     fp4_source base;
     hid_t file;
     int fd, searches;
+    struct stat opened;
     hid_t dataset; /* of the tensor that is being read through the library */
     const fp4_tensor *reading;
 } hdf5_source;
 
 static herr_t offer_name(hid_t group, const char *name, const H5L_info_t *link, void *nearest)
 {
-    char *path = fp4_text("/%s", name);
-    fp4_nearest_offer(nearest, path);
-    free(path);
+    fp4_nearest_offer(nearest, name);
     return 0;
 }
 
@@ -45,30 +45,37 @@ static fp4_status explain_absence(hdf5_source *self, const char *name, fp4_error
         return fp4_fail(err, FP4_ERR_INPUT,
                         "it is a broken link, or in a newer HDF5 format; write it again with "
                         "default settings");
-    fp4_nearest nearest = {.wanted = name};
+    fp4_nearest nearest = {.wanted = name + (name[0] == '/')};
     if (self->searches++ < MOST_SEARCHES)
         H5Lvisit(self->file, H5_INDEX_NAME, H5_ITER_INC, offer_name, &nearest);
     if (nearest.best[0])
-        return fp4_fail(err, FP4_ERR_INPUT, "no such dataset; the nearest name is %s",
+        return fp4_fail(err, FP4_ERR_INPUT, "no such dataset; the nearest name is /%s",
                         nearest.best);
     return fp4_fail(err, FP4_ERR_INPUT, "no such dataset; give a name that `h5ls -r` lists");
 }
 
-/* A link may have led to another file, whose offsets and age are not this one's. */
-static fp4_status locate(hid_t dataset, fp4_tensor *tensor, fp4_error *err)
+/* A link may have led to another file, whose offsets are not this one's. */
+static void locate(const hdf5_source *self, hid_t dataset, fp4_tensor *tensor)
 {
     char path[PATH_MAX] = "";
-    struct stat holder, own;
+    struct stat holder;
     H5Fget_name(dataset, path, sizeof path);
-    if (stat(path, &holder) != 0 || fstat(((hdf5_source *)tensor->source)->fd, &own) != 0)
-        return fp4_fail(err, FP4_ERR_INPUT, "cannot examine %s: %s", path, strerror(errno));
-    tensor->file_bytes = holder.st_size;
-    tensor->file_time_ns = holder.st_mtim.tv_sec * 1000000000 + holder.st_mtim.tv_nsec;
     const haddr_t offset = H5Dget_offset(dataset);
-    tensor->concurrent =
-        offset != HADDR_UNDEF && holder.st_dev == own.st_dev && holder.st_ino == own.st_ino;
+    tensor->concurrent = offset != HADDR_UNDEF && stat(path, &holder) == 0 &&
+                         holder.st_dev == self->opened.st_dev &&
+                         holder.st_ino == self->opened.st_ino;
     tensor->offset = (int64_t)offset;
-    return FP4_OK;
+}
+
+static fp4_status check_unchanged(const hdf5_source *self, fp4_error *err)
+{
+    struct stat now;
+    if (fstat(self->fd, &now) == 0 && now.st_size == self->opened.st_size &&
+        now.st_mtim.tv_sec == self->opened.st_mtim.tv_sec &&
+        now.st_mtim.tv_nsec == self->opened.st_mtim.tv_nsec)
+        return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "%s: it changed during the run; run again once it is at rest", self->base.path);
 }
 
 static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
@@ -77,7 +84,8 @@ static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
     const hid_t dataset = H5Dopen2(self->file, tensor->name, H5P_DEFAULT);
     if (dataset < 0) return explain_absence(self, tensor->name, err);
     fp4_status status = fp4_dataset_examine(dataset, integers, tensor, err);
-    if (!status) status = locate(dataset, tensor, err);
+    if (!status) status = fp4_dataset_stamp(dataset, tensor, err);
+    locate(self, dataset, tensor);
     fp4_hdf5_close(dataset);
     return status;
 }
@@ -153,7 +161,8 @@ static fp4_status read_floats(const fp4_tensor *tensor, int64_t first, int64_t c
     const int size = fp4_stored_size(tensor->stored);
     void *wide = size > (int)sizeof *out ? fp4_calloc(count, size) : NULL;
     void *raw = wide ? wide : out;
-    const fp4_status status = read_raw(tensor, first, count, raw, err);
+    fp4_status status = read_raw(tensor, first, count, raw, err);
+    if (!status) status = check_unchanged((hdf5_source *)tensor->source, err);
     if (!status) fp4_stored_to_bf16(tensor, raw, count, out);
     free(wide);
     return status;
@@ -198,6 +207,7 @@ fp4_status fp4_hdf5_source(const char *path, fp4_source **source, fp4_error *err
                           .file = file,
                           .fd = fd,
                           .dataset = H5I_INVALID_HID};
+    fstat(fd, &self->opened);
     *source = &self->base;
     return FP4_OK;
 }

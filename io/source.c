@@ -22,12 +22,6 @@ fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, 
     return status;
 }
 
-void fp4_tensor_free(fp4_tensor *tensor)
-{
-    free(tensor->name);
-    tensor->name = NULL;
-}
-
 int fp4_stored_size(fp4_stored stored)
 {
     return stored_types[stored].size;

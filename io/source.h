@@ -25,7 +25,7 @@ typedef struct {
     bool concurrent; /* any number of threads may read it; otherwise only one may use its source */
     int64_t offset;  /* in the file, if it is concurrent */
     uint64_t key;    /* of random data; the caller sets it */
-    int64_t file_bytes, file_time_ns;
+    uint64_t file_bytes, file_time_ns; /* summed, if its data is in several files */
 } fp4_tensor;
 
 /* A kind of source begins with this. */
@@ -46,11 +46,9 @@ fp4_status fp4_hdf5_source(const char *path, fp4_source **source, fp4_error *err
 /* N(0,1) data. A tensor's name is its shape, as in "8x4096". It needs no closing. */
 fp4_source *fp4_random_source(void);
 
-/* Looks a tensor of floats, or of integers, up without reading it. Free it either way. */
+/* Looks a tensor of floats, or of integers, up without reading it. Free its name either way. */
 fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, fp4_tensor *tensor,
                            fp4_error *err);
-
-void fp4_tensor_free(fp4_tensor *tensor);
 
 int fp4_stored_size(fp4_stored stored);
 const char *fp4_stored_name(fp4_stored stored);

@@ -19,7 +19,7 @@
 #define GROUP(name) FIELD(fp4_group_row, name)
 
 static const fp4_field result_fields[] = {
-    ROW(layer), ROW(recipe), ROW(status), ROW(error), ROW(notes),
+    ROW(layer), ROW(recipe), ROW(status), ROW(error), ROW(failure), ROW(notes),
     ROW(op), ROW(groups), ROW(m), ROW(n), ROW(k),
     ROW(rank), ROW(replica), ROW(attempts), ROW(backend), ROW(kernel), ROW(tiling),
     ROW(fingerprint), ROW(checksum), ROW(quantized_checksum), ROW(row_checksum),
@@ -32,7 +32,7 @@ static const fp4_field result_fields[] = {
 
 static const fp4_field rank_fields[] = {
     RANK(rank), RANK(host), RANK(threads), RANK(backend), RANK(device), RANK(uuid), RANK(pci),
-    RANK(driver), RANK(mpi), RANK(hdf5), RANK(fp4run),
+    RANK(driver), RANK(mpi), RANK(hdf5), RANK(fp4run), RANK(started_ns),
 };
 
 static const fp4_field group_fields[] = {GROUP(rows), GROUP(sqnr_db), GROUP(weight_sqnr_db)};
@@ -56,6 +56,25 @@ void fp4_row_clear(fp4_row *row)
 bool fp4_row_is(const fp4_row *row, const char *status)
 {
     return strcmp(row->status, status) == 0;
+}
+
+static const char *const failures[] = {
+    [FP4_OK] = "",           [FP4_ERR_INPUT] = "input",   [FP4_ERR_MEMORY] = "memory",
+    [FP4_ERR_DISK] = "disk", [FP4_ERR_DEVICE] = "device",
+};
+
+void fp4_row_settle(fp4_row *row, fp4_status status, const fp4_error *err)
+{
+    FP4_SET_TEXT(row->status, status ? FP4_FAILED : FP4_DONE);
+    FP4_SET_TEXT(row->failure, failures[status]);
+    FP4_SET_TEXT(row->error, status ? err->text : "");
+}
+
+fp4_status fp4_row_failure(const fp4_row *row)
+{
+    for (int i = 0; i < FP4_COUNT(failures); i++)
+        if (strcmp(row->failure, failures[i]) == 0) return i;
+    return FP4_ERR_INPUT;
 }
 
 void fp4_row_seal(fp4_row *row)

@@ -7,6 +7,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "quant/error.h"
+
 #define FP4_FORMAT_VERSION 1
 
 #define FP4_PENDING "pending"
@@ -19,7 +21,7 @@ enum { FP4_MAX_ITEMS = 1000000, FP4_NAME_SIZE = 256, FP4_HASH_SIZE = 24 };
 typedef struct {
     char layer[FP4_NAME_SIZE], recipe[FP4_NAME_SIZE], op[16];
     int64_t groups, m, n, k;
-    char error[512], notes[128];
+    char error[512], failure[8], notes[128];
     int64_t rank, replica, attempts;
     char backend[8], kernel[32], tiling[48];
     char fingerprint[FP4_HASH_SIZE], checksum[FP4_HASH_SIZE], quantized_checksum[FP4_HASH_SIZE];
@@ -36,7 +38,7 @@ typedef struct {
 } fp4_row;
 
 typedef struct {
-    int64_t rank, threads;
+    int64_t rank, threads, started_ns;
     char host[64], backend[8], device[96], uuid[48], pci[24];
     char driver[96], mpi[64], hdf5[16], fp4run[16];
 } fp4_rank_row;
@@ -66,6 +68,12 @@ extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table;
 void fp4_row_clear(fp4_row *row);
 
 bool fp4_row_is(const fp4_row *row, const char *status);
+
+/* Makes a row done or, if `status` is a failure, failed with the error's text. */
+void fp4_row_settle(fp4_row *row, fp4_status status, const fp4_error *err);
+
+/* The status that it was settled with. */
+fp4_status fp4_row_failure(const fp4_row *row);
 
 /* Sets row_checksum, which covers all that comes before it. */
 void fp4_row_seal(fp4_row *row);

@@ -72,7 +72,8 @@ typedef struct {
     bool finds_own_maxima; /* quantize_inputs() reads nothing that the scan wrote */
 } fp4_kernel;
 
-/* Work to be timed. run() queues turn 0, 1, ... of `turns`; a sample is their mean. */
+/* Work to be timed. A sample is the mean of `turns` calls of run(). A GPU replays turns 0 to
+ * turns - 1 for every sample, and the CPU counts on. */
 typedef struct {
     void (*run)(const void *context, int turn);
     const void *context;

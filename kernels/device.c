@@ -20,7 +20,8 @@ static char *module_path(const char *name)
 static fp4_status load_module(const char *path, const fp4_backend **backend, fp4_error *err)
 {
     if (access(path, F_OK) != 0)
-        return fp4_fail(err, FP4_ERR_INPUT, "it was not built: there is no %s", path);
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "it was not built, for want of its compiler: there is no %s", path);
     void *module = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!module) return fp4_fail(err, FP4_ERR_INPUT, "%s", dlerror());
     const fp4_backend *(*table)(void) = NULL;

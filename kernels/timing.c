@@ -97,7 +97,9 @@ static fp4_status make_rotation(const fp4_product *product, const fp4_timing *ti
     const int64_t stride = fp4_round_up(product->call.plan.weight_bytes + 1, COPY_ALIGNMENT);
     const int64_t count = fp4_ceil_div(CACHES_TO_ROTATE * device->cache_bytes, stride);
     *copies = single_copy(product);
-    if (!timing->cold || timing->repeats == 0 || count <= 1) return FP4_OK;
+    const bool flushes_itself =
+        fp4_output_bytes(product->call.problem) >= CACHES_TO_ROTATE * device->cache_bytes;
+    if (!timing->cold || timing->repeats == 0 || count <= 1 || flushes_itself) return FP4_OK;
 
     copies->stride = stride;
     copies->count = (int)fp4_min(count, MOST_COPIES);
@@ -117,8 +119,7 @@ static fp4_status sample(step *run, const rotation *copies, const fp4_timing *ti
     const fp4_device *device = copies->product->call.device;
     fp4_timed work = {.run = run, .context = copies, .turns = 1, .repeats = 1};
     if (timing->repeats > 0) {
-        const int least = fp4_device_is_host(device) ? 1 : LEAST_TURNS;
-        work.turns = (int)fp4_round_up(least, copies->count);
+        if (!fp4_device_is_host(device)) work.turns = (int)fp4_round_up(LEAST_TURNS, copies->count);
         work.warmup = timing->warmup;
         work.repeats = timing->repeats;
     }

@@ -2,6 +2,8 @@
 #ifndef FP4_QUANT_ERROR_H
 #define FP4_QUANT_ERROR_H
 
+#include <stdbool.h>
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -13,6 +15,12 @@ typedef enum {
     FP4_ERR_DISK,   /* the result cannot be written */
     FP4_ERR_DEVICE, /* the device faulted or computed a wrong result */
 } fp4_status;
+
+/* A fault ends the run. Any other failure is its item's alone. */
+static inline bool fp4_is_fault(fp4_status status)
+{
+    return status == FP4_ERR_DISK || status == FP4_ERR_DEVICE;
+}
 
 typedef struct {
     char text[1024];

@@ -151,6 +151,8 @@ def quoted(text: str) -> str:
 def read_text(path: Path) -> str:
     try:
         text = path.read_text(encoding="utf-8")
+    except OSError as error:
+        raise CaptureError(f"{path}: {error.strerror}; name a text file") from error
     except UnicodeDecodeError as error:
         raise CaptureError(f"{path}: byte {error.start} is not UTF-8; convert the file") from error
     if not text.strip():

@@ -107,10 +107,10 @@ static fp4_status finish(const fp4_device *device, fp4_error *err)
 static fp4_status time_work(const fp4_device *device, const fp4_timed *work, double *samples_us,
                             fp4_error *err)
 {
-    for (int sample = -work->warmup; sample < work->repeats; sample++) {
+    for (int sample = -work->warmup, next = 0; sample < work->repeats; sample++) {
         struct timespec start, end;
         clock_gettime(CLOCK_MONOTONIC, &start);
-        for (int turn = 0; turn < work->turns; turn++) work->run(work->context, turn);
+        for (int turn = 0; turn < work->turns; turn++) work->run(work->context, next++);
         clock_gettime(CLOCK_MONOTONIC, &end);
         const int64_t ns = (end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec;
         if (sample >= 0) samples_us[sample] = (double)ns / 1e3 / work->turns;

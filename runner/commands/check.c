@@ -28,6 +28,8 @@ static void print_sizes(const fp4_agenda *agenda)
     printf("%s in %s\n", fp4_counted(agenda->item_count, "item").text,
            fp4_counted(agenda->layer_count, "layer").text);
     printf("input to read: %s\n", fp4_bytes_in_words(read).text);
+    printf("rows that rank 0 holds: %s\n",
+           fp4_bytes_in_words((double)agenda->item_count * sizeof(fp4_row)).text);
     printf("output size: %s\n", fp4_bytes_in_words(saved).text);
     printf(
         "peak memory: about %s on a rank's device, and up to %d times that where there is room\n",
@@ -41,7 +43,7 @@ fp4_exit fp4_command_check(const fp4_arguments *arguments)
     const bool sound = fp4_agenda_make(&agenda, &arguments->job);
     fp4_complaints_print(&agenda.job.complaints);
     fp4_exit status = sound ? FP4_EXIT_DONE : FP4_EXIT_USAGE;
-    if (agenda.job.output && fp4_conclude(fp4_result_file_check(&agenda, true, &err), &err))
+    if (agenda.job.output && fp4_conclude(fp4_result_file_check(&agenda, &err), &err))
         status = FP4_EXIT_USAGE;
     if (!status) print_sizes(&agenda);
     fp4_agenda_free(&agenda);

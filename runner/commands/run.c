@@ -7,8 +7,6 @@ static void summarize(const fp4_result_file *file, int64_t items, double seconds
 {
     double bytes = 0;
     for (int64_t i = 0; i < items; i++) bytes += (double)fp4_max(file->rows[i].read_bytes, 0);
-    fp4_print_table(file->rows, items);
-    fflush(stdout);
     fp4_say("wrote %s in %.3f s, having read %s (%.2f GB/s)", file->path, seconds,
             fp4_bytes_in_words(bytes).text, 1e-9 * bytes / seconds);
 }
@@ -31,7 +29,9 @@ static fp4_exit run_on(const fp4_station *station, const fp4_agenda *agenda,
     if (!status) {
         fp4_station_announce(station);
         status = fp4_work_through(agenda, station, &file, &err);
-        if (file.rows) summarize(&file, agenda->item_count, fp4_now() - start);
+        if (file.rows) fp4_print_table(file.rows, agenda->item_count);
+        fflush(stdout);
+        if (file.rows && !status) summarize(&file, agenda->item_count, fp4_now() - start);
         if (file.rows) of_rows = fp4_rows_exit(file.rows, agenda->item_count);
     }
     fp4_result_file_close(&file);
@@ -49,7 +49,7 @@ static fp4_status check_start(const fp4_world *world, const fp4_agenda *agenda, 
             err, FP4_ERR_INPUT,
             "%s: its layers or shapes differ from rank 0's; give all ranks the same files",
             agenda->job.complaints.path);
-    return world->rank == 0 ? fp4_result_file_check(agenda, true, err) : FP4_OK;
+    return world->rank == 0 ? fp4_result_file_check(agenda, err) : FP4_OK;
 }
 
 static fp4_exit run_agenda(const fp4_world *world, const fp4_agenda *agenda,

@@ -68,6 +68,10 @@ static fp4_status read_order(const fp4_arguments *arguments, order *all, fp4_are
     if (end == seed || *end || errno)
         return fp4_fail(err, FP4_ERR_INPUT, "--seed %s: give a whole number", seed);
     all->tensors = fp4_arena_array(arena, operands->count, sizeof(tensor));
+    fp4_dims dims;
+    if (strchr(all->path, '=') && fp4_dims_parse(strrchr(all->path, '=') + 1, &dims))
+        return fp4_fail(err, FP4_ERR_INPUT, "%s is a tensor; put the new file's name first",
+                        all->path);
     fp4_status status = FP4_OK;
     for (int i = 1; !status && i < operands->count; i++)
         status = add_tensor(all, operands->items[i], arena, err);

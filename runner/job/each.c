@@ -57,6 +57,9 @@ static bool add_variable(const fp4_reader *reader, const config_setting_t *setti
             reader->complaints, setting,
             "each: `%s` has no values; give a rising range like \"0..29\", or an array", name);
     }
+    const char *range = config_setting_get_string(setting);
+    if (range && range[0] == '0')
+        each->variables[index].digits = (int)fp4_min((int64_t)strcspn(range, "."), 32);
     if (*count > FP4_MAX_ITEMS / each->combinations)
         return fp4_complain(reader->complaints, setting,
                             "each: it makes more than %d layers; split the job", FP4_MAX_ITEMS);
@@ -86,9 +89,9 @@ fp4_variables fp4_each_combination(const fp4_each *each, int64_t index, fp4_aren
         const char **values = each->variables[i].values;
         index /= each->variables[i].count;
         bound.names[i] = each->variables[i].name;
-        bound.values[i] =
-            values ? values[own]
-                   : fp4_keep(arena, fp4_text("%" PRId64, each->variables[i].first + own));
+        bound.values[i] = values ? values[own]
+                                 : fp4_keep(arena, fp4_text("%0*" PRId64, each->variables[i].digits,
+                                                            each->variables[i].first + own));
     }
     return bound;
 }

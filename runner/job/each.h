@@ -9,6 +9,7 @@ typedef struct {
     struct {
         const char *name, **values; /* no values: a range */
         int64_t first, count;
+        int digits; /* that numbers are padded to, as in "00..29" */
     } variables[FP4_MOST_VARIABLES];
     int64_t combinations;
 } fp4_each;

@@ -31,7 +31,8 @@ const fp4_option fp4_options[] = {
     {"accuracy", IN_BOTH, FP4_OPTION_BOOL, AT(accuracy), .initial = "true",
      .help = "Also compute the layer unquantized, and record the error."},
     {"timing", IN_BOTH, FP4_OPTION_TIMING,
-     .help = "A group of the settings below. Without it, one run is timed as it happens."},
+     .help = "A group of the settings below. Without it, or if `false`, one run is timed as it "
+             "happens."},
 
     {"name", FP4_IN_LAYER, FP4_OPTION_NAME, AT(name), .required = true,
      .help = "Unique; 1 to 255 bytes, with no `/` or control character."},

@@ -66,7 +66,8 @@ static const config_setting_t *parse_value(config_t *config, const char *value)
     char *text = fp4_text("value = %s;\n", value);
     const bool parsed = config_read_string(config, text);
     free(text);
-    if (parsed) return config_lookup(config, "value");
+    if (parsed && config_setting_length(config_root_setting(config)) == 1)
+        return config_lookup(config, "value");
     config_destroy(config);
     config_init(config);
     config_setting_t *bare =
@@ -81,7 +82,10 @@ void fp4_override(config_t *config, const char *assignment, fp4_complaints *comp
     char *path = fp4_text("%.*s", (int)(equals - assignment), assignment);
     config_t scratch;
     config_init(&scratch);
-    if (!*equals || !assign_everywhere(config, path, parse_value(&scratch, equals + 1))) {
+    if (strncmp(path, "inputs.", strlen("inputs.")) == 0 && !config_lookup(config, path)) {
+        fp4_complain(complaints, NULL, "--set %s: the job has no such input; name one in `inputs`",
+                     path);
+    } else if (!*equals || !assign_everywhere(config, path, parse_value(&scratch, equals + 1))) {
         fp4_error err;
         fp4_error_set(&err, "--set %s: it sets nothing; write NAME=VALUE, as in timing.repeats=10",
                       assignment);

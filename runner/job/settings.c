@@ -76,6 +76,17 @@ static void read_subgroup(const fp4_reader *reader, const config_setting_t *sett
                      example);
 }
 
+static void read_timing(const fp4_reader *reader, const config_setting_t *setting,
+                        fp4_settings *settings)
+{
+    if (config_setting_type(setting) != CONFIG_TYPE_BOOL)
+        read_subgroup(reader, setting, FP4_IN_TIMING, "{ repeats = 50; }, or false", settings);
+    else if (config_setting_get_bool(setting))
+        fp4_settings_default(reader, FP4_IN_TIMING, settings);
+    else
+        memset(&settings->timing, 0, sizeof settings->timing);
+}
+
 static void read_row_counts(const fp4_reader *reader, const config_setting_t *setting,
                             fp4_settings *settings)
 {
@@ -122,9 +133,7 @@ static void read_option(const fp4_reader *reader, const config_setting_t *settin
     case FP4_OPTION_CHOICE: fp4_read_choice(reader, setting, option->choices, value); break;
     case FP4_OPTION_CHOICES: read_choices(reader, setting, option, value); break;
     case FP4_OPTION_RECIPES: read_recipes(reader, setting, settings); break;
-    case FP4_OPTION_TIMING:
-        read_subgroup(reader, setting, FP4_IN_TIMING, "{ repeats = 50; }", settings);
-        break;
+    case FP4_OPTION_TIMING: read_timing(reader, setting, settings); break;
     case FP4_OPTION_ROWS: read_rows(reader, setting, settings); break;
     case FP4_OPTION_STRUCTURE: break;
     }
@@ -171,7 +180,7 @@ static void complain_of_unknown(const fp4_reader *reader, const config_setting_t
 bool fp4_settings_read(const fp4_reader *reader, const config_setting_t *group, fp4_scope scope,
                        fp4_settings *settings)
 {
-    const long before = reader->complaints->made;
+    long harmless = reader->complaints->made;
     for (int i = 0; i < config_setting_length(group); i++) {
         const config_setting_t *setting = config_setting_get_elem(group, i);
         const fp4_option *option = fp4_option_find(config_setting_name(setting), scope);
@@ -179,13 +188,14 @@ bool fp4_settings_read(const fp4_reader *reader, const config_setting_t *group, 
             read_option(reader, setting, option, settings);
         else
             complain_of_unknown(reader, setting, scope);
+        harmless += !option;
     }
     for (const fp4_option *option = fp4_options; option->name; option++)
         if (option->required && (option->scopes & scope) &&
             !config_setting_get_member(group, option->name))
             fp4_complain(reader->complaints, group, "`%s` is missing; add it %s", option->name,
                          home_of(option));
-    return reader->complaints->made == before;
+    return reader->complaints->made == harmless;
 }
 
 const config_setting_t *fp4_place_of(const fp4_settings *layer, const char *name)

@@ -7,7 +7,7 @@
 /* Sets the defaults of every option in those scopes. */
 void fp4_settings_default(const fp4_reader *reader, unsigned scopes, fp4_settings *settings);
 
-/* Changes `settings` by what the group has. False if there was anything to complain of. */
+/* Changes `settings` by what the group has. False if a known setting was wrong or missing. */
 bool fp4_settings_read(const fp4_reader *reader, const config_setting_t *group, fp4_scope scope,
                        fp4_settings *settings);
 

@@ -41,8 +41,8 @@ static void mix_tensor(uint64_t *hash, const fp4_tensor *tensor)
 {
     mix_text(hash, tensor->name);
     mix_text(hash, fp4_stored_name(tensor->stored));
-    mix(hash, tensor->file_bytes);
-    mix(hash, tensor->file_time_ns);
+    mix(hash, (int64_t)tensor->file_bytes);
+    mix(hash, (int64_t)tensor->file_time_ns);
     if (tensor->source == fp4_random_source()) mix(hash, (int64_t)tensor->key);
 }
 

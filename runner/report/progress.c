@@ -65,8 +65,9 @@ void fp4_progress_add(fp4_progress *progress, const fp4_row *row)
         progress->last_shown = fp4_now();
     }
     if (row->overflows > 0)
-        fp4_say("warning: %s %s: %s overflowed; choose an output_type with more range", row->layer,
-                row->recipe, fp4_counted(row->overflows, "output").text);
+        fp4_say(
+            "warning: %s %s: %s overflowed; scale the input down or, from fp16, change output_type",
+            row->layer, row->recipe, fp4_counted(row->overflows, "output").text);
 }
 
 void fp4_progress_end(const fp4_progress *progress)

@@ -92,23 +92,26 @@ static int64_t count_with(const fp4_row *rows, int64_t count, const char *status
     return found;
 }
 
-static void print_remark(const char *kind, const fp4_row *row, const char *recipe, const char *text)
+static void print_remark(const char *kind, const fp4_row *row, int64_t more, const char *text)
 {
     fp4_error line;
-    fp4_error_set(&line, "%s: %s %s: %s", kind, row->layer, recipe, text);
+    char others[48] = "";
+    if (more > 0)
+        snprintf(others, sizeof others, " and the next %s", fp4_counted(more, "row").text);
+    fp4_error_set(&line, "%s: %s %s%s: %s", kind, row->layer, row->recipe, others, text);
     puts(fp4_make_printable(line.text));
 }
 
 static void print_remarks(const fp4_row *rows, int64_t count)
 {
+    for (const fp4_row *row = rows, *last = rows; row < rows + count; row = ++last) {
+        while (last + 1 < rows + count && strcmp(last[1].notes, row->notes) == 0) last++;
+        if (row->notes[0]) print_remark("note", row, last - row, row->notes);
+    }
     for (const fp4_row *row = rows; row < rows + count; row++) {
-        const bool same_notes = row > rows && strcmp(row->notes, row[-1].notes) == 0;
-        const bool goes_on = row + 1 < rows + count && strcmp(row->notes, row[1].notes) == 0;
-        if (row->notes[0] && !same_notes)
-            print_remark("note", row, goes_on ? "and on" : row->recipe, row->notes);
-        if (row->error[0]) print_remark(row->status, row, row->recipe, row->error);
+        if (row->error[0]) print_remark(row->status, row, 0, row->error);
         if (row->overflows > 0)
-            print_remark("overflow", row, row->recipe, fp4_counted(row->overflows, "output").text);
+            print_remark("overflow", row, 0, fp4_counted(row->overflows, "output").text);
     }
 }
 
@@ -123,6 +126,8 @@ void fp4_print_table(const fp4_row *rows, int64_t count)
 
 fp4_exit fp4_rows_exit(const fp4_row *rows, int64_t count)
 {
+    for (int64_t i = 0; i < count; i++)
+        if (fp4_is_fault(fp4_row_failure(&rows[i]))) return FP4_EXIT_FAULT;
     if (count_with(rows, count, FP4_PENDING) > 0) return FP4_EXIT_STOPPED;
     return count_with(rows, count, FP4_DONE) < count ? FP4_EXIT_FAILED : FP4_EXIT_DONE;
 }

@@ -157,6 +157,6 @@ fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, int
     fp4_error err = loaded->failure;
     const fp4_status status =
         loaded->status ? loaded->status : compute(computer, shared, outcome, &err);
-    fp4_outcome_settle(outcome, status, &err);
+    fp4_row_settle(&outcome->row, status, &err);
     return outcome;
 }

@@ -47,31 +47,40 @@ void fp4_ledger_enter(fp4_ledger *ledger, fp4_receipt *receipt)
         free(receipt);
         return;
     }
-    if (receipt->status == FP4_ERR_DISK || receipt->status == FP4_ERR_DEVICE) {
-        const fp4_row *row = &receipt->row;
+    const fp4_row *row = &receipt->row;
+    if (fp4_is_fault(fp4_row_failure(row))) {
         fp4_error err;
         fp4_error_set(&err, "rank %" PRId64 ", layer %s: %s", row->rank, row->layer, row->error);
-        note_fault(ledger, receipt->status, &err);
+        note_fault(ledger, fp4_row_failure(row), &err);
     }
     ledger->waiting = fp4_grow(ledger->waiting, ledger->waiting_count, sizeof(fp4_receipt *));
     ledger->waiting[ledger->waiting_count++] = fp4_resize(receipt, sizeof *receipt);
 }
 
+/* After a failure here the row can only tell of that, which is still worth trying. */
+static void write_row(fp4_ledger *ledger, int64_t item, fp4_row *row)
+{
+    const fp4_result_file *file = ledger->file;
+    const int64_t size = sizeof *row;
+    fp4_error err;
+    if (ledger->broken && fp4_row_is(row, FP4_DONE))
+        fp4_row_settle(row, FP4_ERR_DISK, &ledger->why);
+    fp4_row_seal(row);
+    const fp4_status status =
+        fp4_write_at(file->fd, file->path, row, size, file->rows_offset + item * size, &err);
+    check(ledger, status, &err);
+    if (status) return;
+    file->rows[item] = *row;
+    fp4_progress_add(&ledger->progress, row);
+}
+
 void fp4_ledger_commit(fp4_ledger *ledger)
 {
-    const int64_t row_bytes = sizeof(fp4_row);
     if (ledger->waiting_count == 0) return;
     sync_file(ledger);
     for (int i = 0; i < ledger->waiting_count; i++) {
-        fp4_receipt *receipt = ledger->waiting[i];
-        fp4_row_seal(&receipt->row);
-        write_at(ledger, &receipt->row, row_bytes,
-                 ledger->file->rows_offset + receipt->item * row_bytes);
-        if (!ledger->broken) {
-            ledger->file->rows[receipt->item] = receipt->row;
-            fp4_progress_add(&ledger->progress, &receipt->row);
-        }
-        free(receipt);
+        write_row(ledger, ledger->waiting[i]->item, &ledger->waiting[i]->row);
+        free(ledger->waiting[i]);
     }
     sync_file(ledger);
     free(ledger->waiting);

@@ -11,7 +11,7 @@ typedef struct {
     fp4_progress progress;
     fp4_receipt **waiting; /* for the next commit */
     int waiting_count;
-    bool broken;      /* a write or a sync failed here, so no later row can be trusted */
+    bool broken;      /* a write or a sync failed here, so no later item is done */
     fp4_status fault; /* the first failure of a disk or a device, on any rank */
     fp4_error why;
 } fp4_ledger;

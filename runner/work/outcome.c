@@ -74,13 +74,6 @@ void fp4_outcome_pack(fp4_outcome *outcome, const fp4_problem *problem)
     free(datasets);
 }
 
-void fp4_outcome_settle(fp4_outcome *outcome, fp4_status status, const fp4_error *err)
-{
-    outcome->status = status;
-    FP4_SET_TEXT(outcome->row.status, status ? FP4_FAILED : FP4_DONE);
-    if (status) FP4_SET_TEXT(outcome->row.error, err->text);
-}
-
 void fp4_outcome_free(fp4_outcome *outcome)
 {
     fp4_pool_release(&outcome->pool);

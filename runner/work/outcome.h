@@ -17,7 +17,6 @@ typedef struct {
     const fp4_layer *layer;
     int recipe;
     fp4_row row;
-    fp4_status status; /* of the failure that the row tells of */
 
     void *output;          /* on the device */
     uint8_t *quantized[2]; /* likewise: the inputs and the weights, in the canonical layout */
@@ -33,9 +32,6 @@ fp4_outcome *fp4_outcome_new(const fp4_device *device, const fp4_layer *layer, i
 
 /* Lists the payloads, after which the outcome no longer needs the problem. */
 void fp4_outcome_pack(fp4_outcome *outcome, const fp4_problem *problem);
-
-/* Gives the row its status: done, or failed with the error's text. */
-void fp4_outcome_settle(fp4_outcome *outcome, fp4_status status, const fp4_error *err);
 
 void fp4_outcome_free(fp4_outcome *outcome);
 

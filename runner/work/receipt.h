@@ -3,7 +3,6 @@
 #define FP4_RUNNER_WORK_RECEIPT_H
 
 #include "io/tables.h"
-#include "quant/error.h"
 
 /* Bytes for a page of the file that holds other data too. Its bytes follow it, unaligned. */
 typedef struct {
@@ -14,7 +13,6 @@ typedef struct {
     int64_t size; /* of the whole receipt */
     int64_t item; /* -1: it carries only fragments, and the item's row comes later */
     bool ends_layer;
-    fp4_status status; /* of the failure that the row tells of */
     fp4_row row;
     char fragments[];
 } fp4_receipt;

@@ -15,8 +15,10 @@ static bool is_same_file(const char *path, const struct stat *other)
            about.st_ino == other->st_ino;
 }
 
-fp4_status fp4_result_file_check(const fp4_agenda *agenda, bool fresh, fp4_error *err)
+/* Counts the finished items of a result that is in the way; -1 if there is none. */
+static fp4_status examine(const fp4_agenda *agenda, int64_t *done, fp4_error *err)
 {
+    *done = -1;
     const fp4_job *job = &agenda->job;
     const char *path = job->output;
     struct stat about;
@@ -39,11 +41,16 @@ fp4_status fp4_result_file_check(const fp4_agenda *agenda, bool fresh, fp4_error
                         "%s: it exists, and is no result file that this fp4run can read; remove "
                         "it, or choose another output",
                         path);
+    *done = 0;
+    for (int64_t i = 0; i < count; i++) *done += fp4_row_is(&rows[i], FP4_DONE);
     free(rows);
-    if (fresh) return FP4_OK;
-    return fp4_fail(
-        err, FP4_ERR_INPUT,
-        "%s: it already holds results; pass --fresh to start over, or choose another output", path);
+    return FP4_OK;
+}
+
+fp4_status fp4_result_file_check(const fp4_agenda *agenda, fp4_error *err)
+{
+    int64_t done;
+    return examine(agenda, &done, err);
 }
 
 static void count_datasets(fp4_result_file *file, const fp4_agenda *agenda)
@@ -94,12 +101,13 @@ static fp4_status build(fp4_result_file *file, const fp4_agenda *agenda, const f
                         const char *command, fp4_error *err)
 {
     const fp4_dims items = {1, {agenda->item_count}}, ranks = {1, {station->world.size}};
-    char *temporary = fp4_text("%s.partial", file->path); /* the lock makes the name ours */
+    char *temporary = fp4_text("%s.fp4run-partial", file->path); /* the lock makes the name ours */
     fp4_skeleton *skeleton = fp4_skeleton_open(file->path, temporary);
     fp4_skeleton_set_integer(skeleton, "/", "format_version", FP4_FORMAT_VERSION);
     fp4_skeleton_add_text(skeleton, "job", agenda->job.text);
     fp4_skeleton_add_text(skeleton, "command", command);
-    fp4_skeleton_add(skeleton, "ranks", FP4_ELEMENT_RANK_ROW, &ranks, station->ranks);
+    file->ranks_offset =
+        fp4_skeleton_add(skeleton, "ranks", FP4_ELEMENT_RANK_ROW, &ranks, station->ranks);
     file->rows = fp4_calloc(agenda->item_count, sizeof *file->rows);
     for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
          layer++)
@@ -116,20 +124,32 @@ static fp4_status build(fp4_result_file *file, const fp4_agenda *agenda, const f
 
 static fp4_status claim(fp4_result_file *file, const fp4_agenda *agenda, bool fresh, fp4_error *err)
 {
-    const fp4_status status = fp4_lock_take(&file->lock, file->path, err);
+    int64_t done = -1;
+    fp4_status status = fp4_lock_take(&file->lock, file->path, err);
     if (file->lock.unsupported)
         fp4_say("warning: %s cannot be locked (%s); make sure that no other run writes it",
                 file->path, strerror(file->lock.unsupported));
-    return status ? status : fp4_result_file_check(agenda, fresh, err);
+    if (!status) status = examine(agenda, &done, err);
+    if (status || fresh || done < 0) return status;
+    return fp4_fail(
+        err, FP4_ERR_INPUT,
+        "%s: it holds %s; pass --fresh to discard that and start over, or choose another output",
+        file->path, fp4_counted(done, "finished item").text);
 }
 
-static fp4_status reopen(fp4_result_file *file, fp4_error *err)
+/* A folder that is local to a node may hold another file of the same name. */
+static fp4_status reopen(fp4_result_file *file, const fp4_station *station, fp4_error *err)
 {
-    file->fd = open(file->path, O_WRONLY | O_CLOEXEC);
-    if (file->fd >= 0) return FP4_OK;
-    return fp4_fail(err, FP4_ERR_DISK,
-                    "%s: cannot open it: %s; write to a file system that all ranks share",
-                    file->path, strerror(errno));
+    const int rank = station->world.rank;
+    fp4_rank_row stored;
+    const int64_t offset = file->ranks_offset + rank * (int64_t)sizeof stored;
+    file->fd = open(file->path, O_RDWR | O_CLOEXEC);
+    const char *cause = file->fd < 0 ? strerror(errno) : "it is not the file that rank 0 made";
+    if (file->fd >= 0 && !fp4_read_at(file->fd, file->path, &stored, sizeof stored, offset, err) &&
+        stored.started_ns == station->ranks[rank].started_ns)
+        return FP4_OK;
+    return fp4_fail(err, FP4_ERR_DISK, "%s: %s; write to a file system that all ranks share",
+                    file->path, cause);
 }
 
 fp4_status fp4_result_file_create(fp4_result_file *file, const fp4_agenda *agenda,
@@ -137,7 +157,7 @@ fp4_status fp4_result_file_create(fp4_result_file *file, const fp4_agenda *agend
                                   fp4_error *err)
 {
     const fp4_world *world = &station->world;
-    *file = (fp4_result_file){.path = agenda->job.output, .fd = -1};
+    *file = (fp4_result_file){.path = fp4_follow_links(agenda->job.output), .fd = -1};
     count_datasets(file, agenda);
     fp4_status status = FP4_OK;
     if (world->rank == 0) status = claim(file, agenda, fresh, err);
@@ -146,13 +166,15 @@ fp4_status fp4_result_file_create(fp4_result_file *file, const fp4_agenda *agend
     if (status) return status;
     fp4_world_broadcast(world, 0, file->offsets,
                         file->first_dataset[agenda->item_count] * sizeof *file->offsets);
-    return fp4_world_agree(world, reopen(file, err), err);
+    fp4_world_broadcast(world, 0, &file->ranks_offset, sizeof file->ranks_offset);
+    return fp4_world_agree(world, reopen(file, station, err), err);
 }
 
 void fp4_result_file_close(fp4_result_file *file)
 {
     if (file->fd >= 0) close(file->fd);
     fp4_lock_release(&file->lock);
+    free(file->path);
     free(file->first_dataset);
     free(file->offsets);
     free(file->rows);

@@ -7,8 +7,9 @@
 #include "runner/work/station.h"
 
 typedef struct {
-    const char *path;
+    char *path; /* with links followed */
     int fd;
+    int64_t ranks_offset;
     int64_t *first_dataset; /* for each item, where its datasets begin in `offsets` */
     int64_t *offsets;
 
@@ -18,8 +19,8 @@ typedef struct {
     fp4_lock lock;
 } fp4_result_file;
 
-/* FP4_ERR_INPUT unless the job's output can be written without loss. It changes nothing. */
-fp4_status fp4_result_file_check(const fp4_agenda *agenda, bool fresh, fp4_error *err);
+/* FP4_ERR_INPUT unless the job's output is new, or an earlier result. It changes nothing. */
+fp4_status fp4_result_file_check(const fp4_agenda *agenda, fp4_error *err);
 
 /* All ranks call it, and get the same status. Close the file either way. */
 fp4_status fp4_result_file_create(fp4_result_file *file, const fp4_agenda *agenda,

@@ -1,6 +1,7 @@
 #include "runner/work/station.h"
 
 #include <stdlib.h>
+#include <time.h>
 
 #include "io/skeleton.h"
 #include "quant/alloc.h"
@@ -32,7 +33,8 @@ static const char *gpu_grant(void)
 static fp4_status choose_backend(fp4_station *station, const char *name,
                                  const fp4_backend **backend, int *count, fp4_error *err)
 {
-    const char *advice = "check the driver and CUDA_VISIBLE_DEVICES, or pass --backend cpu";
+    const char *advice =
+        "check the build, the driver and CUDA_VISIBLE_DEVICES, or pass --backend cpu";
     fp4_error why;
     if (strcmp(name, "cpu") == 0) return find_devices(name, backend, count, err);
     if (strcmp(name, "auto") != 0)
@@ -73,6 +75,9 @@ static fp4_rank_row describe(const fp4_station *station, const fp4_seat *seat)
     const fp4_device *device = &station->device;
     fp4_rank_row row = {
         .rank = station->world.rank, .threads = station->threads, .fp4run = FP4_VERSION};
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    row.started_ns = now.tv_sec * 1000000000 + now.tv_nsec;
     FP4_SET_TEXT(row.host, seat->host);
     FP4_SET_TEXT(row.backend, device->backend->name);
     FP4_SET_TEXT(row.device, device->name);

@@ -134,11 +134,11 @@ static fp4_status save(fp4_writer *writer, fp4_outcome *outcome, fp4_error *err)
 void fp4_write_outcome(fp4_writer *writer, fp4_outcome *outcome)
 {
     fp4_error err;
-    if (!outcome->status) fp4_outcome_settle(outcome, save(writer, outcome, &err), &err);
+    if (fp4_row_is(&outcome->row, FP4_DONE))
+        fp4_row_settle(&outcome->row, save(writer, outcome, &err), &err);
     fp4_receipt *receipt = current_receipt(writer);
     receipt->item = outcome->layer->first_item + outcome->recipe;
     receipt->ends_layer = outcome->recipe == outcome->layer->settings->recipe_count - 1;
-    receipt->status = outcome->status;
     receipt->row = outcome->row;
     hand_in(writer);
 }

@@ -102,6 +102,9 @@ def test_a_bad_input_file(folder, spoil, cause):
         (["--only", "b*"], "matches no layer"),
         (["--set", "seeed=1"], "--set: unknown setting `seeed`"),
         (["--set", "seed"], "write NAME=VALUE"),
+        (["--set", "seed=1;accuracy=false"], "whole number"),
+        (["--set", "inputs.tt=in.h5"], "no such input"),
+        (["-o", "."], "no folder's"),
         (["--kernel", "fast"], "this device has cpu_blas"),
         (["--backend", "tpu"], "auto|cpu|cuda|hip"),
         (["--backend", "hip"], "back end hip"),
@@ -149,3 +152,38 @@ def test_a_layer_too_large_for_memory_fails_alone(anywhere):
     anywhere.run(status=1)
     huge_row, small_row = anywhere.rows()
     assert "out of memory" in huge_row["error"] and small_row["status"] == "done"
+
+
+def test_a_typo_does_not_hide_a_missing_tensor(folder):
+    folder.job(GOOD.replace("t:x", "t:x0") + "acuracy = false;")
+    said = folder.call("check", "job.cfg", status=2).stderr
+    assert "`acuracy`" in said and "the nearest name is /x" in said
+
+
+def test_data_that_would_read_as_zeros_is_refused(folder):
+    with h5py.File(folder.path / "source.h5", "w") as file:
+        file["w"] = gaussian(2, 4, 32)
+    with h5py.File(folder.path / "in.h5", "a") as file:
+        file.create_dataset("part", (4, 32), "f4", chunks=(1, 32))[:3] = 1
+        layout = h5py.VirtualLayout((4, 32), "f4")
+        layout[:] = h5py.VirtualSource("source.h5", "w", (4, 32))
+        file.create_virtual_dataset("virtual", layout)
+    assert "never written" in folder.run("--set", "weight=t:part", status=2).stderr
+
+    rows = []
+    for weight in ("t:w", "t:virtual", "t:virtual"):
+        (folder.path / "source.h5").touch()
+        folder.run("--fresh", "--set", f"weight={weight}")
+        rows.append(folder.rows()[0])
+    assert rows[0]["checksum"] == rows[1]["checksum"]
+    assert rows[1]["fingerprint"] != rows[2]["fingerprint"]
+    (folder.path / "source.h5").unlink()
+    assert "source.h5: No such file" in folder.run("--set", "weight=t:virtual", status=2).stderr
+
+
+def test_an_input_that_changes_during_the_run_fails_its_items(folder):
+    folder.with_faulty_disk()
+    timed = GOOD.replace('"a"', '"a{i}"') + 'each = { i = "0..1"; };'
+    folder.job(timed, top='timing = { repeats = 1; cache = "warm"; };')  # one layer at a time
+    assert "in.h5: it changed" in folder.run(status=1, DISK_TOUCH="in.h5").stderr
+    assert [row["status"] for row in folder.rows()] == ["done", "failed"]

@@ -131,3 +131,9 @@ def test_a_benchmark_runs(gpu, name):
     brief = "timing={ warmup = 0; repeats = 1; }"
     gpu.call("run", ROOT / "configs" / name, "-o", "out.h5", "--backend", "cuda", "--set", brief)
     assert all(row["tflops"] > 0 for row in gpu.rows())
+
+
+def test_ranges_keep_their_padding_and_timing_can_be_turned_off(cpu):
+    cpu.job(LAYER.replace('"a"', '"{i}"') + 'each = { i = "09..10"; }; timing = {};', top="")
+    cpu.run("--set", "timing=false")
+    assert [(row["layer"], row["cache"]) for row in cpu.rows()] == [("09", ""), ("10", "")]

@@ -1,6 +1,7 @@
 """Several ranks, and what happens when a device or the disk fails under them."""
 
 import collections
+import shutil
 
 import h5py
 import numpy as np
@@ -87,6 +88,7 @@ def test_a_device_fault_ends_the_run_and_keeps_what_was_done(cpu, rank):
     said = cpu.run("--fresh", ranks=2, status=3, FAKE_FAULT=f"{rank} 12").stderr
     assert f"rank {rank}, layer" in said and f"GPU-{rank} fell off the bus" in said
     assert 0 < assert_done_items_equal(cpu, whole) < 20
+    cpu.call("report", "out.h5", "--status", status=3)
 
 
 def test_a_timed_result_that_is_wrong_is_not_done(cpu):
@@ -150,3 +152,24 @@ def test_the_file_is_valid_when_the_run_is_killed_within_any_write(cpu):
         cpu.run("--fresh", status=-9, DISK_KILL=write)
         assert assert_done_items_equal(cpu, whole) < 4
         cpu.call("report", "out.h5", "--status", status=75)
+
+
+def test_report_knows_of_a_failed_sync(cpu):
+    cpu.job(LAYERS)
+    cpu.with_faulty_disk()
+    cpu.run(status=3, DISK_SYNC=1)
+    assert "disk" in [row["failure"] for row in cpu.rows()]
+    cpu.call("report", "out.h5", "--status", status=3)
+
+
+def test_a_rank_that_sees_another_file_of_that_name_writes_nothing(cpu):
+    cpu.job(LAYERS)
+    cpu.run()
+    other = cpu.path / "other"
+    other.mkdir()
+    for name in ("job.cfg", "in.h5", "out.h5"):
+        shutil.copy(cpu.path / name, other)
+    before = (other / "out.h5").read_bytes()
+    second = [":", "-n", 1, "-wdir", other, cpu.program, "run", "job.cfg", "--backend", "cpu"]
+    assert "not the file that rank 0 made" in cpu.run("--fresh", *second, ranks=1, status=3).stderr
+    assert (other / "out.h5").read_bytes() == before

@@ -96,7 +96,7 @@ def test_a_file_that_cannot_be_made_leaves_the_old_result(folder):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert "make room" in said and folder.out.read_bytes() == before
-    assert not (folder.path / "out.h5.partial").exists()
+    assert not (folder.path / "out.h5.fp4run-partial").exists()
 
 
 def test_odd_names_stay_text(folder):
@@ -125,3 +125,10 @@ def test_report_refuses_other_files(folder):
     with h5py.File(folder.out, "a") as file:
         file.attrs["format_version"] = 99
     assert "upgrade" in folder.call("report", "out.h5", status=2).stderr
+
+
+def test_a_link_to_the_output_is_followed(folder):
+    folder.out.symlink_to("elsewhere.h5")
+    folder.run()
+    folder.run("--fresh", "--set", "recipes=MXFP4")
+    assert folder.out.is_symlink() and [row["recipe"] for row in folder.rows()] == ["mxfp4"]

@@ -4,6 +4,7 @@
  *   DISK_SHORT   the most bytes that one write moves
  *   DISK_FULL    writes fail from this one on
  *   DISK_KILL    the process is killed halfway through this write
+ *   DISK_TOUCH   a file that every write gives a new time
  *   DISK_SYNC    syncs fail from this one on */
 #include <errno.h>
 #include <fcntl.h>
@@ -13,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -46,6 +48,8 @@ EXPORTED ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
     static atomic_long writes;
     if (!is_watched(fd)) return syscall(SYS_pwrite64, fd, buf, n, offset);
     const long number = ++writes;
+    const char *touched = getenv("DISK_TOUCH");
+    if (touched) utimensat(AT_FDCWD, touched, NULL, 0);
     if (number >= setting("DISK_FULL")) {
         errno = ENOSPC;
         return -1;

@@ -1,0 +1,12 @@
+/* The files that hold a dataset's data: its own, and those that a virtual or external one names. */
+#ifndef FP4_IO_HDF5_FILES_H
+#define FP4_IO_HDF5_FILES_H
+
+#include "io/hdf5.h"
+#include "io/source.h"
+
+/* Sums their sizes and times into the tensor. A missing one is an error, since HDF5 would read it
+ * as zeros, or fail only in mid-run. */
+fp4_status fp4_dataset_stamp(hid_t dataset, fp4_tensor *tensor, fp4_error *err);
+
+#endif
