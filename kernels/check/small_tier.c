@@ -23,6 +23,7 @@ static const fp4_case fixed[] = {
      SHAPES({33, 40, 32}, {33, 40, 40}, {33, 40, 129}, {33, 40, 288}, {33, 40, 384}, {33, 40, 1664},
             {33, 40, 2880}),
      .data = FP4_DATA_SPREAD, .spread = 1},
+    {"few rows, long K", SHAPES({13, 1000, 7000}), .data = FP4_DATA_ZERO_BLOCKS},
     {"all 16 codes", SHAPES({40, 136, 512}), .data = FP4_DATA_ALL_CODES},
     {"zero blocks", SHAPES({40, 136, 512}), .data = FP4_DATA_ZERO_BLOCKS},
     {"one sign", SHAPES({16, 64, 7168}), .positive = true},

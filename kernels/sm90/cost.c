@@ -24,17 +24,17 @@ static const struct {
         crowding; /* shares of a stage's time: saved in a pair, and added under full load */
     double bytes_per_ns;
 } model = {
-    .stages = {[FP4_SM90_F16] = {{{234, 1.72}, 3.87}, {{212, 2.03}, 3.78}},
-               [FP4_SM90_E4M3] = {{{335, 2.15}, 4.70}, {{308, 2.62}, 5.25}, {{323, 2.02}, 4.39}},
-               [FP4_SM90_BF16] = {{{352, 1.92}, 3.37}, {{334, 2.28}, 4.03}}},
-    .store = {400, 8},
-    .leave = {1190, 8.4},
-    .join = {460, 6.0},
-    .launch = {2400, 2130, 2360},
-    .pairing = 130,
-    .paired_gain = 0.013,
-    .crowding = 0.23,
-    .bytes_per_ns = 2650,
+    .stages = {[FP4_SM90_F16] = {{{236, 1.72}, 3.76}, {{211, 2.00}, 3.90}},
+               [FP4_SM90_E4M3] = {{{320, 2.08}, 4.48}, {{305, 2.63}, 5.50}, {{306, 1.95}, 4.18}},
+               [FP4_SM90_BF16] = {{{352, 1.92}, 3.76}, {{334, 2.28}, 4.03}}},
+    .store = {440, 9.2},
+    .leave = {1100, 6.0},
+    .join = {300, 7.5},
+    .launch = {2200, 2600, 2300},
+    .pairing = 125,
+    .paired_gain = 0.012,
+    .crowding = 0.29,
+    .bytes_per_ns = 2800,
 };
 
 /* The larger of two bounds, and more where they are close, since they never overlap perfectly. */

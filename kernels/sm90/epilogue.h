@@ -72,7 +72,7 @@ FP4_DEVICE void fp4_finish_eight(const fp4_sm90_arguments &args, float (&v)[8], 
     fp4_store_columns<4>(args.output, at, args.output_type, v, left);
 }
 
-template <class Sums>
+template <bool SCALES_TOKENS, class Sums>
 FP4_DEVICE void fp4_store_tile(const fp4_sm90_arguments &args, const fp4_sm90_run &run, int thread,
                                const Sums &sums, fp4_desk &desk)
 {
@@ -92,7 +92,8 @@ FP4_DEVICE void fp4_store_tile(const fp4_sm90_arguments &args, const fp4_sm90_ru
             float token_factor[2], v[2][8];
 #pragma unroll
             for (int j = 0; j < 2; j++)
-                token_factor[j] = desk.token_factors[first + 16 * j + own_token];
+                token_factor[j] =
+                    SCALES_TOKENS ? desk.token_factors[first + 16 * j + own_token] : 1;
             fp4_stage_batch(sums, panel, first, thread, desk);
             fp4_warpgroup_sync(warpgroup);
 #pragma unroll

@@ -97,14 +97,18 @@ struct fp4_route_e4m3 {
     static FP4_DEVICE void decode(const uint32_t *words, uint32_t scales, int which, uint32_t *out)
     {
         const uint32_t shift = fp4_lookup4(scales, 0, 0x4440 + which);
-        const uint32_t low = 0x14100800 + shift * 0x08080800,
-                       high = 0x24201C18 + shift * 0x08080808;
 #pragma unroll
         for (int i = 0; i < 4; i++, out += 2) {
             const uint32_t word = words[i], magnitudes = word & 0x77777777;
-            out[0] = fp4_lookup4(low, high, magnitudes) | (word * FP4_TIMES_16 & 0x80808080);
-            out[1] = fp4_lookup4(low, high, magnitudes >> 16) | (word & 0x80808080);
+            out[0] = values(shift, magnitudes) | (word * FP4_TIMES_16 & 0x80808080);
+            out[1] = values(shift, magnitudes >> 16) | (word & 0x80808080);
         }
+    }
+
+    /* Four magnitudes, one from each of the low nibbles of `codes`. */
+    static FP4_DEVICE uint32_t values(uint32_t shift, uint32_t codes)
+    {
+        return fp4_lookup4(0x14100800 + shift * 0x08080800, 0x24201C18 + shift * 0x08080808, codes);
     }
 
     template <int WIDTH, int ADD>

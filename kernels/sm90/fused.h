@@ -13,15 +13,16 @@ FP4_DEVICE void fp4_quantize_own_tokens(const fp4_sm90_arguments &args, const fp
     const fp4_matrix matrix = {.values = run.input, .rows = run.token_count, .k = run.k};
     const int lanes = fp4_sm90_fused_lanes(run.stages), lane = thread & (lanes - 1),
               slab = lane / 4;
-    const int step = FP4_SM90_CONSUMERS / lanes, width = run.width;
+    const int shift = __ffs(lanes) - 1, step = FP4_SM90_CONSUMERS >> shift, width = run.width;
     uint8_t *to = ring + slab / 2 * args.stage_bytes + 2 * FP4_SM90_UNIT_BYTES(Route::ROUTE) +
                   slab % 2 * width * FP4_SM90_SLAB_BYTES;
+    const int column = slab < 2 * run.stages ? run.first_k + lane * Route::PIECE : run.k;
     fp4_piece<Route::PIECE> piece, next;
-    next.load(matrix, thread / lanes, lane * Route::PIECE);
+    next.load(matrix, thread >> shift, column);
 #pragma unroll 1
-    for (int token = thread / lanes; token < width; token += step) {
+    for (int token = thread >> shift; token < width; token += step) {
         piece = next;
-        next.load(matrix, token + step, lane * Route::PIECE);
+        if (token + step < width) next.load(matrix, token + step, column);
         uint32_t bits = piece.template block_amax<Route::PIECE>();
 #pragma unroll
         for (int mask = 1; mask < 32; mask *= 2)
@@ -33,6 +34,16 @@ FP4_DEVICE void fp4_quantize_own_tokens(const fp4_sm90_arguments &args, const fp
     }
     fp4_publish_to_wgmma();
     fp4_consumers_sync();
+}
+
+/* Each part of a tile finds its own maxima, so its factors must go in before the parts are joined.
+ */
+template <class Sums>
+FP4_DEVICE void fp4_apply_token_factors(const fp4_desk &desk, int thread, Sums &sums)
+{
+#pragma unroll
+    for (int i = 0; i < Sums::WIDEST / 2; i++)
+        sums.panel[0][i] *= desk.token_factors[i / 4 * 8 + thread % 4 * 2 + i % 2];
 }
 
 #endif

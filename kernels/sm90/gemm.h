@@ -23,6 +23,12 @@
 
 constexpr int FP4_SM90_THREADS = 128 + FP4_SM90_CONSUMERS;
 
+/* Registers for each thread at launch. Short tiles leave some over, so that the input's quantizer
+ * can share a multiprocessor with them, and one's start hides behind the other's work. */
+template <fp4_sm90_loop LOOP>
+constexpr int FP4_SM90_REGISTERS = LOOP == FP4_SM90_TALL ? 168 : 152;
+constexpr int FP4_SM90_LOADER_REGISTERS = 24;
+
 template <class Route, fp4_sm90_loop LOOP>
 FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args, const fp4_sm90_run *runs,
                             fp4_ring<Route> ring, uint8_t *shared)
@@ -49,15 +55,15 @@ FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args, const fp4_sm90_run *
 
         const int thread = fp4_fresh_thread_index() - 128;
         fp4_desk_await(thread);
-        const bool split = LOOP != FP4_SM90_FUSED && fp4_uniform(run.parts) > 1;
-        if (!split || fp4_join_parts(args, run, thread, sums))
-            fp4_store_tile(args, run, thread, sums, desk);
+        if constexpr (LOOP == FP4_SM90_FUSED) fp4_apply_token_factors(desk, thread, sums);
+        if (fp4_uniform(run.parts) == 1 || fp4_join_parts(args, run, thread, sums))
+            fp4_store_tile<LOOP != FP4_SM90_FUSED>(args, run, thread, sums, desk);
     }
 }
 
 template <class Route, fp4_sm90_loop LOOP>
-__global__ __launch_bounds__(FP4_SM90_THREADS,
-                             1) void fp4_sm90_gemm(const __grid_constant__ fp4_sm90_arguments args)
+__global__ __maxnreg__(FP4_SM90_REGISTERS<LOOP>) void fp4_sm90_gemm(
+    const __grid_constant__ fp4_sm90_arguments args)
 {
     constexpr bool TALL = LOOP == FP4_SM90_TALL;
     extern __shared__ __align__(1024) uint8_t shared[];
@@ -75,12 +81,12 @@ __global__ __launch_bounds__(FP4_SM90_THREADS,
     if (args.cluster > 1) fp4_cluster_arrive(), fp4_cluster_wait();
 
     if (fp4_uniform(threadIdx.x / 128) == 0) {
-        fp4_give_up_registers<24>();
+        fp4_give_up_registers<FP4_SM90_LOADER_REGISTERS>();
         if (threadIdx.x == 0) fp4_feed_weights<Route, TALL>(args, runs, ring);
         if (threadIdx.x == 32 && LOOP != FP4_SM90_FUSED)
             fp4_feed_tokens<Route, TALL>(args, runs, ring);
     } else {
-        fp4_take_registers<240>();
+        fp4_take_registers<(3 * FP4_SM90_REGISTERS<LOOP> - FP4_SM90_LOADER_REGISTERS) / 2>();
         fp4_consume<Route, LOOP>(args, runs, ring, shared);
     }
     /* The other block of a pair may still signal this one's barriers. */

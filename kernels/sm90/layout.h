@@ -22,11 +22,11 @@ enum {
     FP4_SM90_SLAB_BYTES = 128,
     FP4_SM90_CONSUMERS = 256,
     FP4_SM90_SCALE_BYTES = 2 * FP4_SM90_CONSUMERS,
-    FP4_SM90_MOST_STAGES = 24,
+    FP4_SM90_MOST_STAGES = 8,
     /* Shared memory in front of the ring: barriers, and what the epilogue works with. */
     FP4_SM90_FRONT_BYTES = 21 * 1024,
     /* The fused loop's limits: a row's pieces fit in a warp, and a thread has two at the most. */
-    FP4_SM90_FUSED_SLABS = 8,
+    FP4_SM90_FUSED_SLABS = 8, /* which the ring must hold */
     FP4_SM90_FUSED_PIECES = 2 * FP4_SM90_CONSUMERS,
     FP4_SM90_FUSED_WIDEST = FP4_SM90_FUSED_PIECES / 8,
 };
@@ -45,6 +45,10 @@ typedef enum {
 #define FP4_SM90_SLAB_K(route) ((route) == FP4_SM90_E4M3 ? 128 : 64)
 #define FP4_SM90_CODE_BYTES(route) (FP4_SM90_STRIP * FP4_SM90_SLAB_K(route) / 2)
 #define FP4_SM90_UNIT_BYTES(route) (FP4_SM90_CODE_BYTES(route) + FP4_SM90_SCALE_BYTES)
+
+/* Stages in the ring: some 70 KiB of weights, which cover the memory's latency. With more, every
+ * block's first stage would queue behind the others' later ones. */
+#define FP4_SM90_DEEPEST(route) ((route) == FP4_SM90_E4M3 ? 4 : FP4_SM90_MOST_STAGES)
 
 /* The most tokens in a tile. The e4m3 route needs registers for a second set of sums. */
 #define FP4_SM90_WIDEST(route) ((route) == FP4_SM90_E4M3 ? 128 : 160)
@@ -78,8 +82,8 @@ typedef struct __attribute__((aligned(16))) {
     int32_t part, parts;           /* of a tile that is cut along K */
     int32_t first_slot;            /* that tile's partial sums, and its counter */
     int32_t comes_last;            /* the other parts will probably have finished */
-    const fp4_bf16 *input;         /* for the fused loop: the first token, and its length */
-    int64_t k;
+    const fp4_bf16 *input;         /* for the fused loop: the first token */
+    int32_t k, first_k;
 } fp4_sm90_run;
 
 /* Threads that quantize one token in the fused loop: four a slab, made up to a power of two. */

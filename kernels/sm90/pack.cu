@@ -116,10 +116,10 @@ __global__ __launch_bounds__(THREADS) void pack_tokens(const fp4_sm90_token *tok
         *reinterpret_cast<float *>(out + token.factor) = Route::factor(tensor_scale, amax);
 
     for (int64_t slab = threadIdx.x / 4; slab / 8 * 8 < token.slabs; slab += blockDim.x / 4) {
-        const fp4_stored_piece<Route> stored(piece, tensor_scale, amax);
+        const fp4_token_piece<Route> decoded(piece, tensor_scale, amax);
         piece.load(matrix, token.row, ((slab + blockDim.x / 4) * 4 + quarter) * Route::PIECE);
         const int64_t slab_row = token.slab_row + slab * token.slab_stride;
-        fp4_write_token(stored, slab < token.slabs, out + slab_row * FP4_SM90_SLAB_BYTES, swizzle);
+        fp4_write_token(decoded, slab < token.slabs, out + slab_row * FP4_SM90_SLAB_BYTES, swizzle);
     }
 }
 
@@ -155,7 +155,12 @@ void fp4_sm90_packers<Route>::tokens(const fp4_call *call)
     if (schedule.token_count == 0 || schedule.loop == FP4_SM90_FUSED) return;
     const auto threads =
         unsigned(fp4_min(fp4_round_up(4 * int64_t{schedule.most_slabs}, 32), THREADS));
-    fp4_sm90_launch(call->device, "quantizing the input", {dim3(schedule.token_count), threads},
+    /* Blocks start while the previous product runs, and a few would all crowd onto the
+     * multiprocessors that it leaves idle. Shared memory that they never use keeps them apart. */
+    constexpr unsigned MOST_TOGETHER = 4, SPACER_BYTES = 45000;
+    const bool few = schedule.token_count <= int(MOST_TOGETHER) * call->device->processors;
+    fp4_sm90_launch(call->device, "quantizing the input",
+                    {dim3(schedule.token_count), threads, few ? SPACER_BYTES : 0},
                     pack_tokens<Route>,
                     reinterpret_cast<const fp4_sm90_token *>(call->table + schedule.tokens),
                     call->problem->inputs.on_device, call->scratch);

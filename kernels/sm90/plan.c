@@ -127,7 +127,8 @@ static fp4_sm90_run make_run(const fp4_sm90_work *work, const fp4_sm90_tiling *t
         .output_stride = group->shape.n,
         .input = work->inputs[group->shape.input].values +
                  (group->shape.first_row + token) * group->shape.k,
-        .k = group->shape.k,
+        .k = (int32_t)group->shape.k,
+        .first_k = (int32_t)slab * FP4_SM90_SLAB_K(work->route),
         .part = share->part,
         .parts = share->parts,
         .comes_last = fp4_sm90_comes_last(tiling, share),
@@ -141,7 +142,7 @@ static bool can_fuse(const fp4_sm90_work *work, const fp4_sm90_deal *deal,
     const bool one_run_each = launch->runs_per_block == 2 && launch->cluster == 1;
     bool fits = work->route == FP4_SM90_E4M3 && launch->loop != FP4_SM90_TALL && one_run_each;
     for (const fp4_sm90_share *share = deal->shares; share < deal->shares + deal->count; share++)
-        fits &= share->parts == 1 && 2 * share->stages <= FP4_SM90_FUSED_SLABS &&
+        fits &= 2 * share->stages <= FP4_SM90_FUSED_SLABS &&
                 share->width * fp4_sm90_fused_lanes(share->stages) <= FP4_SM90_FUSED_PIECES;
     return fits;
 }
@@ -163,8 +164,8 @@ static int size_launch(const fp4_device *device, fp4_sm90_route route,
     out->slot_bytes = widest * fp4_sm90_block_strips(tiling) * FP4_SM90_STRIP * 4;
     out->stage_bytes = 2 * FP4_SM90_UNIT_BYTES(route) +
                        fp4_sm90_stage_slabs(tiling) * widest * FP4_SM90_SLAB_BYTES;
-    out->stages = (int)fp4_min(FP4_SM90_MOST_STAGES,
-                               (device->shared_bytes - FP4_SM90_FRONT_BYTES) / out->stage_bytes);
+    const int fitting = (int)(device->shared_bytes - FP4_SM90_FRONT_BYTES) / out->stage_bytes;
+    out->stages = (int)fp4_min(fitting, FP4_SM90_DEEPEST(route));
     return slots;
 }
 

@@ -223,6 +223,13 @@ FP4_DEVICE uint32_t fp4_mul_bf16x2(uint32_t a, uint32_t b)
     return v;
 }
 
+FP4_DEVICE uint32_t fp4_fma_bf16x2(uint32_t a, uint32_t b, uint32_t c)
+{
+    uint32_t v;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(v) : "r"(a), "r"(b), "r"(c));
+    return v;
+}
+
 /* Four lookups in the 8-byte table high:low, one for each of the low four nibbles of `select`. */
 FP4_DEVICE uint32_t fp4_lookup4(uint32_t low, uint32_t high, uint32_t select)
 {
