@@ -9,7 +9,7 @@
 #include "kernels/cpu/cpu.h"
 #include "quant/alloc.h"
 
-enum { TILE_M = 512, TILE_N = 256, TILE_K = 256 };
+enum { TILE_M = 512, TILE_N = 512, TILE_K = 256 };
 
 typedef struct {
     int group;
@@ -53,10 +53,10 @@ FP4_HOST_DEVICE void decode_as(fp4_format format, const uint8_t *restrict codes,
     const int64_t pairs = fp4_block_size(format) / 2;
     for (int64_t b = 0; b < blocks; b++, codes += pairs, out += 2 * pairs) {
         const float scale = fp4_early_factor(format, scales[b], late_factor);
-        for (int64_t i = 0; i < pairs; i++) {
-            out[2 * i] = code_pairs[codes[i]][0] * scale;
-            out[2 * i + 1] = code_pairs[codes[i]][1] * scale;
-        }
+        float values[FP4_MXFP4_BLOCK]; /* a pair is one move, and the products are whole vectors */
+        for (int64_t i = 0; i < pairs; i++)
+            memcpy(&values[2 * i], code_pairs[codes[i]], sizeof code_pairs[0]);
+        for (int64_t i = 0; i < 2 * pairs; i++) out[i] = values[i] * scale;
     }
 }
 

@@ -76,47 +76,80 @@ void fp4_cpu_scan(const fp4_device *device, const fp4_operand *operand)
     }
 }
 
+/* For each scale byte, the largest magnitudes, as bf16 bits, that stay below codes 1 to 7; and in
+ * front of them the largest that loses its sign. Comparing 16-bit numbers is quicker than dividing.
+ */
+typedef struct {
+    float tensor_scale;
+    int16_t limits[256][8];
+} code_table;
+
+static bool stays_below(fp4_format format, int bits, float step, uint32_t code)
+{
+    const uint32_t got = fp4_encode(format, -fp4_from_bf16(bits), step);
+    return code ? got % 8 < code : got < 8;
+}
+
+static void fill_table(fp4_format format, const fp4_matrix *matrix, code_table *table)
+{
+    table->tensor_scale = fp4_tensor_scale(format, fp4_from_bf16(matrix->range->amax));
+    for (uint32_t byte = 0; byte <= (format == FP4_NVFP4 ? 0x7E : 0xFE); byte++) {
+        const float step = fp4_block_step(format, byte, table->tensor_scale);
+        const float unit = fp4_scale_value(format, byte) * table->tensor_scale;
+        for (uint32_t code = 0; code < 8; code++) {
+            const float vanishing = format == FP4_NVFP4 ? 0x1p-149f : 0;
+            const float middle =
+                code ? (fp4_from_e2m1(code) + fp4_from_e2m1(code - 1)) / 2 : vanishing;
+            int bits = (int)fp4_min(fp4_to_bf16(middle * unit) + 2, FP4_BF16_INF - 1);
+            while (bits >= 0 && !stays_below(format, bits, step, code)) bits--;
+            table->limits[byte][code] = (int16_t)bits;
+        }
+    }
+}
+
 FP4_HOST_DEVICE void quantize_span_as(fp4_format format, const fp4_bf16 *restrict span,
-                                      float tensor_scale, quantized_span *restrict out)
+                                      const code_table *restrict table,
+                                      quantized_span *restrict out)
 {
     const int size = fp4_block_size(format);
-    int16_t maxima[MOST_BLOCKS];
+    int16_t maxima[MOST_BLOCKS], codes[SPAN];
     uint32_t scales[MOST_BLOCKS];
-    float steps[SPAN];
-    uint8_t codes[SPAN];
     block_maxima(format, span, maxima);
     for (int b = 0; b < SPAN / size; b++)
-        scales[b] = fp4_block_scale(format, fp4_from_bf16((uint32_t)maxima[b]), tensor_scale);
+        scales[b] =
+            fp4_block_scale(format, fp4_from_bf16((uint32_t)maxima[b]), table->tensor_scale);
     for (int b = 0; b < SPAN / size; b++) {
-        const float step = fp4_block_step(format, scales[b], tensor_scale);
+        const int16_t *limit = table->limits[scales[b]];
         out->scales[b] = (uint8_t)scales[b];
-        for (int i = 0; i < size; i++) steps[b * size + i] = step;
+#pragma omp simd
+        for (int i = b * size; i < (b + 1) * size; i++) {
+            const int16_t x = (int16_t)(span[i] & FP4_BF16_MAGNITUDE);
+            codes[i] = (int16_t)((x > limit[1]) + (x > limit[2]) + (x > limit[3]) + (x > limit[4]) +
+                                 (x > limit[5]) + (x > limit[6]) + (x > limit[7]) +
+                                 (x > limit[0] ? span[i] >> 12 & 8 : 0));
+        }
     }
-    for (int i = 0; i < SPAN; i++)
-        codes[i] = (uint8_t)fp4_encode(format, fp4_from_bf16(span[i]), steps[i]);
     for (int64_t i = 0; i < SPAN / 2; i++)
         out->codes[i] = (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4);
 }
 
 FP4_VECTORIZED static void quantize_span(fp4_format format, const fp4_bf16 *span,
-                                         float tensor_scale, quantized_span *out)
+                                         const code_table *table, quantized_span *out)
 {
     if (format == FP4_NVFP4)
-        quantize_span_as(FP4_NVFP4, span, tensor_scale, out);
+        quantize_span_as(FP4_NVFP4, span, table, out);
     else
-        quantize_span_as(FP4_MXFP4, span, tensor_scale, out);
+        quantize_span_as(FP4_MXFP4, span, table, out);
 }
 
-static void quantize_row(fp4_format format, const fp4_matrix *matrix, int64_t row, uint8_t *codes,
-                         uint8_t *scales)
+static void quantize_row(fp4_format format, const fp4_bf16 *values, int64_t k,
+                         const code_table *table, uint8_t *codes, uint8_t *scales)
 {
-    const float tensor_scale = fp4_tensor_scale(format, fp4_from_bf16(matrix->range->amax));
-    const fp4_bf16 *values = matrix->values + row * matrix->k;
-    for (int64_t first = 0; first < matrix->k; first += SPAN) {
-        const int64_t blocks = fp4_row_blocks(format, fp4_min(SPAN, matrix->k - first));
+    for (int64_t first = 0; first < k; first += SPAN) {
+        const int64_t blocks = fp4_row_blocks(format, fp4_min(SPAN, k - first));
         fp4_bf16 spare[SPAN];
         quantized_span span;
-        quantize_span(format, span_at(values, matrix->k, first, spare), tensor_scale, &span);
+        quantize_span(format, span_at(values, k, first, spare), table, &span);
         codes = mempcpy(codes, span.codes, fp4_code_bytes(format, blocks));
         scales = mempcpy(scales, span.scales, blocks);
     }
@@ -127,16 +160,20 @@ void fp4_cpu_quantize(const fp4_device *device, const fp4_operand *operand, fp4_
 {
     for (int i = 0; i < operand->count; i++) {
         const fp4_matrix *matrix = &operand->matrices[i];
+        code_table table;
+        fill_table(format, matrix, &table);
 #pragma omp parallel for num_threads(device->processors) if (is_large(matrix))
         for (int64_t row = 0; row < matrix->rows; row++)
-            quantize_row(format, matrix, row, out + fp4_codes_at(format, matrix, row),
+            quantize_row(format, matrix->values + row * matrix->k, matrix->k, &table,
+                         out + fp4_codes_at(format, matrix, row),
                          out + fp4_scales_at(format, operand, matrix, row));
     }
 }
 
-static void add_row_power(fp4_format format, const fp4_matrix *matrix, int64_t row, fp4_power *sum)
+static void add_row_power(fp4_format format, const fp4_matrix *matrix, const code_table *table,
+                          int64_t row, fp4_power *sum)
 {
-    const float tensor_scale = fp4_tensor_scale(format, fp4_from_bf16(matrix->range->amax));
+    const float tensor_scale = table->tensor_scale;
     const fp4_bf16 *values = matrix->values + row * matrix->k;
     const int size = fp4_block_size(format);
     double levels[16];
@@ -145,7 +182,7 @@ static void add_row_power(fp4_format format, const fp4_matrix *matrix, int64_t r
         fp4_bf16 spare[SPAN];
         quantized_span span;
         const fp4_bf16 *exact = span_at(values, matrix->k, first, spare);
-        quantize_span(format, exact, tensor_scale, &span);
+        quantize_span(format, exact, table, &span);
         for (int b = 0; b < fp4_row_blocks(format, fp4_min(SPAN, matrix->k - first)); b++) {
             const double scale = (double)fp4_scale_value(format, span.scales[b]) * tensor_scale;
             for (int i = b * size; i < (b + 1) * size; i++)
@@ -160,11 +197,13 @@ void fp4_cpu_operand_power(const fp4_device *device, const fp4_operand *operand,
 {
     for (int i = 0; i < operand->count; i++, parts += FP4_POWER_PARTS) {
         const fp4_matrix *matrix = &operand->matrices[i];
+        code_table table;
+        fill_table(format, matrix, &table);
 #pragma omp parallel for num_threads(device->processors) if (is_large(matrix)) schedule(static, 1)
         for (int part = 0; part < FP4_POWER_PARTS; part++) {
             fp4_power sum = {0};
             for (int64_t row = part; row < matrix->rows; row += FP4_POWER_PARTS)
-                add_row_power(format, matrix, row, &sum);
+                add_row_power(format, matrix, &table, row, &sum);
             parts[part] = sum;
         }
     }
