@@ -168,6 +168,16 @@ static fp4_status read_floats(const fp4_tensor *tensor, int64_t first, int64_t c
     return status;
 }
 
+static fp4_status read_fp32(const fp4_tensor *tensor, float *out, fp4_error *err)
+{
+    const int64_t count = fp4_dims_count(&tensor->dims);
+    void *raw = fp4_calloc(count, fp4_stored_size(tensor->stored));
+    const fp4_status status = read_raw(tensor, 0, count, raw, err);
+    if (!status) fp4_stored_to_fp32(tensor, raw, count, out);
+    free(raw);
+    return status;
+}
+
 static fp4_status read_integers(const fp4_tensor *tensor, int64_t *out, fp4_error *err)
 {
     const hid_t dataset =
@@ -202,6 +212,7 @@ fp4_status fp4_hdf5_source(const char *path, fp4_source **source, fp4_error *err
     *self = (hdf5_source){.base = {.path = fp4_text("%s", path),
                                    .describe = describe,
                                    .read = read_floats,
+                                   .read_fp32 = read_fp32,
                                    .read_integers = read_integers,
                                    .close = close_source},
                           .file = file,

@@ -1,4 +1,7 @@
+#include <stdlib.h>
+
 #include "io/source.h"
+#include "quant/alloc.h"
 #include "quant/random.h"
 
 static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
@@ -23,8 +26,19 @@ static fp4_status draw(const fp4_tensor *tensor, int64_t first, int64_t count, f
     return FP4_OK;
 }
 
+static fp4_status draw_fp32(const fp4_tensor *tensor, float *out, fp4_error *err)
+{
+    const int64_t count = fp4_dims_count(&tensor->dims);
+    fp4_bf16 *values = fp4_calloc(count, sizeof *values);
+    fp4_random_normal(tensor->key, 0, count, values);
+    fp4_stored_to_fp32(tensor, values, count, out);
+    free(values);
+    return FP4_OK;
+}
+
 fp4_source *fp4_random_source(void)
 {
-    static fp4_source source = {.path = "random", .describe = describe, .read = draw};
+    static fp4_source source = {
+        .path = "random", .describe = describe, .read = draw, .read_fp32 = draw_fp32};
     return &source;
 }

@@ -8,9 +8,10 @@ static const struct {
     const char *name;
     int size;
 } stored_types[] = {
-    [FP4_STORED_BF16] = {"bf16", 2}, [FP4_STORED_BITS] = {"bits", 2},
-    [FP4_STORED_FP16] = {"fp16", 2}, [FP4_STORED_FP32] = {"fp32", 4},
-    [FP4_STORED_FP64] = {"fp64", 8}, [FP4_STORED_INTEGER] = {"integer", 8},
+    [FP4_STORED_BF16] = {"bf16", 2},   [FP4_STORED_BITS] = {"bits", 2},
+    [FP4_STORED_FP16] = {"fp16", 2},   [FP4_STORED_FP32] = {"fp32", 4},
+    [FP4_STORED_FP64] = {"fp64", 8},   [FP4_STORED_INTEGER] = {"integer", 8},
+    [FP4_STORED_NVFP4] = {"nvfp4", 0}, [FP4_STORED_MXFP4] = {"mxfp4", 0},
 };
 
 fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, fp4_tensor *tensor,
@@ -62,4 +63,15 @@ void fp4_stored_to_bf16(const fp4_tensor *tensor, void *raw, int64_t count, fp4_
         for (int64_t i = 0; i < count; i++) out[i] = fp4_to_bf16(fp4_load(raw, i, FP4_FP16));
     else if (raw != out)
         memcpy(out, raw, count * sizeof *out);
+}
+
+void fp4_stored_to_fp32(const fp4_tensor *tensor, void *raw, int64_t count, float *out)
+{
+    const fp4_stored stored = tensor->stored;
+    const fp4_type type = stored == FP4_STORED_FP32   ? FP4_FP32
+                          : stored == FP4_STORED_FP16 ? FP4_FP16
+                                                      : FP4_BF16;
+    if (tensor->swapped) swap_bytes(raw, count, fp4_stored_size(stored));
+    for (int64_t i = 0; i < count; i++)
+        out[i] = stored == FP4_STORED_FP64 ? (float)((double *)raw)[i] : fp4_load(raw, i, type);
 }

@@ -13,6 +13,8 @@ typedef enum {
     FP4_STORED_FP16,
     FP4_STORED_FP32,
     FP4_STORED_FP64,
+    FP4_STORED_NVFP4, /* already quantized; its shape is that of its values */
+    FP4_STORED_MXFP4,
     FP4_STORED_INTEGER, /* only if that was asked for */
 } fp4_stored;
 
@@ -36,6 +38,12 @@ struct fp4_source {
     /* `count` elements in row-major order, from the `first`. */
     fp4_status (*read)(const fp4_tensor *tensor, int64_t first, int64_t count, fp4_bf16 *out,
                        fp4_error *err);
+    /* These three read a whole tensor, on one thread. The first rounds nothing but fp64. */
+    fp4_status (*read_fp32)(const fp4_tensor *tensor, float *out, fp4_error *err);
+    /* Of a quantized tensor: its own bytes, row by row as quant/reference.h lays a row out, and
+     * what each [N, K] matrix is multiplied by. read() gives its values, rounded to bf16. */
+    fp4_status (*read_quantized)(const fp4_tensor *tensor, uint8_t *codes, uint8_t *scales,
+                                 float *tensor_scales, fp4_error *err);
     fp4_status (*read_integers)(const fp4_tensor *tensor, int64_t *out, fp4_error *err);
     void (*close)(fp4_source *source);
 };
@@ -50,11 +58,14 @@ fp4_source *fp4_random_source(void);
 fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, fp4_tensor *tensor,
                            fp4_error *err);
 
-int fp4_stored_size(fp4_stored stored);
+int fp4_stored_size(fp4_stored stored); /* 0 if it is quantized */
 const char *fp4_stored_name(fp4_stored stored);
 
 /* Rounds a tensor's stored floats to bf16. `raw` is overwritten, and for 2-byte types may be `out`.
  */
 void fp4_stored_to_bf16(const fp4_tensor *tensor, void *raw, int64_t count, fp4_bf16 *out);
+
+/* Likewise to fp32; `raw` is not `out`. */
+void fp4_stored_to_fp32(const fp4_tensor *tensor, void *raw, int64_t count, float *out);
 
 #endif

@@ -9,14 +9,20 @@
 #include "quant/alloc.h"
 
 /* clang-format off */
-#define FIELD(type, name)                                                                          \
+#define FIELD(type, name, member)                                                                  \
     {#name,                                                                                        \
-     _Generic(((type *)0)->name, char *: FP4_FIELD_TEXT, int64_t: FP4_FIELD_INTEGER,               \
+     _Generic(((type *)0)->member, char *: FP4_FIELD_TEXT, int64_t: FP4_FIELD_INTEGER,             \
               double: FP4_FIELD_REAL),                                                             \
-     offsetof(type, name), sizeof(((type *)0)->name)}
-#define ROW(name) FIELD(fp4_row, name)
-#define RANK(name) FIELD(fp4_rank_row, name)
-#define GROUP(name) FIELD(fp4_group_row, name)
+     offsetof(type, member), sizeof(((type *)0)->member)}
+#define ROW(name) FIELD(fp4_row, name, name)
+#define RANK(name) FIELD(fp4_rank_row, name, name)
+#define ROW_FIGURE(name) FIELD(fp4_row, name, figures.name)
+#define GROUP_FIGURE(name) FIELD(fp4_group_row, name, figures.name)
+#define FIGURES(F)                                                                                 \
+    F(sqnr_db), F(weight_sqnr_db), F(input_sqnr_db), F(middle_sqnr_db), F(cosine), F(max_error),   \
+    F(worst_token), F(worst_token_sqnr_db), F(weight_clipped), F(input_clipped),                   \
+    F(weight_flushed), F(input_flushed), F(flushed_blocks), F(channel), F(channel_ratio),          \
+    F(middle_channel), F(middle_channel_ratio)
 
 static const fp4_field result_fields[] = {
     ROW(layer), ROW(recipe), ROW(status), ROW(error), ROW(failure), ROW(notes),
@@ -27,7 +33,8 @@ static const fp4_field result_fields[] = {
     ROW(gemm_us), ROW(gemm_p5_us), ROW(gemm_p95_us), ROW(input_and_gemm_us), ROW(cache),
     ROW(baseline), ROW(baseline_us), ROW(baseline_p5_us), ROW(baseline_p95_us),
     ROW(tflops), ROW(gbps), ROW(peak_tflops), ROW(peak_gbps), ROW(roofline),
-    ROW(overflows), ROW(sqnr_db), ROW(weight_sqnr_db), ROW(input_sqnr_db),
+    ROW(weight_recipe), ROW(input_recipe), ROW(hadamard), ROW(shared_scale), ROW(input_amax),
+    ROW(overflows), ROW(tokens), ROW(empty_groups), FIGURES(ROW_FIGURE),
 };
 
 static const fp4_field rank_fields[] = {
@@ -35,21 +42,26 @@ static const fp4_field rank_fields[] = {
     RANK(driver), RANK(mpi), RANK(hdf5), RANK(fp4run), RANK(started_ns),
 };
 
-static const fp4_field group_fields[] = {GROUP(rows), GROUP(sqnr_db), GROUP(weight_sqnr_db)};
+static const fp4_field group_fields[] = {FIELD(fp4_group_row, rows, rows), FIGURES(GROUP_FIGURE)};
 /* clang-format on */
 
 const fp4_table fp4_results_table = {result_fields, FP4_COUNT(result_fields), sizeof(fp4_row)};
 const fp4_table fp4_ranks_table = {rank_fields, FP4_COUNT(rank_fields), sizeof(fp4_rank_row)};
 const fp4_table fp4_groups_table = {group_fields, FP4_COUNT(group_fields), sizeof(fp4_group_row)};
 
+void fp4_table_clear(const fp4_table *table, void *row)
+{
+    memset(row, 0, table->row_size);
+    for (const fp4_field *field = table->fields; field < table->fields + table->count; field++) {
+        void *value = (char *)row + field->offset;
+        if (field->kind == FP4_FIELD_INTEGER) *(int64_t *)value = -1;
+        if (field->kind == FP4_FIELD_REAL) *(double *)value = NAN;
+    }
+}
+
 void fp4_row_clear(fp4_row *row)
 {
-    memset(row, 0, sizeof *row);
-    for (int i = 0; i < FP4_COUNT(result_fields); i++) {
-        void *value = (char *)row + result_fields[i].offset;
-        if (result_fields[i].kind == FP4_FIELD_INTEGER) *(int64_t *)value = -1;
-        if (result_fields[i].kind == FP4_FIELD_REAL) *(double *)value = NAN;
-    }
+    fp4_table_clear(&fp4_results_table, row);
     FP4_SET_TEXT(row->status, FP4_PENDING);
 }
 

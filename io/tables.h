@@ -17,6 +17,20 @@
 
 enum { FP4_MAX_ITEMS = 1000000, FP4_NAME_SIZE = 256, FP4_HASH_SIZE = 24 };
 
+/* How far an item, or one of its groups, is from the unquantized layer. */
+typedef struct {
+    double sqnr_db, weight_sqnr_db, input_sqnr_db, middle_sqnr_db;
+    double cosine, max_error;
+    int64_t worst_token;
+    double worst_token_sqnr_db;
+    double weight_clipped, input_clipped, weight_flushed, input_flushed;
+    int64_t flushed_blocks;
+    int64_t channel;
+    double channel_ratio;
+    int64_t middle_channel;
+    double middle_channel_ratio;
+} fp4_figures;
+
 /* One item. An absent figure is NaN, or -1 for an integer. docs/result-file.md explains each. */
 typedef struct {
     char layer[FP4_NAME_SIZE], recipe[FP4_NAME_SIZE], op[16];
@@ -32,7 +46,11 @@ typedef struct {
     double baseline_us, baseline_p5_us, baseline_p95_us, write_s;
     double tflops, gbps, peak_tflops, peak_gbps, roofline;
     int64_t overflows;
-    double sqnr_db, weight_sqnr_db, input_sqnr_db;
+    char weight_recipe[32], input_recipe[32];
+    int64_t hadamard, shared_scale;
+    double input_amax;
+    int64_t tokens, empty_groups;
+    fp4_figures figures;
     /* These two come last, so that a write that is cut short leaves the row pending. */
     char row_checksum[FP4_HASH_SIZE], status[8];
 } fp4_row;
@@ -45,7 +63,7 @@ typedef struct {
 
 typedef struct {
     int64_t rows;
-    double sqnr_db, weight_sqnr_db;
+    fp4_figures figures;
 } fp4_group_row;
 
 typedef enum { FP4_FIELD_TEXT, FP4_FIELD_INTEGER, FP4_FIELD_REAL } fp4_field_kind;
@@ -63,6 +81,9 @@ typedef struct {
 } fp4_table;
 
 extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table;
+
+/* Empties a row of any table: no text, and every figure absent. */
+void fp4_table_clear(const fp4_table *table, void *row);
 
 /* Makes a row pending, with every figure absent. */
 void fp4_row_clear(fp4_row *row);

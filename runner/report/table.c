@@ -71,9 +71,9 @@ static void write_cell(const void *rows, int64_t index, int column, char *cell)
     case STATUS: put_text(cell, row->status); break;
     case KERNEL: put_text(cell, row->kernel); break;
     case SHAPE: put_shape(cell, row); break;
-    case SQNR: put_number(cell, 1, row->sqnr_db); break;
-    case WEIGHT_SQNR: put_number(cell, 1, row->weight_sqnr_db); break;
-    case INPUT_SQNR: put_number(cell, 1, row->input_sqnr_db); break;
+    case SQNR: put_number(cell, 1, row->figures.sqnr_db); break;
+    case WEIGHT_SQNR: put_number(cell, 1, row->figures.weight_sqnr_db); break;
+    case INPUT_SQNR: put_number(cell, 1, row->figures.input_sqnr_db); break;
     case GEMM: put_number(cell, 1, row->gemm_us); break;
     case P5: put_number(cell, 1, row->gemm_p5_us); break;
     case P95: put_number(cell, 1, row->gemm_p95_us); break;

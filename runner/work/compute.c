@@ -103,12 +103,12 @@ static fp4_status measure_error(const fp4_device *device, const fp4_problem *pro
         status = fp4_operand_power(device, &problem->weights, problem->format, weights, err);
     if (!status) status = fp4_operand_power(device, &problem->inputs, problem->format, inputs, err);
     if (status) return status;
-    outcome->row.sqnr_db = sqnr_of(output, 0, 1, groups);
-    outcome->row.weight_sqnr_db = sqnr_of(weights, 0, 1, matrices);
-    outcome->row.input_sqnr_db = sqnr_of(inputs, 0, 1, problem->inputs.count);
+    outcome->row.figures.sqnr_db = sqnr_of(output, 0, 1, groups);
+    outcome->row.figures.weight_sqnr_db = sqnr_of(weights, 0, 1, matrices);
+    outcome->row.figures.input_sqnr_db = sqnr_of(inputs, 0, 1, problem->inputs.count);
     for (int g = 0; g < groups; g++) {
-        outcome->groups[g].sqnr_db = fp4_sqnr_db(output[g]);
-        outcome->groups[g].weight_sqnr_db = sqnr_of(weights, g, groups, matrices);
+        outcome->groups[g].figures.sqnr_db = fp4_sqnr_db(output[g]);
+        outcome->groups[g].figures.weight_sqnr_db = sqnr_of(weights, g, groups, matrices);
     }
     return FP4_OK;
 }
@@ -135,8 +135,10 @@ static fp4_status compute(fp4_computer *computer, const fp4_prepared *shared, fp
     fp4_problem problem = shared->loaded->problem;
     problem.format = settings->recipes[outcome->recipe].base->format;
     outcome->groups = fp4_arena_array(&outcome->arena, problem.group_count, sizeof(fp4_group_row));
-    for (int g = 0; g < problem.group_count; g++)
-        outcome->groups[g] = (fp4_group_row){problem.groups[g].m, NAN, NAN};
+    for (int g = 0; g < problem.group_count; g++) {
+        fp4_table_clear(&fp4_groups_table, &outcome->groups[g]);
+        outcome->groups[g].rows = problem.groups[g].m;
+    }
 
     fp4_status status = multiply(computer, shared, &problem, outcome, err);
     if (!status && shared->exact)

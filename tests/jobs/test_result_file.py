@@ -116,7 +116,10 @@ def test_format_version_1_still_opens(cpu):
     stored = cpu.read("results")
     for field in stored.dtype.names:
         value = stored[field][1]
-        assert rows[1][field] == (value.decode() if isinstance(value, bytes) else value), field
+        if isinstance(value, bytes):
+            assert rows[1][field] == value.decode()
+        else:
+            assert rows[1][field] == (None if np.isnan(value) or value == -1 else value), field
 
 
 def test_report_refuses_other_files(folder):
