@@ -35,7 +35,7 @@ typedef struct {
 typedef struct {
     char layer[FP4_NAME_SIZE], recipe[FP4_NAME_SIZE], op[16];
     int64_t groups, m, n, k;
-    char error[512], failure[8], notes[128];
+    char error[512], failure[8], notes[192];
     int64_t rank, replica, attempts;
     char backend[8], kernel[32], tiling[48];
     char fingerprint[FP4_HASH_SIZE], checksum[FP4_HASH_SIZE], quantized_checksum[FP4_HASH_SIZE];

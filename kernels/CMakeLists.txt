@@ -1,9 +1,10 @@
-add_library(fp4_kernels STATIC accuracy.c device.c operand.c pool.c product.c roofline.c
+add_library(fp4_kernels STATIC conversion.c device.c operand.c pool.c product.c roofline.c
   timing.c
   check/case.c check/conformance.c check/judge.c check/small_tier.c check/spot.c)
 target_link_libraries(fp4_kernels PUBLIC fp4_quant ${CMAKE_DL_LIBS})
 
-add_library(fp4run-cpu MODULE cpu/backend.c cpu/baseline.c cpu/gemm.c cpu/quantize.c)
+add_library(fp4run-cpu MODULE cpu/backend.c cpu/baseline.c cpu/convert.c cpu/gemm.c
+  cpu/quantize.c)
 target_link_libraries(fp4run-cpu PRIVATE fp4_quant PkgConfig::openblas)
 add_dependencies(fp4_kernels fp4run-cpu)
 
@@ -26,8 +27,8 @@ set_target_properties(fp4_sm90 PROPERTIES CUDA_ARCHITECTURES OFF
 target_compile_options(fp4_sm90 PRIVATE -gencode=arch=compute_90a,code=sm_90a)
 target_include_directories(fp4_sm90 PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
-add_library(fp4run-cuda MODULE gpu/backend.cu gpu/cublas.cu gpu/gemm.cu gpu/power.cu gpu/quantize.cu
-  gpu/timer.cu)
+add_library(fp4run-cuda MODULE gpu/backend.cu gpu/cublas.cu gpu/convert.cu gpu/gemm.cu
+  gpu/map.cu gpu/measure.cu gpu/quantize.cu gpu/timer.cu)
 target_compile_definitions(fp4run-cuda PRIVATE FP4_HAVE_SM90)
 target_link_libraries(fp4run-cuda PRIVATE fp4_sm90 fp4_sm90_plan)
 set_target_properties(fp4run-cuda PROPERTIES BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR}) # for cuBLAS

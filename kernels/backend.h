@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "kernels/problem.h"
+#include "kernels/steps.h"
 #include "quant/error.h"
 #include "quant/metrics.h"
 
@@ -15,9 +16,6 @@ extern "C" {
 
 /* Raise it when anything in this header or in problem.h changes shape. */
 #define FP4_BACKEND_ABI 1
-
-/* Sums of squares come in this many parts, which the host adds in order, so that they repeat. */
-enum { FP4_POWER_PARTS = 256 };
 
 /* Asks a kernel for the variant that it expects to be fastest. */
 enum { FP4_BEST_VARIANT = -1 };
@@ -85,7 +83,8 @@ struct fp4_backend {
     const char *name;
     const fp4_kernel *const *kernels;   /* fastest first, then NULL */
     const fp4_kernel *const *baselines; /* the vendor's unquantized routes, then NULL */
-    const fp4_kernel *unquantized;      /* the layer on its bf16 operands, for accuracy */
+    const fp4_kernel
+        *mixed; /* quantizes nothing, and multiplies bf16 or converted operands of any kind */
 
     /* How many devices there are; if none, *why says why. */
     int (*count)(fp4_error *why);
@@ -109,17 +108,24 @@ struct fp4_backend {
     void (*attach)(const fp4_device *device);
     void (*fill)(const fp4_device *device, void *memory, int byte, size_t bytes);
     void (*copy)(const fp4_device *device, void *to, const void *from, size_t bytes);
-    /* Raises each matrix's range, which starts at zero, and fills its row_amax. */
+    /* Raises each matrix's range, which starts at zero, and fills its row_amax. Of converted
+     * operands it takes only MXFP4. */
     void (*scan)(const fp4_device *device, const fp4_operand *operand);
     /* Writes a scanned operand in the canonical layout. */
     void (*quantize)(const fp4_device *device, const fp4_operand *operand, fp4_format format,
                      uint8_t *out);
-    /* parts[matrix][FP4_POWER_PARTS]: the error that quantization adds to each matrix. */
-    void (*operand_power)(const fp4_device *device, const fp4_operand *operand, fp4_format format,
-                          fp4_power *parts);
-    /* parts[FP4_POWER_PARTS]: the error of `got`. */
-    void (*output_power)(const fp4_device *device, const float *exact, const void *got,
-                         fp4_type type, int64_t count, fp4_power *parts);
+    /* Raises the amax of ranges[matrix] to that of the rotated matrix. */
+    void (*scan_rotated)(const fp4_device *device, const fp4_operand *operand, int hadamard,
+                         fp4_range *ranges);
+    /* Fills the converted operand `to`. A `hadamard` of 0 rotates nothing. */
+    void (*convert)(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
+                    fp4_rule rule, int hadamard);
+    /* The errors of each row: of that conversion, and of an output. */
+    void (*measure)(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
+                    int hadamard, fp4_errors *rows);
+    void (*compare)(const fp4_device *device, const float *exact, const void *got, fp4_type type,
+                    int64_t count, int64_t columns, fp4_errors *rows);
+    void (*map)(const fp4_device *device, const fp4_step *step);
     fp4_status (*finish)(const fp4_device *device, fp4_error *err);
 
     /* Names what this thread does until end_range(), for the vendor's profiler. Ranges nest. */

@@ -106,3 +106,26 @@ void fp4_pool_release(fp4_pool *pool)
     pool->blocks = NULL;
     trim_spares(pool->device, MOST_SPARES, MOST_SPARE_BYTES);
 }
+
+void *fp4_pool_upload(fp4_pool *pool, const void *from, int64_t bytes, fp4_status *status,
+                      fp4_error *err)
+{
+    void *to = *status ? NULL : fp4_pool_take(pool, bytes);
+    if (!*status) *status = fp4_pool_check(pool, err);
+    if (!*status)
+        *status = pool->device->backend->upload(pool->device, to, from, (size_t)bytes, err);
+    return to;
+}
+
+fp4_status fp4_fetch(const fp4_device *device, const void *from, int64_t bytes, void **copy,
+                     fp4_error *err)
+{
+    void *to = fp4_calloc(bytes, 1);
+    fp4_status status = device->backend->finish(device, err);
+    if (!status) status = device->backend->download(device, to, from, (size_t)bytes, err);
+    if (status)
+        free(to);
+    else
+        *copy = to;
+    return status;
+}

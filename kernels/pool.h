@@ -22,6 +22,14 @@ fp4_status fp4_pool_check(const fp4_pool *pool, fp4_error *err);
 /* Queued work must have finished with the blocks. The pool can then be used again. */
 void fp4_pool_release(fp4_pool *pool);
 
+/* Takes a block, and copies host memory into it. Does nothing once *status is a failure. */
+void *fp4_pool_upload(fp4_pool *pool, const void *from, int64_t bytes, fp4_status *status,
+                      fp4_error *err);
+
+/* Waits for queued work, and on FP4_OK gives a copy of device memory, for free(). */
+fp4_status fp4_fetch(const fp4_device *device, const void *from, int64_t bytes, void **copy,
+                     fp4_error *err);
+
 /* Gives the device's spares back to its back end. */
 void fp4_pool_flush_spares(const fp4_device *device);
 

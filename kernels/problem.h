@@ -3,8 +3,8 @@
 #ifndef FP4_KERNELS_PROBLEM_H
 #define FP4_KERNELS_PROBLEM_H
 
-#include "quant/block.h"
 #include "quant/epilogue.h"
+#include "quant/rules.h"
 
 /* Groups index a launch's second grid dimension, two matrices each. */
 enum { FP4_MAX_GROUPS = 32767 };
@@ -22,6 +22,14 @@ typedef struct {
     fp4_range *range;                      /* filled by the scan */
     fp4_bf16 *row_amax;                    /* [rows], likewise */
     int64_t first_block[FP4_FORMAT_COUNT]; /* blocks in the operand's matrices before this one */
+    int64_t first_row;                     /* and rows */
+
+    /* Only in a matrix that kernels/conversion.h made. It has `values`, or codes and scales. */
+    bool converted;
+    uint8_t *codes, *scales;
+    fp4_format format;
+    fp4_tensor_scales tensor;
+    float factor; /* that sums are multiplied by; see fp4_late_factor() */
 } fp4_matrix;
 
 /* All of a problem's inputs, or all of its weights. In the canonical layout an operand is every
@@ -31,7 +39,7 @@ typedef struct {
     fp4_matrix *matrices;        /* on the host */
     fp4_range *ranges;           /* on the host */
     const fp4_matrix *on_device; /* a copy of `matrices` */
-    int64_t most_rows;
+    int64_t rows, most_rows;
     int64_t blocks[FP4_FORMAT_COUNT];
 } fp4_operand;
 
@@ -54,6 +62,12 @@ typedef struct {
     fp4_type output_type;
 } fp4_problem;
 
+/* Whether it is quantized already. Otherwise a kernel does that, by its format's plain recipe. */
+static inline bool fp4_is_converted(const fp4_operand *operand)
+{
+    return operand->count > 0 && operand->matrices[0].converted;
+}
+
 FP4_HOST_DEVICE int64_t fp4_code_bytes(fp4_format format, int64_t blocks)
 {
     return blocks * (fp4_block_size(format) / 2);
@@ -71,6 +85,20 @@ FP4_HOST_DEVICE int64_t fp4_scales_at(fp4_format format, const fp4_operand *oper
 {
     return fp4_code_bytes(format, operand->blocks[format]) + matrix->first_block[format] +
            row * fp4_row_blocks(format, matrix->k);
+}
+
+/* A matrix as a kernel reads it. `quantized` is where the kernel has put its operand in the
+ * canonical layout, or NULL if it multiplies whatever it is given. */
+FP4_HOST_DEVICE fp4_matrix fp4_as_read(fp4_matrix matrix, const fp4_operand *operand,
+                                       fp4_format format, uint8_t *quantized)
+{
+    if (matrix.converted) return matrix;
+    matrix.factor = quantized ? fp4_late_factor(format, fp4_from_bf16(matrix.range->amax)) : 1;
+    if (!quantized) return matrix;
+    matrix.format = format;
+    matrix.codes = quantized + fp4_codes_at(format, &matrix, 0);
+    matrix.scales = quantized + fp4_scales_at(format, operand, &matrix, 0);
+    return matrix;
 }
 
 static inline int64_t fp4_canonical_bytes(fp4_format format, const fp4_operand *operand)

@@ -55,11 +55,17 @@ static fp4_call call_at(const rotation *copies, int turn)
     return call;
 }
 
+static bool needs_scan(const fp4_product *product, const fp4_operand *operand)
+{
+    return !fp4_is_converted(operand) && product->kernel != product->call.device->backend->mixed;
+}
+
 static void quantize_weights(const void *context, int turn)
 {
     const rotation *copies = context;
     const fp4_call call = call_at(copies, turn);
-    call.device->backend->scan(call.device, &call.problem->weights);
+    if (needs_scan(copies->product, &call.problem->weights))
+        call.device->backend->scan(call.device, &call.problem->weights);
     copies->product->kernel->quantize_weights(&call);
 }
 
@@ -67,7 +73,8 @@ static void quantize_inputs(const void *context, int turn)
 {
     const rotation *copies = context;
     const fp4_call call = call_at(copies, turn);
-    if (!copies->product->kernel->finds_own_maxima)
+    if (needs_scan(copies->product, &call.problem->inputs) &&
+        !copies->product->kernel->finds_own_maxima)
         call.device->backend->scan(call.device, &call.problem->inputs);
     copies->product->kernel->quantize_inputs(&call);
 }
@@ -97,6 +104,7 @@ static fp4_status make_rotation(const fp4_product *product, const fp4_timing *ti
     const int64_t stride = fp4_round_up(product->call.plan.weight_bytes + 1, COPY_ALIGNMENT);
     const int64_t count = fp4_ceil_div(CACHES_TO_ROTATE * device->cache_bytes, stride);
     *copies = single_copy(product);
+    if (product->call.plan.weight_bytes == 0) return FP4_OK; /* it reads them where they are */
     const bool flushes_itself =
         fp4_output_bytes(product->call.problem) >= CACHES_TO_ROTATE * device->cache_bytes;
     if (!timing->cold || timing->repeats == 0 || count <= 1 || flushes_itself) return FP4_OK;
@@ -113,17 +121,22 @@ static fp4_status make_rotation(const fp4_product *product, const fp4_timing *ti
     return device->backend->finish(device, err);
 }
 
+static fp4_status sample_turns(const fp4_device *device, fp4_timed work, const fp4_timing *timing,
+                               double *samples_us, fp4_error *err)
+{
+    work.turns = timing->repeats == 0 || fp4_device_is_host(device)
+                     ? 1
+                     : (int)fp4_round_up(LEAST_TURNS, work.turns);
+    work.warmup = timing->warmup;
+    work.repeats = (int)fp4_max(timing->repeats, 1);
+    return device->backend->time(device, &work, samples_us, err);
+}
+
 static fp4_status sample(step *run, const rotation *copies, const fp4_timing *timing,
                          double *samples_us, fp4_error *err)
 {
-    const fp4_device *device = copies->product->call.device;
-    fp4_timed work = {.run = run, .context = copies, .turns = 1, .repeats = 1};
-    if (timing->repeats > 0) {
-        if (!fp4_device_is_host(device)) work.turns = (int)fp4_round_up(LEAST_TURNS, copies->count);
-        work.warmup = timing->warmup;
-        work.repeats = timing->repeats;
-    }
-    return device->backend->time(device, &work, samples_us, err);
+    const fp4_timed work = {.run = run, .context = copies, .turns = copies->count};
+    return sample_turns(copies->product->call.device, work, timing, samples_us, err);
 }
 
 static int sample_count(const fp4_timing *timing)
@@ -131,15 +144,22 @@ static int sample_count(const fp4_timing *timing)
     return (int)fp4_max(timing->repeats, 1);
 }
 
-static fp4_status median(step *run, const rotation *copies, const fp4_timing *timing, double *us,
-                         fp4_error *err)
+fp4_status fp4_time_briefly(const fp4_device *device, fp4_timed work, const fp4_timing *timing,
+                            double *us, fp4_error *err)
 {
     const fp4_timing brief = {.warmup = (int)fp4_min(timing->warmup, BRIEF_WARMUP),
                               .repeats = (int)fp4_min(timing->repeats, BRIEF_REPEATS)};
     double samples[BRIEF_REPEATS];
-    const fp4_status status = sample(run, copies, &brief, samples, err);
+    const fp4_status status = sample_turns(device, work, &brief, samples, err);
     if (!status) *us = fp4_summarize(samples, sample_count(&brief)).median;
     return status;
+}
+
+static fp4_status median(step *run, const rotation *copies, const fp4_timing *timing, double *us,
+                         fp4_error *err)
+{
+    const fp4_timed work = {.run = run, .context = copies, .turns = copies->count};
+    return fp4_time_briefly(copies->product->call.device, work, timing, us, err);
 }
 
 fp4_status fp4_time_product(const fp4_product *product, const fp4_timing *timing, fp4_times *times,

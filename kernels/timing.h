@@ -27,6 +27,10 @@ fp4_summary fp4_summarize(const double *samples, int count);
 fp4_status fp4_time_product(const fp4_product *product, const fp4_timing *timing, fp4_times *times,
                             double *samples_us, fp4_error *err);
 
+/* The median of a few samples of any work. Its `turns` are how many it needs to come round. */
+fp4_status fp4_time_briefly(const fp4_device *device, fp4_timed work, const fp4_timing *timing,
+                            double *us, fp4_error *err);
+
 /* Times the multiplication alone, after fp4_product_run(). */
 fp4_status fp4_time_multiply(const fp4_product *product, const fp4_timing *timing,
                              double *samples_us, fp4_error *err);

@@ -1,5 +1,5 @@
 /* The arithmetic of one block. Every quantizer on every device calls these functions, which is
- * why they all give the same bytes. docs/arithmetic.md states the same rules in words. */
+ * why they all give the same bytes. docs/recipes.md states the same rules in words. */
 #ifndef FP4_QUANT_BLOCK_H
 #define FP4_QUANT_BLOCK_H
 

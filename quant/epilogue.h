@@ -4,7 +4,8 @@
 
 #include "quant/number.h"
 
-typedef enum { FP4_SILU, FP4_GELU_TANH } fp4_activation;
+/* Kernels have the first two in their epilogues. */
+typedef enum { FP4_SILU, FP4_GELU_TANH, FP4_SWIGLU_CLAMPED } fp4_activation;
 
 /* sum * a * b, in whichever order keeps the intermediate within fp32's range. */
 FP4_HOST_DEVICE float fp4_apply_factors(float sum, float a, float b)
@@ -24,6 +25,13 @@ FP4_HOST_DEVICE float fp4_sigmoid_argument(fp4_activation activation, float x)
 FP4_HOST_DEVICE float fp4_gated(fp4_activation activation, float gate, float up)
 {
     return gate / (1.0f + expf(-fp4_sigmoid_argument(activation, gate))) * up;
+}
+
+/* gpt-oss's, which changes the up side too. */
+FP4_HOST_DEVICE float fp4_gated_clamped(float gate, float up)
+{
+    gate = fminf(gate, 7);
+    return gate / (1.0f + expf(-1.702f * gate)) * (fminf(fmaxf(up, -7), 7) + 1);
 }
 
 #endif

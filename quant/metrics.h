@@ -4,27 +4,36 @@
 
 #include "quant/number.h"
 
-/* Sums of squares: of the exact values, and of their errors. */
+/* Sums over exact values x and what was got for them, y. All are doubles, so that they add alike.
+ */
 typedef struct {
-    double signal, noise;
-} fp4_power;
+    double signal, noise, cross, got; /* of x^2, (y - x)^2, x y and y^2 */
+    double largest;                   /* |y - x| */
+    double values, clipped, blocks, flushed;
+} fp4_errors;
 
-FP4_HOST_DEVICE void fp4_power_add(fp4_power *sum, double exact, double got)
+FP4_HOST_DEVICE void fp4_errors_merge(fp4_errors *sum, const fp4_errors *part)
 {
-    sum->signal += exact * exact;
-    sum->noise += (got - exact) * (got - exact);
+    sum->signal += part->signal, sum->noise += part->noise;
+    sum->cross += part->cross, sum->got += part->got;
+    sum->largest = part->largest > sum->largest ? part->largest : sum->largest;
+    sum->values += part->values, sum->clipped += part->clipped;
+    sum->blocks += part->blocks, sum->flushed += part->flushed;
 }
 
-FP4_HOST_DEVICE void fp4_power_merge(fp4_power *sum, fp4_power part)
+FP4_HOST_DEVICE void fp4_errors_add(fp4_errors *sum, double x, double y)
 {
-    sum->signal += part.signal;
-    sum->noise += part.noise;
+    const double error = fabs(y - x);
+    sum->signal += x * x, sum->noise += error * error;
+    sum->cross += x * y, sum->got += y * y;
+    sum->largest = error > sum->largest ? error : sum->largest;
+    sum->values++;
 }
 
 /* Infinite for an exact result, and NaN where there is neither signal nor noise. */
-static inline double fp4_sqnr_db(fp4_power power)
+static inline double fp4_sqnr_db(const fp4_errors *errors)
 {
-    return 10 * log10(power.signal / power.noise);
+    return 10 * log10(errors->signal / errors->noise);
 }
 
 /* How many of the values are Inf or NaN. */

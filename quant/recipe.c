@@ -2,9 +2,13 @@
 
 #include <strings.h>
 
+#define ROW(rule, name, format, rows, for_inputs, tensor, top, choose)                             \
+    {name, FP4_RULE_##rule, FP4_RULE_##for_inputs, format, tensor, top},
+
 const fp4_recipe fp4_recipes[] = {
-    {.name = "nvfp4", .format = FP4_NVFP4},
-    {.name = "mxfp4", .format = FP4_MXFP4},
+    FP4_RECIPES(ROW) /* and two that are not FP4 */
+    {"fp8", FP4_RULE_FP8, FP4_RULE_FP8, FP4_MXFP4, fp4_decode_first, 448},
+    {"none", FP4_RULE_NONE, FP4_RULE_NONE, FP4_MXFP4, fp4_unscaled, 1},
     {0},
 };
 

@@ -24,7 +24,7 @@ void fp4_conformance_start(fp4_conformance *test, const fp4_device *device, int 
     test->tallies[test->count++].name = "quantizer";
     for (const fp4_kernel *const *row = device->backend->kernels; *row; row++)
         if (!(*row)->refuses(device, NULL)) test->tallies[test->count++].name = (*row)->name;
-    test->tallies[test->count++].name = device->backend->unquantized->name;
+    test->tallies[test->count++].name = device->backend->mixed->name;
 }
 
 static void record(const trial *t, const char *name, const char *detail, double share,
@@ -252,7 +252,7 @@ fp4_status fp4_conformance_run(fp4_conformance *test, const fp4_case *spec, fp4_
     fp4_case_data data;
     trial t = {.test = test, .spec = spec, .data = &data};
     fp4_status status = fp4_case_open(&data, test->device, spec, err);
-    if (!status) status = try_kernels(&t, (const fp4_kernel *[]){backend->unquantized, NULL}, err);
+    if (!status) status = try_kernels(&t, (const fp4_kernel *[]){backend->mixed, NULL}, err);
     t.quantized = true;
     for (fp4_format format = 0; format < FP4_FORMAT_COUNT && !status; format++) {
         data.problem.format = format;

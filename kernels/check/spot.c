@@ -22,21 +22,54 @@ static int64_t pick(sample from, int64_t i)
     return from.count < 2 ? 0 : i * (from.size - 1) / (from.count - 1);
 }
 
-/* The quantized values of the sampled rows, for free(). Does nothing once *status is a failure. */
-static double *fetch(const fp4_call *call, const fp4_operand *operand, int index, int64_t first_row,
-                     sample rows, fp4_status *status, fp4_error *err)
+static fp4_status fetch_codes(const fp4_device *device, const fp4_matrix *matrix, int64_t row,
+                              double *values, fp4_error *err)
 {
+    const fp4_format format = matrix->format;
+    const int64_t blocks = fp4_row_blocks(format, matrix->k),
+                  bytes = fp4_code_bytes(format, blocks);
+    uint8_t *codes = fp4_calloc(bytes + blocks, 1), *scales = codes + bytes;
+    fp4_status status =
+        device->backend->download(device, codes, matrix->codes + row * bytes, bytes, err);
+    if (!status)
+        status =
+            device->backend->download(device, scales, matrix->scales + row * blocks, blocks, err);
+    for (int64_t i = 0; i < matrix->k; i++)
+        values[i] = fp4_decode(format, codes[i / 2] >> i % 2 * 4 & 15,
+                               scales[i / fp4_block_size(format)], matrix->tensor.decode);
+    free(codes);
+    return status;
+}
+
+static fp4_status fetch_row(const fp4_product *product, const fp4_operand *operand, int index,
+                            int64_t row, double *values, fp4_error *err)
+{
+    const fp4_device *device = product->call.device;
     const fp4_matrix *matrix = &operand->matrices[index];
     const int64_t k = matrix->k;
+    if (matrix->codes) return fetch_codes(device, matrix, row, values, err);
+    fp4_bf16 *bits = fp4_calloc(k, sizeof *bits);
+    const fp4_status status =
+        device->backend->download(device, bits, matrix->values + row * k, k * sizeof *bits, err);
+    if (product->kernel == device->backend->mixed)
+        for (int64_t i = 0; i < k; i++)
+            values[i] = (double)fp4_from_bf16(bits[i]) * (matrix->converted ? matrix->factor : 1);
+    else
+        fp4_reference_round(product->call.problem->format, bits, k,
+                            fp4_from_bf16(operand->ranges[index].amax), values);
+    free(bits);
+    return status;
+}
+
+/* The quantized values of the sampled rows, for free(). Does nothing once *status is a failure. */
+static double *fetch(const fp4_product *product, const fp4_operand *operand, int index,
+                     int64_t first_row, sample rows, fp4_status *status, fp4_error *err)
+{
+    const int64_t k = operand->matrices[index].k;
     double *values = fp4_calloc(rows.count * k, sizeof *values);
-    fp4_bf16 *row = fp4_calloc(k, sizeof *row);
-    for (int64_t i = 0; i < rows.count && !*status; i++) {
-        const fp4_bf16 *from = matrix->values + (first_row + pick(rows, i)) * k;
-        *status = call->device->backend->download(call->device, row, from, k * sizeof *row, err);
-        fp4_reference_round(call->problem->format, row, k,
-                            fp4_from_bf16(operand->ranges[index].amax), values + i * k);
-    }
-    free(row);
+    for (int64_t i = 0; i < rows.count && !*status; i++)
+        *status =
+            fetch_row(product, operand, index, first_row + pick(rows, i), values + i * k, err);
     return values;
 }
 
@@ -48,10 +81,11 @@ static fp4_status check_group(const fp4_product *product, int g, fp4_error *err)
     const sample rows = sample_of(group->m, MOST_ROWS), columns = sample_of(group->n, MOST_COLUMNS);
     fp4_dot products[2][MOST_ROWS * MOST_COLUMNS] = {0};
     fp4_status status = FP4_OK;
-    double *a = fetch(call, &problem->inputs, group->input, group->first_row, rows, &status, err);
+    double *a =
+        fetch(product, &problem->inputs, group->input, group->first_row, rows, &status, err);
     for (int side = 0; side < problem->sides; side++) {
         const int index = fp4_weight_index(problem, g, side);
-        double *w = fetch(call, &problem->weights, index, 0, columns, &status, err);
+        double *w = fetch(product, &problem->weights, index, 0, columns, &status, err);
         fp4_reference_product(a, w, rows.count, columns.count, group->k, products[side]);
         free(w);
     }

@@ -86,17 +86,12 @@ static void copy(const fp4_device *device, void *to, const void *from, size_t by
                fp4_min(HUGE_PAGE, (int64_t)(bytes - done)));
 }
 
-static void output_power(const fp4_device *device, const float *exact, const void *got,
-                         fp4_type type, int64_t count, fp4_power *parts)
+static void map(const fp4_device *device, const fp4_step *step)
 {
-    const int64_t share = fp4_ceil_div(count, FP4_POWER_PARTS);
-#pragma omp parallel for num_threads(device->processors) if (count >= FP4_CPU_PARALLEL_ELEMENTS)
-    for (int part = 0; part < FP4_POWER_PARTS; part++) {
-        fp4_power sum = {0};
-        for (int64_t i = part * share; i < fp4_min(count, (part + 1) * share); i++)
-            fp4_power_add(&sum, exact[i], fp4_load(got, i, type));
-        parts[part] = sum;
-    }
+#pragma omp parallel for num_threads(device->processors) if (step->rows * step->columns >=         \
+                                                             FP4_CPU_PARALLEL_ELEMENTS)
+    for (int64_t row = 0; row < step->rows; row++)
+        for (int64_t column = 0; column < step->columns; column++) fp4_step_at(step, row, column);
 }
 
 static fp4_status finish(const fp4_device *device, fp4_error *err)
@@ -123,7 +118,7 @@ static const fp4_backend table = {
     .name = "cpu",
     .kernels = (const fp4_kernel *const[]){&fp4_cpu_kernel, NULL},
     .baselines = (const fp4_kernel *const[]){&fp4_cpu_baseline, NULL},
-    .unquantized = &fp4_cpu_unquantized,
+    .mixed = &fp4_cpu_mixed,
     .count = count_devices,
     .open = open_device,
     .close = close_device,
@@ -138,8 +133,11 @@ static const fp4_backend table = {
     .copy = copy,
     .scan = fp4_cpu_scan,
     .quantize = fp4_cpu_quantize,
-    .operand_power = fp4_cpu_operand_power,
-    .output_power = output_power,
+    .scan_rotated = fp4_cpu_scan_rotated,
+    .convert = fp4_cpu_convert,
+    .measure = fp4_cpu_measure,
+    .compare = fp4_cpu_compare,
+    .map = map,
     .finish = finish,
     .begin_range = begin_range,
     .end_range = end_range,

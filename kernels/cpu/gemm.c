@@ -21,12 +21,9 @@ typedef struct {
     float input[TILE_M * TILE_K], weight[TILE_N * TILE_K], sums[2][TILE_M * TILE_N];
 } panels;
 
-/* Rows of a matrix. `quantized` is their operand in the canonical layout, or NULL to read bf16. */
+/* Rows of a matrix. */
 typedef struct {
-    fp4_format format;
-    const fp4_operand *operand;
-    const fp4_matrix *matrix;
-    const uint8_t *quantized;
+    fp4_matrix matrix;
     int64_t first_row;
     int rows;
 } slice;
@@ -69,23 +66,16 @@ FP4_VECTORIZED static void decode(fp4_format format, const uint8_t *codes, const
         decode_as(FP4_MXFP4, codes, scales, blocks, late_factor, out);
 }
 
-static float late_factor(const slice *from)
-{
-    if (!from->quantized) return 1;
-    return fp4_late_factor(from->format, fp4_from_bf16(from->matrix->range->amax));
-}
-
 static void fill_panel(const slice *from, int64_t first_k, int count, float *panel)
 {
-    const fp4_format format = from->format;
-    const fp4_matrix *matrix = from->matrix;
-    const float factor = late_factor(from);
-    const int64_t blocks = fp4_row_blocks(format, count), first = fp4_row_blocks(format, first_k);
+    const fp4_matrix *matrix = &from->matrix;
+    const fp4_format format = matrix->format;
     for (int64_t row = from->first_row; row < from->first_row + from->rows; row++) {
-        if (from->quantized)
-            decode(format, from->quantized + fp4_codes_at(format, matrix, row) + first_k / 2,
-                   from->quantized + fp4_scales_at(format, from->operand, matrix, row) + first,
-                   blocks, factor, panel);
+        const int64_t block =
+            row * fp4_row_blocks(format, matrix->k) + fp4_row_blocks(format, first_k);
+        if (matrix->codes)
+            decode(format, matrix->codes + fp4_code_bytes(format, block), matrix->scales + block,
+                   fp4_row_blocks(format, count), matrix->factor, panel);
         else
             fp4_cpu_widen(matrix->values + row * matrix->k + first_k, count, panel);
         panel += TILE_K;
@@ -96,8 +86,8 @@ static void sum_tile(const slice *input, const slice *weights, int sides, panels
 {
     const int m = input->rows, n = weights->rows;
     for (int side = 0; side < sides; side++) memset(own->sums[side], 0, sizeof(float) * m * n);
-    for (int64_t first_k = 0; first_k < input->matrix->k; first_k += TILE_K) {
-        const int count = (int)fp4_min(TILE_K, input->matrix->k - first_k);
+    for (int64_t first_k = 0; first_k < input->matrix.k; first_k += TILE_K) {
+        const int count = (int)fp4_min(TILE_K, input->matrix.k - first_k);
         fill_panel(input, first_k, count, own->input);
         for (int side = 0; side < sides; side++) {
             fill_panel(&weights[side], first_k, count, own->weight);
@@ -112,8 +102,8 @@ static void store_tile(const fp4_call *call, const tile *at, const slice *input,
 {
     const fp4_problem *problem = call->problem;
     const fp4_group *group = &problem->groups[at->group];
-    const float a = late_factor(input), first = late_factor(&weights[0]);
-    const float second = late_factor(&weights[problem->sides - 1]);
+    const float a = input->matrix.factor, first = weights[0].matrix.factor;
+    const float second = weights[problem->sides - 1].matrix.factor;
     for (int i = 0, from = 0; i < input->rows; i++) {
         const int64_t to = group->output + (at->row + i) * group->n + at->column;
         for (int j = 0; j < weights->rows; j++, from++) {
@@ -135,21 +125,19 @@ static void do_tile(const fp4_call *call, const tile *at, bool quantized, panels
 {
     const fp4_problem *problem = call->problem;
     const fp4_group *group = &problem->groups[at->group];
-    const slice input = {.format = problem->format,
-                         .operand = &problem->inputs,
-                         .matrix = &problem->inputs.matrices[group->input],
-                         .quantized = quantized ? quantized_inputs(call) : NULL,
+    const slice input = {.matrix = fp4_as_read(problem->inputs.matrices[group->input],
+                                               &problem->inputs, problem->format,
+                                               quantized ? quantized_inputs(call) : NULL),
                          .first_row = group->first_row + at->row,
                          .rows = (int)fp4_min(TILE_M, group->m - at->row)};
     slice weights[2];
     for (int side = 0; side < 2; side++) {
         const int index = fp4_weight_index(problem, at->group, side % problem->sides);
-        weights[side] = (slice){.format = problem->format,
-                                .operand = &problem->weights,
-                                .matrix = &problem->weights.matrices[index],
-                                .quantized = quantized ? call->weights : NULL,
-                                .first_row = at->column,
-                                .rows = (int)fp4_min(TILE_N, group->n - at->column)};
+        weights[side] =
+            (slice){.matrix = fp4_as_read(problem->weights.matrices[index], &problem->weights,
+                                          problem->format, quantized ? call->weights : NULL),
+                    .first_row = at->column,
+                    .rows = (int)fp4_min(TILE_N, group->n - at->column)};
     }
     sum_tile(&input, weights, problem->sides, own);
     store_tile(call, at, &input, weights, own);
@@ -191,11 +179,13 @@ static void plan_quantized(const fp4_device *device, const fp4_problem *problem,
 
 static void quantize_weights(const fp4_call *call)
 {
+    if (fp4_is_converted(&call->problem->weights)) return;
     fp4_cpu_quantize(call->device, &call->problem->weights, call->problem->format, call->weights);
 }
 
 static void quantize_inputs(const fp4_call *call)
 {
+    if (fp4_is_converted(&call->problem->inputs)) return;
     fp4_cpu_quantize(call->device, &call->problem->inputs, call->problem->format,
                      quantized_inputs(call));
 }
@@ -205,7 +195,7 @@ static void multiply_quantized(const fp4_call *call)
     do_tiles(call, true);
 }
 
-static void multiply_unquantized(const fp4_call *call)
+static void multiply_as_given(const fp4_call *call)
 {
     do_tiles(call, false);
 }
@@ -228,13 +218,13 @@ const fp4_kernel fp4_cpu_kernel = {
     .multiply = multiply_quantized,
 };
 
-const fp4_kernel fp4_cpu_unquantized = {
-    .name = "cpu_unquantized",
+const fp4_kernel fp4_cpu_mixed = {
+    .name = "cpu_mixed",
     .epsilon = 1e-5,
     .rate = 1,
     .refuses = never_refuses,
     .plan = plan_tiles,
     .quantize_weights = leave_as_is,
     .quantize_inputs = leave_as_is,
-    .multiply = multiply_unquantized,
+    .multiply = multiply_as_given,
 };

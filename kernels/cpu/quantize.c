@@ -1,5 +1,6 @@
 /* The CPU's scan and quantizer. A row goes by in spans, one short loop for each step, since that
  * is the form that compilers turn into vector code. */
+#include "kernels/converted.h"
 #include "kernels/cpu/cpu.h"
 
 enum { SPAN = 512, MOST_BLOCKS = SPAN / FP4_NVFP4_BLOCK };
@@ -53,9 +54,15 @@ FP4_VECTORIZED static fp4_range scan_row(const fp4_bf16 *row, int64_t k)
     return (fp4_range){.amax = largest, .spread = fp4_spread(largest, least_less_one + 1U)};
 }
 
-static bool is_large(const fp4_matrix *matrix)
+static fp4_range scan_converted_row(const fp4_matrix *matrix, int64_t row)
 {
-    return matrix->rows * matrix->k >= FP4_CPU_PARALLEL_ELEMENTS;
+    uint32_t largest = 0, least = UINT32_MAX;
+    for (int64_t block = 0; block < fp4_row_blocks(FP4_MXFP4, matrix->k); block++) {
+        const uint32_t amax = fp4_stand_in_amax(matrix, row, block);
+        if (amax > largest) largest = amax;
+        if (amax > 0 && amax < least) least = amax;
+    }
+    return (fp4_range){.amax = largest, .spread = fp4_spread(largest, least)};
 }
 
 void fp4_cpu_scan(const fp4_device *device, const fp4_operand *operand)
@@ -63,11 +70,13 @@ void fp4_cpu_scan(const fp4_device *device, const fp4_operand *operand)
     for (int i = 0; i < operand->count; i++) {
         const fp4_matrix *matrix = &operand->matrices[i];
         uint32_t amax = 0, spread = 0;
-#pragma omp parallel for num_threads(device->processors) if (is_large(matrix))                     \
+#pragma omp parallel for num_threads(device->processors) if (fp4_cpu_is_large(matrix))             \
     reduction(max                                                                                  \
               : amax, spread)
         for (int64_t row = 0; row < matrix->rows; row++) {
-            const fp4_range range = scan_row(matrix->values + row * matrix->k, matrix->k);
+            const fp4_range range = matrix->codes
+                                        ? scan_converted_row(matrix, row)
+                                        : scan_row(matrix->values + row * matrix->k, matrix->k);
             matrix->row_amax[row] = (fp4_bf16)range.amax;
             if (range.amax > amax) amax = range.amax;
             if (range.spread > spread) spread = range.spread;
@@ -162,49 +171,10 @@ void fp4_cpu_quantize(const fp4_device *device, const fp4_operand *operand, fp4_
         const fp4_matrix *matrix = &operand->matrices[i];
         code_table table;
         fill_table(format, matrix, &table);
-#pragma omp parallel for num_threads(device->processors) if (is_large(matrix))
+#pragma omp parallel for num_threads(device->processors) if (fp4_cpu_is_large(matrix))
         for (int64_t row = 0; row < matrix->rows; row++)
             quantize_row(format, matrix->values + row * matrix->k, matrix->k, &table,
                          out + fp4_codes_at(format, matrix, row),
                          out + fp4_scales_at(format, operand, matrix, row));
-    }
-}
-
-static void add_row_power(fp4_format format, const fp4_matrix *matrix, const code_table *table,
-                          int64_t row, fp4_power *sum)
-{
-    const float tensor_scale = table->tensor_scale;
-    const fp4_bf16 *values = matrix->values + row * matrix->k;
-    const int size = fp4_block_size(format);
-    double levels[16];
-    for (uint32_t code = 0; code < 16; code++) levels[code] = fp4_from_e2m1(code);
-    for (int64_t first = 0; first < matrix->k; first += SPAN) {
-        fp4_bf16 spare[SPAN];
-        quantized_span span;
-        const fp4_bf16 *exact = span_at(values, matrix->k, first, spare);
-        quantize_span(format, exact, table, &span);
-        for (int b = 0; b < fp4_row_blocks(format, fp4_min(SPAN, matrix->k - first)); b++) {
-            const double scale = (double)fp4_scale_value(format, span.scales[b]) * tensor_scale;
-            for (int i = b * size; i < (b + 1) * size; i++)
-                fp4_power_add(sum, fp4_from_bf16(exact[i]),
-                              levels[span.codes[i / 2] >> i % 2 * 4 & 15] * scale);
-        }
-    }
-}
-
-void fp4_cpu_operand_power(const fp4_device *device, const fp4_operand *operand, fp4_format format,
-                           fp4_power *parts)
-{
-    for (int i = 0; i < operand->count; i++, parts += FP4_POWER_PARTS) {
-        const fp4_matrix *matrix = &operand->matrices[i];
-        code_table table;
-        fill_table(format, matrix, &table);
-#pragma omp parallel for num_threads(device->processors) if (is_large(matrix)) schedule(static, 1)
-        for (int part = 0; part < FP4_POWER_PARTS; part++) {
-            fp4_power sum = {0};
-            for (int64_t row = part; row < matrix->rows; row += FP4_POWER_PARTS)
-                add_row_power(format, matrix, &table, row, &sum);
-            parts[part] = sum;
-        }
     }
 }

@@ -1,8 +1,8 @@
 /* gpu_mma and gpu_fma: the portable product, for any device, shape and scales.
  *
  * Tile      64 tokens by 128 weight rows, 64 of K at a time. One block for each tile.
- * Operands  the canonical layout, decoded exactly to bf16 in shared memory; or bf16 as it is,
- *           which makes the unquantized product.
+ * Operands  the canonical layout, decoded exactly to bf16 in shared memory; or bf16 as it is.
+ *           gpu_mixed is the same kernel on operands of any two kinds.
  * Teams     2 by 4, each with 32 tokens by 32 rows. In a dual product those are 16 rows of the
  *           gate and then the same 16 of the up side, so one thread has both sums of a column.
  * Sums      each step of K is summed alone and then added in fp32, since tensor cores round
@@ -28,28 +28,21 @@ struct tiled_group {
 /* A matrix as the kernel reads it. */
 struct source {
     fp4_matrix matrix;
-    const uint8_t *codes, *scales; /* NULL for bf16 */
-    fp4_format format;
-    float late_factor;
 
-    FP4_DEVICE source(const fp4_operand &operand, int index, const uint8_t *quantized, fp4_format f)
-        : matrix(operand.on_device[index]), codes(nullptr), scales(nullptr), format(f),
-          late_factor(1)
+    FP4_DEVICE source(const fp4_operand &operand, int index, uint8_t *quantized, fp4_format format)
+        : matrix(fp4_as_read(operand.on_device[index], &operand, format, quantized))
     {
-        if (!quantized) return;
-        codes = quantized + fp4_codes_at(format, &matrix, 0);
-        scales = quantized + fp4_scales_at(format, &operand, &matrix, 0);
-        late_factor = fp4_late_factor(format, fp4_matrix_amax(matrix));
     }
 
     FP4_DEVICE fp4_piece<PIECE> decode(int64_t row, int64_t column) const
     {
+        const fp4_format format = matrix.format;
         fp4_piece<PIECE> piece = {};
         if (row >= matrix.rows || column >= matrix.k) return piece;
         const int shift = format == FP4_NVFP4 ? 0 : 1; /* pieces to blocks */
         const int64_t at = (row * fp4_row_blocks(format, matrix.k) << shift) + column / PIECE;
-        const uint64_t packed = reinterpret_cast<const uint64_t *>(codes)[at];
-        const float scale = fp4_early_factor(format, scales[at >> shift], late_factor);
+        const uint64_t packed = reinterpret_cast<const uint64_t *>(matrix.codes)[at];
+        const float scale = fp4_early_factor(format, matrix.scales[at >> shift], matrix.factor);
 #pragma unroll
         for (int i = 0; i < PIECE; i++) {
             const float value = fp4_from_e2m1(uint32_t(packed >> 4 * i) & 15) * scale;
@@ -61,7 +54,7 @@ struct source {
     FP4_DEVICE void stage(int64_t row, int64_t column, uint32_t *to) const
     {
         fp4_piece<PIECE> piece;
-        if (codes)
+        if (matrix.codes)
             piece = decode(row, column);
         else
             piece.load(matrix, row, column);
@@ -74,7 +67,7 @@ struct source {
 struct arguments {
     fp4_problem problem;
     const tiled_group *groups;
-    const uint8_t *inputs, *weights;
+    uint8_t *inputs, *weights;
     void *output;
 };
 
@@ -155,8 +148,8 @@ FP4_DEVICE void store_tile(const arguments &args, const tile &at, float input_fa
     const int team = threadIdx.x / FP4_TEAM, lane = threadIdx.x % FP4_TEAM;
     const int64_t first_row = at.row + team / 4 * 32 + lane / 4;
     const int64_t first_column = at.column + team % 4 * 32 / problem.sides + lane % 4 * 2;
-    const float first = weight_source(args, at, 0).late_factor;
-    const float second = weight_source(args, at, 1).late_factor;
+    const float first = weight_source(args, at, 0).matrix.factor;
+    const float second = weight_source(args, at, 1).matrix.factor;
 #pragma unroll
     for (int n = 0; n < 32; n++) {
         const int i = n / 16, j = n / 4 % 4, e = n % 4;
@@ -178,7 +171,7 @@ __global__ __launch_bounds__(THREADS, 2) void gemm(const arguments args)
     const source input(args.problem.inputs, at.group.input, args.inputs, args.problem.format);
     team_sums sums = {};
     sum_tile<MMA>(args, at, input, sums);
-    store_tile(args, at, input.late_factor, sums);
+    store_tile(args, at, input.matrix.factor, sums);
 }
 
 int64_t tile_count(const fp4_problem *problem, const fp4_group &group)
@@ -208,11 +201,13 @@ void plan(const fp4_device *device, const fp4_problem *problem, int, fp4_plan *o
 
 void quantize_weights(const fp4_call *call)
 {
+    if (fp4_is_converted(&call->problem->weights)) return;
     fp4_gpu_quantize(call->device, &call->problem->weights, call->problem->format, call->weights);
 }
 
 void quantize_inputs(const fp4_call *call)
 {
+    if (fp4_is_converted(&call->problem->inputs)) return;
     fp4_gpu_quantize(call->device, &call->problem->inputs, call->problem->format, call->scratch);
 }
 
@@ -266,8 +261,8 @@ fp4_kernel fp4_gpu_fma = {
     .multiply = multiply<false, true>,
 };
 
-fp4_kernel fp4_gpu_unquantized = {
-    .name = "gpu_unquantized",
+fp4_kernel fp4_gpu_mixed = {
+    .name = "gpu_mixed",
     .epsilon = 1e-4,
     .rate = 1,
     .refuses = never_refuses,

@@ -90,9 +90,19 @@ struct fp4_quantized_piece {
         }
     }
 
-    FP4_DEVICE uint32_t code(int i) const
+    /* From a converted matrix. What lies outside reads as zero. */
+    FP4_DEVICE fp4_quantized_piece(const fp4_matrix &matrix, int64_t row, int64_t column)
     {
-        return words[i / 8] >> i % 8 * 4 & 15;
+        const bool inside = row < matrix.rows && column < matrix.k;
+        const int64_t block = row * fp4_row_blocks(FORMAT, matrix.k) + column / BLOCK;
+        scale = inside ? matrix.scales[block] : 0;
+#pragma unroll
+        for (int i = 0; i < COUNT / 16; i++) {
+            const int64_t at = block * (BLOCK / 16) + (column % BLOCK) / 16 + i;
+            const uint2 pair =
+                inside ? reinterpret_cast<const uint2 *>(matrix.codes)[at] : make_uint2(0, 0);
+            words[2 * i] = pair.x, words[2 * i + 1] = pair.y;
+        }
     }
 
     /* Out of line, since it is long and only tensors of extreme size need it. */

@@ -1,5 +1,6 @@
 /* The scan, and the quantizer into the canonical layout. A row of the grid takes one matrix, and a
  * block takes one of its rows at a time. */
+#include "kernels/converted.h"
 #include "kernels/gpu/piece.h"
 
 namespace
@@ -48,6 +49,30 @@ FP4_DEVICE extremes over_block(extremes own)
     __syncthreads();
     for (const extremes &team : teams) own.add(team);
     return own;
+}
+
+/* A team takes one row at a time. */
+__global__ __launch_bounds__(THREADS) void scan_converted(const fp4_matrix *matrices)
+{
+    const fp4_matrix matrix = matrices[blockIdx.y];
+    const int64_t blocks = fp4_row_blocks(FP4_MXFP4, matrix.k), lane = threadIdx.x % FP4_TEAM;
+    for (int64_t row = blockIdx.x * TEAMS + threadIdx.x / FP4_TEAM; row < matrix.rows;
+         row += gridDim.x * TEAMS) {
+        extremes found = extremes::none();
+#pragma unroll 4
+        for (int64_t block = lane; block < blocks; block += FP4_TEAM) {
+            const uint32_t amax = fp4_stand_in_amax(&matrix, row, block);
+            found.add({amax, amax - 1});
+        }
+        for (int mask = 1; mask < FP4_TEAM; mask *= 2)
+            found.add(
+                {fp4_team_swap(found.largest, mask), fp4_team_swap(found.least_less_one, mask)});
+        if (lane != 0) continue;
+        matrix.row_amax[row] = fp4_bf16(found.largest);
+        const uint32_t spread = fp4_spread(found.largest, found.least_less_one + 1);
+        if (found.largest > matrix.range->amax) atomicMax(&matrix.range->amax, found.largest);
+        if (spread > matrix.range->spread) atomicMax(&matrix.range->spread, spread);
+    }
 }
 
 __global__ __launch_bounds__(THREADS) void scan(const fp4_matrix *matrices)
@@ -99,8 +124,11 @@ void fp4_gpu_preload_quantizers(const fp4_device *device)
 void fp4_gpu_scan(const fp4_device *device, const fp4_operand *operand)
 {
     if (operand->count == 0) return;
-    const dim3 grid = fp4_gpu_grid(device, operand->most_rows, operand->count);
-    scan<<<grid, THREADS, 0, fp4_gpu_of(device).stream>>>(operand->on_device);
+    const bool converted = fp4_is_converted(operand);
+    const dim3 grid = fp4_gpu_grid(device, fp4_ceil_div(operand->most_rows, converted ? TEAMS : 1),
+                                   operand->count);
+    const auto kernel = converted ? scan_converted : scan;
+    kernel<<<grid, THREADS, 0, fp4_gpu_of(device).stream>>>(operand->on_device);
     fp4_gpu_launched(device, "the scan");
 }
 

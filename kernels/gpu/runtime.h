@@ -81,15 +81,20 @@ void fp4_gpu_preload_quantizers(const fp4_device *device);
 void fp4_gpu_scan(const fp4_device *device, const fp4_operand *operand);
 void fp4_gpu_quantize(const fp4_device *device, const fp4_operand *operand, fp4_format format,
                       uint8_t *out);
-void fp4_gpu_operand_power(const fp4_device *device, const fp4_operand *operand, fp4_format format,
-                           fp4_power *parts);
-void fp4_gpu_output_power(const fp4_device *device, const float *exact, const void *got,
-                          fp4_type type, int64_t count, fp4_power *parts);
+void fp4_gpu_scan_rotated(const fp4_device *device, const fp4_operand *operand, int hadamard,
+                          fp4_range *ranges);
+void fp4_gpu_convert(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
+                     fp4_rule rule, int hadamard);
+void fp4_gpu_measure(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
+                     int hadamard, fp4_errors *rows);
+void fp4_gpu_compare(const fp4_device *device, const float *exact, const void *got, fp4_type type,
+                     int64_t count, int64_t columns, fp4_errors *rows);
+void fp4_gpu_map(const fp4_device *device, const fp4_step *step);
 fp4_status fp4_gpu_finish(const fp4_device *device, fp4_error *err);
 fp4_status fp4_gpu_time(const fp4_device *device, const fp4_timed *work, double *samples_us,
                         fp4_error *err);
 
 /* Not const, or HIP would compile them for the device too. */
-extern fp4_kernel fp4_gpu_mma, fp4_gpu_fma, fp4_gpu_unquantized;
+extern fp4_kernel fp4_gpu_mma, fp4_gpu_fma, fp4_gpu_mixed;
 
 #endif

@@ -38,7 +38,7 @@ struct fp4_route_f16 {
     /* Bits 14-7 of the scale times 2^7 in fp16, where even the least scale is a normal number. */
     static FP4_DEVICE uint32_t store_scale(uint32_t byte, float)
     {
-        return (fp4_bits(fp4_from_e4m3(byte)) >> 20) - ((127 - 15 - 7) << 3);
+        return max(int(fp4_bits(fp4_from_e4m3(byte)) >> 20) - ((127 - 15 - 7) << 3), 0);
     }
 
     static FP4_DEVICE float factor(float tensor_scale, float) { return tensor_scale * 128; }
@@ -82,10 +82,10 @@ struct fp4_route_e4m3 {
         return (word & 0x77777777) | (early & 0x08080808) | (late & 0x80808080);
     }
 
-    /* Only a block of zeros can lie further down than the table reaches. */
+    /* Only a block of zeros can lie where the table does not reach. */
     static FP4_DEVICE uint32_t store_scale(uint32_t byte, float row_amax)
     {
-        return max(TOP_SHIFT - int(fp4_mxfp4_scale(row_amax) - byte), 0);
+        return min(max(TOP_SHIFT - int(fp4_mxfp4_scale(row_amax) - byte), 0), TOP_SHIFT);
     }
 
     /* The table gives a code's value times 2^(shift - 5). */

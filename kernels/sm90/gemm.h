@@ -115,7 +115,7 @@ struct fp4_sm90_row {
                      fp4_plan *out)
     {
         fp4_sm90_plan(Route::ROUTE, device, problem, variant, out);
-        fp4_sm90_packers<Route>::preload(device);
+        fp4_sm90_packers<Route>::preload(device, problem);
         fp4_gpu_check(device,
                       cudaFuncSetAttribute(kernel(*static_cast<fp4_sm90_schedule *>(out->state)),
                                            cudaFuncAttributeMaxDynamicSharedMemorySize,

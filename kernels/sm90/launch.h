@@ -6,7 +6,7 @@
 
 template <class Route>
 struct fp4_sm90_packers {
-    static void preload(const fp4_device *device);
+    static void preload(const fp4_device *device, const fp4_problem *problem);
     static void weights(const fp4_call *call);
     static void tokens(const fp4_call *call);
 };

@@ -35,7 +35,7 @@ FP4_DEVICE void store_share(uint8_t *unit, const fp4_stored_piece<Route> &upper,
 
 /* A row of the grid takes one group, and a block 128 of K of one strip at a time. It goes
  * backwards, since the end of what the scan read is still in L2. */
-template <class Route>
+template <class Route, bool CONVERTED>
 __global__ __launch_bounds__(THREADS) void pack_weights(const fp4_sm90_group *groups,
                                                         const fp4_matrix *matrices, int sides,
                                                         uint8_t *out)
@@ -50,24 +50,29 @@ __global__ __launch_bounds__(THREADS) void pack_weights(const fp4_sm90_group *gr
     for (int item = group.strips * across - 1 - blockIdx.x; item >= 0; item -= gridDim.x) {
         const int strip = item / across, slab = item % across * SLABS;
         const int64_t panel = 2 * int64_t{strip} + strip_row / FP4_SM90_PANEL;
+        const int64_t column = int64_t{slab} * SLAB_K + threadIdx.x % 4 * Route::PIECE;
         fp4_piece<Route::PIECE> pieces[SLABS][2];
+        int64_t rows[2];
         float amax[2];
 #pragma unroll
         for (int r = 0; r < 2; r++) {
-            const int64_t row =
-                panel * (FP4_SM90_PANEL / sides) + fp4_panel_column(sides, panel_row + 8 * r);
-            const int64_t column = int64_t{slab} * SLAB_K + threadIdx.x % 4 * Route::PIECE;
+            rows[r] = panel * (FP4_SM90_PANEL / sides) + fp4_panel_column(sides, panel_row + 8 * r);
 #pragma unroll
-            for (int s = 0; s < SLABS; s++) pieces[s][r].load(matrix, row, column + s * SLAB_K);
-            amax[r] = row_amax<Route>(matrix, row);
+            for (int s = 0; s < SLABS && !CONVERTED; s++)
+                pieces[s][r].load(matrix, rows[r], column + s * SLAB_K);
+            amax[r] = row_amax<Route>(matrix, rows[r]);
         }
-        const float tensor_scale = fp4_tensor_scale(Route::FORMAT, fp4_matrix_amax(matrix));
+        const float tensor_scale =
+            CONVERTED ? matrix.factor : fp4_tensor_scale(Route::FORMAT, fp4_matrix_amax(matrix));
+        const auto stored = [&](int s, int r) -> fp4_stored_piece<Route> {
+            if (CONVERTED) return {{matrix, rows[r], column + s * SLAB_K}, amax[r]};
+            return {pieces[s][r], tensor_scale, amax[r]};
+        };
         const int64_t unit = int64_t{strip} * group.padded_slabs + slab;
 #pragma unroll
         for (int s = 0; s < SLABS; s++)
             store_share<Route>(out + group.weights + (unit + s) * FP4_SM90_UNIT_BYTES(Route::ROUTE),
-                               {pieces[s][0], tensor_scale, amax[0]},
-                               {pieces[s][1], tensor_scale, amax[1]});
+                               stored(s, 0), stored(s, 1));
         if (slab != 0 || threadIdx.x % 4 != 0) continue;
         float *factors = reinterpret_cast<float *>(out + group.row_factors) +
                          int64_t{strip} * FP4_SM90_STRIP + strip_row;
@@ -123,13 +128,47 @@ __global__ __launch_bounds__(THREADS) void pack_tokens(const fp4_sm90_token *tok
     }
 }
 
+/* Likewise, from a converted matrix. */
+template <class Route>
+__global__ __launch_bounds__(THREADS) void repack_tokens(const fp4_sm90_token *tokens,
+                                                         const fp4_matrix *matrices, uint8_t *out)
+{
+    fp4_allow_next_kernel();
+    const fp4_sm90_token token = tokens[gridDim.x - 1 - blockIdx.x];
+    const fp4_matrix matrix = matrices[token.input];
+    fp4_await_previous_kernel();
+    const float amax = row_amax<Route>(matrix, token.row);
+    if (threadIdx.x == 0)
+        *reinterpret_cast<float *>(out + token.factor) = Route::factor(matrix.factor, amax);
+    for (int64_t slab = threadIdx.x / 4; slab / 8 * 8 < token.slabs; slab += blockDim.x / 4) {
+        const fp4_stored_piece<Route> stored(
+            {matrix, token.row, (slab * 4 + threadIdx.x % 4) * Route::PIECE}, amax);
+        const int64_t slab_row = token.slab_row + slab * token.slab_stride;
+        fp4_write_token(fp4_token_piece<Route>(stored), slab < token.slabs,
+                        out + slab_row * FP4_SM90_SLAB_BYTES, token.slab_row % 8);
+    }
+}
+
+template <class Route>
+auto weight_packer(const fp4_problem *problem)
+{
+    return fp4_is_converted(&problem->weights) ? pack_weights<Route, true>
+                                               : pack_weights<Route, false>;
+}
+
+template <class Route>
+auto token_packer(const fp4_problem *problem)
+{
+    return fp4_is_converted(&problem->inputs) ? repack_tokens<Route> : pack_tokens<Route>;
+}
+
 } // namespace
 
 template <class Route>
-void fp4_sm90_packers<Route>::preload(const fp4_device *device)
+void fp4_sm90_packers<Route>::preload(const fp4_device *device, const fp4_problem *problem)
 {
-    fp4_gpu_preload(device, pack_weights<Route>);
-    fp4_gpu_preload(device, pack_tokens<Route>);
+    fp4_gpu_preload(device, weight_packer<Route>(problem));
+    fp4_gpu_preload(device, token_packer<Route>(problem));
 }
 
 template <class Route>
@@ -142,7 +181,7 @@ void fp4_sm90_packers<Route>::weights(const fp4_call *call)
         units = fp4_max(units, int64_t{groups[g].strips} * groups[g].padded_slabs);
     const dim3 grid = fp4_gpu_grid(call->device, units * FP4_SM90_SLAB_K(Route::ROUTE) / 128,
                                    call->problem->group_count);
-    pack_weights<Route><<<grid, THREADS, 0, fp4_gpu_of(call->device).stream>>>(
+    weight_packer<Route>(call->problem)<<<grid, THREADS, 0, fp4_gpu_of(call->device).stream>>>(
         reinterpret_cast<const fp4_sm90_group *>(call->table), call->problem->weights.on_device,
         call->problem->sides, call->weights);
     fp4_gpu_launched(call->device, "quantizing the weights");
@@ -161,7 +200,7 @@ void fp4_sm90_packers<Route>::tokens(const fp4_call *call)
     const bool few = schedule.token_count <= int(MOST_TOGETHER) * call->device->processors;
     fp4_sm90_launch(call->device, "quantizing the input",
                     {dim3(schedule.token_count), threads, few ? SPACER_BYTES : 0},
-                    pack_tokens<Route>,
+                    token_packer<Route>(call->problem),
                     reinterpret_cast<const fp4_sm90_token *>(call->table + schedule.tokens),
                     call->problem->inputs.on_device, call->scratch);
 }

@@ -125,8 +125,9 @@ static fp4_sm90_run make_run(const fp4_sm90_work *work, const fp4_sm90_tiling *t
         .token_factors = group->token_factors + token * 4,
         .output = group->shape.output + token * group->shape.n + column,
         .output_stride = group->shape.n,
-        .input = work->inputs[group->shape.input].values +
-                 (group->shape.first_row + token) * group->shape.k,
+        .input = !work->inputs ? NULL
+                               : work->inputs[group->shape.input].values +
+                                     (group->shape.first_row + token) * group->shape.k,
         .k = (int32_t)group->shape.k,
         .first_k = (int32_t)slab * FP4_SM90_SLAB_K(work->route),
         .part = share->part,
@@ -140,7 +141,8 @@ static bool can_fuse(const fp4_sm90_work *work, const fp4_sm90_deal *deal,
                      const fp4_sm90_schedule *launch)
 {
     const bool one_run_each = launch->runs_per_block == 2 && launch->cluster == 1;
-    bool fits = work->route == FP4_SM90_E4M3 && launch->loop != FP4_SM90_TALL && one_run_each;
+    bool fits = work->inputs && work->route == FP4_SM90_E4M3 && launch->loop != FP4_SM90_TALL &&
+                one_run_each;
     for (const fp4_sm90_share *share = deal->shares; share < deal->shares + deal->count; share++)
         fits &= 2 * share->stages <= FP4_SM90_FUSED_SLABS &&
                 share->width * fp4_sm90_fused_lanes(share->stages) <= FP4_SM90_FUSED_PIECES;
@@ -250,14 +252,14 @@ void fp4_sm90_plan(fp4_sm90_route route, const fp4_device *device, const fp4_pro
     fp4_sm90_group *groups = fp4_calloc(problem->group_count, sizeof *groups);
     for (int g = 0; g < problem->group_count; g++)
         groups[g] = lay_out(route, problem->sides, &problem->groups[g], plan);
-    const fp4_sm90_work work = {.route = route,
-                                .groups = groups,
-                                .group_count = problem->group_count,
-                                .sides = problem->sides,
-                                .processors = device->processors,
-                                .inputs = problem->inputs.matrices,
-                                .may_chain = route == FP4_SM90_E4M3 &&
-                                             joint_spread(problem) <= CHAINED_MOST_SPREAD};
+    const fp4_sm90_work work = {
+        .route = route,
+        .groups = groups,
+        .group_count = problem->group_count,
+        .sides = problem->sides,
+        .processors = device->processors,
+        .inputs = fp4_is_converted(&problem->inputs) ? NULL : problem->inputs.matrices,
+        .may_chain = route == FP4_SM90_E4M3 && joint_spread(problem) <= CHAINED_MOST_SPREAD};
     fp4_sm90_tiling *tilings = fp4_sm90_tilings(&work, &plan->variants);
     if (variant == FP4_BEST_VARIANT) variant = cheapest(&work, tilings, plan->variants);
     schedule(device, &work, &tilings[variant], plan);

@@ -10,10 +10,16 @@ template <class Route>
 struct fp4_stored_piece {
     uint32_t words[Route::PIECE / 8], scale;
 
+    using quantized_piece = fp4_quantized_piece<Route::FORMAT, Route::PIECE>;
+
     FP4_DEVICE fp4_stored_piece(const fp4_piece<Route::PIECE> &piece, float tensor_scale,
                                 float row_amax)
+        : fp4_stored_piece(quantized_piece(piece, tensor_scale), row_amax)
     {
-        const fp4_quantized_piece<Route::FORMAT, Route::PIECE> quantized(piece, tensor_scale);
+    }
+
+    FP4_DEVICE fp4_stored_piece(const quantized_piece &quantized, float row_amax)
+    {
         scale = Route::store_scale(quantized.scale, row_amax);
 #pragma unroll
         for (int i = 0; i < Route::PIECE / 8; i++) words[i] = Route::arrange(quantized.words[i]);
@@ -45,8 +51,12 @@ struct fp4_token_piece {
 
     FP4_DEVICE fp4_token_piece(const fp4_piece<Route::PIECE> &piece, float tensor_scale,
                                float row_amax)
+        : fp4_token_piece(fp4_stored_piece<Route>(piece, tensor_scale, row_amax))
     {
-        const fp4_stored_piece<Route> stored(piece, tensor_scale, row_amax);
+    }
+
+    FP4_DEVICE explicit fp4_token_piece(const fp4_stored_piece<Route> &stored)
+    {
         Route::decode(stored.words, stored.scale, 0, registers);
     }
 };

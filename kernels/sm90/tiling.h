@@ -20,7 +20,7 @@ typedef struct {
     const fp4_sm90_group *groups;
     int group_count, sides, processors;
     bool may_chain;
-    const fp4_matrix *inputs;
+    const fp4_matrix *inputs; /* NULL if they are quantized already */
 } fp4_sm90_work;
 
 /* Consecutive stages of one tile. A worker is a cluster. */

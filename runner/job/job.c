@@ -4,6 +4,7 @@
 
 #include "io/tables.h"
 #include "runner/job/each.h"
+#include "runner/job/operands.h"
 #include "runner/job/override.h"
 #include "runner/job/text.h"
 
@@ -40,27 +41,6 @@ static void read_inputs(fp4_job *job, const config_setting_t *group)
     }
 }
 
-static bool has_right_operands(fp4_job *job, const fp4_settings *layer)
-{
-    static const char *const names[] = {"weight", "gate", "up"};
-    const bool dual = layer->op == FP4_DUAL_GEMM;
-    const char *takes = dual ? "`gate` and `up`" : "`weight`";
-    const long before = job->complaints.made;
-    for (int i = 0; i < FP4_COUNT(names); i++) {
-        const bool given = config_setting_get_member(layer->source, names[i]);
-        if (given != (dual == (i > 0)))
-            fp4_complain(&job->complaints, fp4_place_of(layer, names[i]), "`%s` %s; op %s takes %s",
-                         names[i], given ? "does not belong here" : "is missing",
-                         fp4_op_names[layer->op], takes);
-    }
-    const config_setting_t *activation = config_setting_get_member(layer->source, "activation");
-    if (!dual && activation && !fp4_is_override(activation))
-        fp4_complain(&job->complaints, activation,
-                     "op %s has no activation; remove it, or use dual_gemm",
-                     fp4_op_names[layer->op]);
-    return job->complaints.made == before;
-}
-
 /* Gives the number of items that the layer and its copies add. */
 static int64_t read_layer(fp4_job *job, const config_setting_t *group, const fp4_settings *base)
 {
@@ -76,7 +56,7 @@ static int64_t read_layer(fp4_job *job, const config_setting_t *group, const fp4
         fp4_settings layer = *base;
         layer.source = group;
         if (!fp4_settings_read(&reader, group, FP4_IN_LAYER, &layer)) continue;
-        if (!has_right_operands(job, &layer)) continue;
+        if (!fp4_check_operands(&job->complaints, &layer)) continue;
         job->layers = fp4_grow(job->layers, job->layer_count, sizeof layer);
         job->layers[job->layer_count++] = layer;
         items += fp4_max(layer.recipe_count, 1);

@@ -7,7 +7,7 @@
 
 enum { IN_BOTH = FP4_IN_JOB | FP4_IN_LAYER, MOST_REPEATS = 1000000 };
 
-const char *const fp4_op_names[] = {"gemm", "grouped_gemm", "dual_gemm", NULL};
+const char *const fp4_op_names[] = {"gemm", "grouped_gemm", "dual_gemm", "mlp", NULL};
 const char *const fp4_cache_names[] = {"cold", "warm", NULL};
 
 const fp4_option fp4_options[] = {
@@ -23,7 +23,7 @@ const fp4_option fp4_options[] = {
      CHOICES("share"), .help = "Each layer runs on one rank."},
 
     {"recipes", IN_BOTH, FP4_OPTION_RECIPES, .initial = "[\"nvfp4\"]",
-     .help = "`\"nvfp4\"`, `\"mxfp4\"`, or groups with `name` and `base`."},
+     .help = "Names of [recipes](recipes.md), or groups of the settings below."},
     {"output_type", IN_BOTH, FP4_OPTION_CHOICE, AT(output_type), .initial = "\"bf16\"",
      CHOICES("bf16", "fp16", "fp32"), .help = "What outputs are rounded to."},
     {"save", IN_BOTH, FP4_OPTION_CHOICES, AT(save), .initial = "[\"output\"]",
@@ -44,12 +44,33 @@ const fp4_option fp4_options[] = {
      .help = "Activations, [..., K]."},
     {"weight", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(weight),
      .help = "[N, K] or [G, N, K], for `gemm` and `grouped_gemm`."},
-    {"gate", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(gate), .help = "Likewise, for `dual_gemm`."},
+    {"gate", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(gate),
+     .help = "Likewise, for `dual_gemm` and `mlp`."},
     {"up", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(up), .help = "The same shape as `gate`."},
+    {"down", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(down),
+     .help = "For `mlp`; its K is the N of `gate`."},
+    {"gate_up", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(gate_up),
+     .help = "One fused tensor in place of `gate` and `up`."},
+    {"gate_up_order", FP4_IN_LAYER, FP4_OPTION_CHOICE, AT(gate_up_order), .initial = "\"halves\"",
+     CHOICES("halves", "interleaved"), .help = "Of `gate_up` and its bias; the gate comes first."},
+    {"transposed", FP4_IN_LAYER, FP4_OPTION_BOOL, AT(transposed), .initial = "false",
+     .help = "Whether all its weights are [K, N]. Never guessed."},
+    {"bias", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(bias),
+     .help = "[N] or [G, N]. Not quantized; added in fp32."},
+    {"gate_bias", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(gate_bias), .help = "Likewise."},
+    {"up_bias", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(up_bias), .help = "Likewise."},
+    {"gate_up_bias", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(gate_up_bias), .help = "Likewise, fused."},
+    {"down_bias", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(down_bias), .help = "Likewise."},
     {"activation", FP4_IN_LAYER, FP4_OPTION_CHOICE, AT(activation), .initial = "\"silu\"",
-     CHOICES("silu", "gelu_tanh"), .help = "Applied to the gate's product."},
+     CHOICES("silu", "gelu_tanh", "swiglu_clamped"), .help = "Applied to the gate's product."},
     {"rows", FP4_IN_LAYER, FP4_OPTION_ROWS,
      .help = "Rows of `input` per group: an array, a tensor of integers, or a group to draw them."},
+    {"topk_ids", FP4_IN_LAYER, FP4_OPTION_TEXT, AT(topk_ids),
+     .help = "[tokens, k] experts, in place of `rows`; -1 is an unused slot."},
+    {"topk_weights", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(topk_weights),
+     .help = "[tokens, k], or all 1. They stay fp32, and apply last."},
+    {"calibration", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(calibration),
+     .help = "Activations whose maximum a calibrated recipe takes."},
     {"groups", FP4_IN_LAYER, FP4_OPTION_INTEGER, AT(groups), .least = 1, .most = FP4_MAX_GROUPS,
      .help = "How many values `{g}` takes, where nothing else says."},
 
@@ -70,7 +91,19 @@ const fp4_option fp4_options[] = {
     {"name", FP4_IN_RECIPE, FP4_OPTION_NAME, AT(recipe.name), .required = true,
      .help = "Its name in the result."},
     {"base", FP4_IN_RECIPE, FP4_OPTION_TEXT, AT(recipe.base), .required = true,
-     .help = "The built-in recipe that it is."},
+     .help = "The built-in recipe that it starts from."},
+    {"weights", FP4_IN_RECIPE, FP4_OPTION_TEXT, AT(recipe.weights),
+     .help = "Another for the weights; `\"none\"` leaves them bf16."},
+    {"inputs", FP4_IN_RECIPE, FP4_OPTION_TEXT, AT(recipe.inputs),
+     .help = "Likewise for the inputs."},
+    {"hadamard", FP4_IN_RECIPE, FP4_OPTION_INTEGER, AT(recipe.hadamard), .most = 128,
+     .help = "Rotates both operands in blocks of 16, 32, 64 or 128."},
+    {"shared_scale", FP4_IN_RECIPE, FP4_OPTION_BOOL, AT(recipe.shared_scale), .initial = "false",
+     .help = "One tensor scale for gate and up."},
+    {"input_amax", FP4_IN_RECIPE, FP4_OPTION_AMAX, AT(recipe.input_amax),
+     .help = "A static maximum for the input: a number, or `\"calibrated\"`."},
+    {"fallback", FP4_IN_RECIPE, FP4_OPTION_CHOICE, AT(recipe.fallback), .initial = "\"error\"",
+     CHOICES("error", "dynamic"), .help = "For an input that calibration never reached."},
     {0},
 };
 

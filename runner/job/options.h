@@ -8,15 +8,20 @@
 #include "quant/recipe.h"
 
 /* A choice is stored as its place in the option's list, so these follow the lists' order. */
-typedef enum { FP4_GEMM, FP4_GROUPED_GEMM, FP4_DUAL_GEMM } fp4_op;
+typedef enum { FP4_GEMM, FP4_GROUPED_GEMM, FP4_DUAL_GEMM, FP4_MLP } fp4_op;
 enum { FP4_CACHE_COLD, FP4_CACHE_WARM };
+enum { FP4_HALVES, FP4_INTERLEAVED };
+enum { FP4_CALIBRATED = -1 }; /* in place of an input_amax */
 enum { FP4_SAVE_OUTPUT = 1, FP4_SAVE_QUANTIZED = 2 };
 
 extern const char *const fp4_op_names[], *const fp4_cache_names[];
 
 typedef struct {
     const char *name;
-    const fp4_recipe *base;
+    const fp4_recipe *weights, *inputs;
+    int hadamard;
+    bool shared_scale, may_fall_back;
+    double input_amax; /* 0 if it is each input's own */
 } fp4_named_recipe;
 
 /* A layer's settings start as a copy of the job's. A text that was not given is NULL. */
@@ -38,8 +43,13 @@ typedef struct {
 
     const char *name;
     int op, activation;
-    const char *input, *weight, *gate, *up; /* templates of {g} */
-    int64_t groups;                         /* 0 if not given */
+    /* These are templates of {g}. */
+    const char *input, *weight, *gate, *up, *gate_up, *down, *calibration, *topk_weights;
+    const char *bias, *gate_bias, *up_bias, *gate_up_bias, *down_bias;
+    const char *topk_ids;
+    int gate_up_order;
+    bool transposed;
+    int64_t groups; /* 0 if not given */
     struct {
         const char *tensor;
         const int64_t *counts;
@@ -48,7 +58,11 @@ typedef struct {
     } rows;
 
     struct {
-        const char *name, *base;
+        const char *name, *base, *weights, *inputs;
+        int64_t hadamard;
+        bool shared_scale;
+        int fallback;
+        double input_amax;
     } recipe; /* the group in `recipes` that is being read */
 } fp4_settings;
 
@@ -66,6 +80,7 @@ typedef enum {
     FP4_OPTION_TENSOR,
     FP4_OPTION_INTEGER,
     FP4_OPTION_REAL,
+    FP4_OPTION_AMAX, /* a real, or "calibrated" */
     FP4_OPTION_BOOL,
     FP4_OPTION_CHOICE,
     FP4_OPTION_CHOICES, /* any number of them, as bits */

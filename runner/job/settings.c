@@ -27,17 +27,49 @@ static const fp4_recipe *find_recipe(const fp4_reader *reader, const config_sett
     return NULL;
 }
 
-/* Its base is NULL if it could not be read. */
+static fp4_named_recipe recipe_from(const fp4_reader *reader, const config_setting_t *place,
+                                    const fp4_settings *group)
+{
+    const fp4_recipe *base = find_recipe(reader, place, group->recipe.base);
+    const fp4_recipe *weights =
+        group->recipe.weights ? find_recipe(reader, place, group->recipe.weights) : base;
+    const fp4_recipe *inputs =
+        group->recipe.inputs ? find_recipe(reader, place, group->recipe.inputs) : base;
+    const int hadamard = (int)group->recipe.hadamard;
+    if (!base || !weights || !inputs) return (fp4_named_recipe){0};
+    if (hadamard && (hadamard < 16 || (hadamard & (hadamard - 1))))
+        fp4_complain(reader->complaints, place,
+                     "hadamard: %d is no size of rotation; give 16, 32, 64 or 128", hadamard);
+    if (group->recipe.input_amax && !fp4_recipe_scales_tensors(inputs))
+        fp4_complain(reader->complaints, place,
+                     "input_amax: %s has no tensor scale; remove it, or use an NVFP4 recipe",
+                     inputs->name);
+    return (fp4_named_recipe){group->recipe.name ? group->recipe.name : base->name,
+                              weights,
+                              &fp4_recipes[inputs->for_inputs],
+                              hadamard,
+                              group->recipe.shared_scale,
+                              group->recipe.fallback,
+                              group->recipe.input_amax};
+}
+
+/* Its name is NULL if it could not be read. */
 static fp4_named_recipe read_recipe(const fp4_reader *reader, const config_setting_t *setting)
 {
-    if (!config_setting_is_group(setting)) {
-        const char *name = fp4_read_text(reader, setting, false);
-        const fp4_recipe *base = name ? find_recipe(reader, setting, name) : NULL;
-        return (fp4_named_recipe){.name = base ? base->name : NULL, .base = base};
-    }
     fp4_settings group = {0};
-    if (!fp4_settings_read(reader, setting, FP4_IN_RECIPE, &group)) return (fp4_named_recipe){0};
-    return (fp4_named_recipe){group.recipe.name, find_recipe(reader, setting, group.recipe.base)};
+    const bool read = config_setting_is_group(setting)
+                          ? fp4_settings_read(reader, setting, FP4_IN_RECIPE, &group)
+                          : (group.recipe.base = fp4_read_text(reader, setting, false)) != NULL;
+    return read ? recipe_from(reader, setting, &group) : (fp4_named_recipe){0};
+}
+
+static void read_amax(const fp4_reader *reader, const config_setting_t *setting, double *amax)
+{
+    int index;
+    if (config_setting_is_number(setting))
+        fp4_read_real(reader, setting, 1e-30, 3e38, amax);
+    else if (fp4_read_choice(reader, setting, (const char *[]){"calibrated", NULL}, &index))
+        *amax = FP4_CALIBRATED;
 }
 
 static void read_recipes(const fp4_reader *reader, const config_setting_t *setting,
@@ -53,7 +85,7 @@ static void read_recipes(const fp4_reader *reader, const config_setting_t *setti
     for (int i = 0; i < count; i++) {
         const config_setting_t *element = several ? config_setting_get_elem(setting, i) : setting;
         const fp4_named_recipe recipe = read_recipe(reader, element);
-        if (!recipe.base) continue;
+        if (!recipe.name) continue;
         for (int j = 0; j < kept; j++)
             if (strcmp(recipes[j].name, recipe.name) == 0)
                 fp4_complain(reader->complaints, element,
@@ -129,6 +161,7 @@ static void read_option(const fp4_reader *reader, const config_setting_t *settin
     case FP4_OPTION_REAL:
         fp4_read_real(reader, setting, (double)option->least, (double)option->most, value);
         break;
+    case FP4_OPTION_AMAX: read_amax(reader, setting, value); break;
     case FP4_OPTION_BOOL: fp4_read_bool(reader, setting, value); break;
     case FP4_OPTION_CHOICE: fp4_read_choice(reader, setting, option->choices, value); break;
     case FP4_OPTION_CHOICES: read_choices(reader, setting, option, value); break;

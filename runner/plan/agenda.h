@@ -6,25 +6,66 @@
 #include "kernels/problem.h"
 #include "runner/job/job.h"
 
-/* A layer's input, or one side of its weights. */
+/* What a tensor is to its layer. A plain product's `weight` and `bias` stand where the gate's do.
+ */
+typedef enum {
+    FP4_INPUT,
+    FP4_GATE,
+    FP4_UP,
+    FP4_DOWN,
+    FP4_CALIBRATION, /* these become bf16 */
+    FP4_GATE_BIAS,
+    FP4_UP_BIAS,
+    FP4_DOWN_BIAS,
+    FP4_TOPK_WEIGHTS, /* and these fp32 */
+    FP4_ROLE_COUNT
+} fp4_role;
+
+static inline bool fp4_is_weights(fp4_role role)
+{
+    return role >= FP4_GATE && role <= FP4_DOWN;
+}
+
 typedef struct {
-    const char *role; /* "input", "weight", "gate" or "up" */
-    bool per_group;   /* its name has {g} */
-    int count;        /* of tensors: 1, or one for each group */
+    const char *role;    /* its name in the result */
+    const char *setting; /* that gave it */
+    int count;           /* of tensors: 1, one for each group, or 0 if the layer has none */
     fp4_tensor *tensors;
     const char **references; /* alias:name */
     int stacked;             /* G, for weights in one [G, N, K] tensor; otherwise 0 */
+    bool per_group;          /* its name has {g} */
+    bool transposed;
+    bool fused, second; /* its tensors hold gate and up, and it is the up side */
 } fp4_argument;
+
+/* One product of a layer. */
+typedef struct {
+    int sides;
+    fp4_role weights, biases; /* of its first side */
+    fp4_group *groups;
+} fp4_stage;
+
+typedef struct {
+    int64_t tokens, slots;
+    int64_t rows;              /* one for each slot that is used */
+    const int64_t *slot_rows;  /* [tokens][slots]; -1 for an unused one */
+    const int64_t *row_tokens; /* [rows] */
+} fp4_routing;
 
 typedef struct {
     const fp4_settings *settings;
-    int sides;
-    fp4_argument arguments[3]; /* the input, then each side */
+    fp4_argument arguments[FP4_ROLE_COUNT];
     bool grouped;
-    int group_count;
-    fp4_group *groups;
-    int64_t first_item; /* the rest follow, one for each recipe */
+    int group_count, stage_count;
+    fp4_stage stages[2];
+    fp4_routing routing; /* with `topk_ids` */
+    int64_t first_item;  /* the rest follow, one for each recipe */
 } fp4_layer;
+
+static inline const fp4_stage *fp4_last_stage(const fp4_layer *layer)
+{
+    return &layer->stages[layer->stage_count - 1];
+}
 
 typedef struct {
     fp4_job job;

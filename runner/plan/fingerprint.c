@@ -24,15 +24,18 @@ static void mix_outline(uint64_t *hash, const fp4_layer *layer, int recipe)
     const fp4_settings *settings = layer->settings;
     mix_text(hash, settings->name);
     mix_text(hash, settings->recipes[recipe].name);
-    mix_text(hash, settings->recipes[recipe].base->name);
+    mix_text(hash, settings->recipes[recipe].weights->name);
+    mix_text(hash, settings->recipes[recipe].inputs->name);
+    mix(hash, settings->recipes[recipe].hadamard);
+    mix(hash, settings->transposed);
     mix(hash, settings->op);
     mix(hash, settings->output_type);
     mix(hash, settings->save);
     mix(hash, settings->timing.repeats);
     mix(hash, settings->timing.baseline);
-    for (int g = 0; g < layer->group_count; g++) mix(hash, layer->groups[g].m);
-    for (const fp4_argument *a = layer->arguments; a <= layer->arguments + layer->sides; a++) {
-        mix(hash, a->per_group);
+    for (int g = 0; g < layer->group_count; g++) mix(hash, layer->stages[0].groups[g].m);
+    for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++) {
+        mix(hash, 4 * a->count + 2 * a->fused + a->per_group);
         for (int t = 0; t < a->count; t++) mix_shape(hash, &a->tensors[t].dims);
     }
 }
@@ -51,11 +54,18 @@ uint64_t fp4_fingerprint(const fp4_layer *layer, int recipe)
     const fp4_settings *settings = layer->settings;
     uint64_t hash = FP4_ARITHMETIC_VERSION;
     mix_outline(&hash, layer, recipe);
-    mix(&hash, layer->sides == 2 ? settings->activation : 0);
+    const fp4_named_recipe *own = &settings->recipes[recipe];
+    const fp4_routing *routing = &layer->routing;
+    hash = XXH3_64bits_withSeed(routing->slot_rows,
+                                routing->tokens * routing->slots * sizeof(int64_t), hash);
+    mix(&hash, fp4_bits((float)own->input_amax));
+    mix(&hash, 2 * own->shared_scale + own->may_fall_back);
+    mix(&hash,
+        layer->stages[0].sides == 2 ? 2 * settings->activation + settings->gate_up_order : 0);
     mix(&hash, settings->accuracy);
     mix(&hash, settings->timing.warmup);
     mix(&hash, settings->timing.cache);
-    for (const fp4_argument *a = layer->arguments; a <= layer->arguments + layer->sides; a++)
+    for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++)
         for (int t = 0; t < a->count; t++) mix_tensor(&hash, &a->tensors[t]);
     return hash;
 }

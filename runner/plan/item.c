@@ -19,11 +19,16 @@ static fp4_dims vector(int64_t size)
     return (fp4_dims){.rank = 1, .size = {size}};
 }
 
-static void add_quantized(list *out, const fp4_layer *layer, fp4_format format, int a, int t)
+static void add_quantized(list *out, const fp4_layer *layer, const fp4_named_recipe *recipe,
+                          fp4_role a, int t)
 {
     const fp4_argument *argument = &layer->arguments[a];
-    const fp4_dims dims = argument->tensors[t].dims;
-    const int64_t blocks = fp4_row_blocks(format, fp4_dims_columns(&dims));
+    const fp4_recipe *own = a == FP4_INPUT ? recipe->inputs : recipe->weights;
+    if (!fp4_recipe_is_fp4(own)) return;
+    const fp4_format format = own->format;
+    const fp4_dims dims = fp4_argument_dims(argument, t);
+    const int64_t blocks =
+        fp4_row_blocks(format, fp4_round_up(fp4_dims_columns(&dims), fp4_max(recipe->hadamard, 1)));
     const fp4_dims codes = fp4_dims_with_columns(dims, fp4_code_bytes(format, blocks));
     const fp4_dims each = argument->stacked ? vector(argument->stacked) : (fp4_dims){0};
     add(out, (fp4_dataset){FP4_PART_CODES, a, t, FP4_ELEMENT_BYTE, codes});
@@ -41,9 +46,13 @@ fp4_dataset *fp4_item_datasets(const fp4_layer *layer, int recipe, int *count)
     for (int t = 0; (settings->save & FP4_SAVE_OUTPUT) && t < layer->arguments[0].count; t++)
         add(&out, (fp4_dataset){FP4_PART_OUTPUT, 0, t, settings->output_type,
                                 fp4_layer_output_dims(layer, t)});
-    for (int a = 0; (settings->save & FP4_SAVE_QUANTIZED) && a <= layer->sides; a++)
+    for (fp4_role a = FP4_INPUT; (settings->save & FP4_SAVE_QUANTIZED) && a <= FP4_DOWN; a++)
         for (int t = 0; t < layer->arguments[a].count; t++)
-            add_quantized(&out, layer, settings->recipes[recipe].base->format, a, t);
+            add_quantized(&out, layer, &settings->recipes[recipe], a, t);
+    const fp4_argument *input = &layer->arguments[FP4_INPUT];
+    if ((settings->save & FP4_SAVE_QUANTIZED) && layer->stage_count > 1)
+        add(&out, (fp4_dataset){FP4_PART_MIDDLE_AMAX, 0, 0, FP4_ELEMENT_FP32,
+                                input->per_group ? vector(input->count) : (fp4_dims){0}});
     if (settings->timing.repeats > 0)
         add(&out, (fp4_dataset){FP4_PART_GEMM_SAMPLES, 0, 0, FP4_ELEMENT_FP64, samples});
     if (settings->timing.baseline)
@@ -76,6 +85,7 @@ char *fp4_dataset_path(const fp4_layer *layer, int recipe, const fp4_dataset *da
     if (argument->per_group) snprintf(index, sizeof index, "/%d", dataset->tensor);
     switch (dataset->part) {
     case FP4_PART_OUTPUT: return fp4_text("/outputs/%s/%s%s", name, under, index);
+    case FP4_PART_MIDDLE_AMAX: return fp4_text("/quantized/%s/%s/middle/amax", name, under);
     case FP4_PART_GROUPS: return fp4_text("/groups/%s/%s", name, under);
     case FP4_PART_GEMM_SAMPLES:
     case FP4_PART_BASELINE_SAMPLES:
@@ -86,36 +96,65 @@ char *fp4_dataset_path(const fp4_layer *layer, int recipe, const fp4_dataset *da
     }
 }
 
-/* Says which arguments were not stored as bf16. */
-static void write_notes(const fp4_layer *layer, char *notes, size_t size)
+static const char *treatment_of(const fp4_layer *layer, const fp4_named_recipe *recipe,
+                                fp4_role role, fp4_stored stored)
 {
-    for (const fp4_argument *a = layer->arguments; a <= layer->arguments + layer->sides; a++) {
+    if (stored == FP4_STORED_BITS) return "taken as bf16";
+    const bool own_bytes =
+        fp4_is_weights(role) && fp4_keeps_own_bytes(layer, role == FP4_DOWN, recipe);
+    return own_bytes ? "run as stored, in" : "rounded to bf16 from";
+}
+
+/* Says which operands were not stored as bf16. */
+static void write_notes(const fp4_layer *layer, const fp4_named_recipe *recipe, fp4_row *row)
+{
+    for (fp4_role role = FP4_INPUT; role <= FP4_DOWN; role++) {
+        const fp4_argument *a = &layer->arguments[role];
         fp4_stored stored = FP4_STORED_BF16;
         for (int t = 0; t < a->count && stored == FP4_STORED_BF16; t++)
             stored = a->tensors[t].stored;
-        if (stored == FP4_STORED_BF16) continue;
-        const size_t used = strlen(notes);
-        snprintf(notes + used, size - used, "%s%s %s %s", used ? "; " : "", a->role,
-                 stored == FP4_STORED_BITS ? "taken as bf16" : "rounded to bf16 from",
-                 fp4_stored_name(stored));
+        if (stored == FP4_STORED_BF16 || a->second) continue;
+        char note[64];
+        snprintf(note, sizeof note, "%s %s %s", a->setting,
+                 treatment_of(layer, recipe, role, stored), fp4_stored_name(stored));
+        fp4_row_note(row, note);
     }
+}
+
+void fp4_row_note(fp4_row *row, const char *note)
+{
+    const size_t used = strlen(row->notes);
+    snprintf(row->notes + used, sizeof row->notes - used, "%s%s", used ? "; " : "", note);
+}
+
+static void write_sizes(const fp4_layer *layer, fp4_row *row)
+{
+    const fp4_group *groups = layer->stages[0].groups;
+    row->groups = layer->group_count;
+    row->m = row->n = row->k = row->empty_groups = 0;
+    for (const fp4_group *group = groups; group < groups + layer->group_count; group++) {
+        row->m += group->m;
+        row->n = fp4_max(row->n, group->n);
+        row->k = fp4_max(row->k, group->k);
+        row->empty_groups += group->m == 0;
+    }
+    row->tokens = layer->settings->topk_ids ? layer->routing.tokens : row->m;
 }
 
 void fp4_item_row(const fp4_layer *layer, int recipe, fp4_row *row)
 {
     const fp4_settings *settings = layer->settings;
+    const fp4_named_recipe *own = &settings->recipes[recipe];
     fp4_row_clear(row);
     FP4_SET_TEXT(row->layer, settings->name);
-    FP4_SET_TEXT(row->recipe, settings->recipes[recipe].name);
+    FP4_SET_TEXT(row->recipe, own->name);
     FP4_SET_TEXT(row->op, fp4_op_names[settings->op]);
-    row->groups = layer->group_count;
-    row->m = row->n = row->k = row->replica = row->attempts = 0;
-    for (const fp4_group *group = layer->groups; group < layer->groups + layer->group_count;
-         group++) {
-        row->m += group->m;
-        row->n = fp4_max(row->n, group->n);
-        row->k = fp4_max(row->k, group->k);
-    }
-    write_notes(layer, row->notes, sizeof row->notes);
+    FP4_SET_TEXT(row->weight_recipe, own->weights->name);
+    FP4_SET_TEXT(row->input_recipe, own->inputs->name);
+    row->hadamard = own->hadamard;
+    row->shared_scale = own->shared_scale;
+    row->replica = row->attempts = 0;
+    write_sizes(layer, row);
+    write_notes(layer, own, row);
     fp4_hash_format(fp4_fingerprint(layer, recipe), row->fingerprint);
 }

@@ -14,6 +14,7 @@ typedef enum {
     FP4_PART_SCALES,
     FP4_PART_TENSOR_SCALE,
     FP4_PART_AMAX,
+    FP4_PART_MIDDLE_AMAX,
     FP4_PART_GEMM_SAMPLES,
     FP4_PART_BASELINE_SAMPLES,
     FP4_PART_GROUPS,
@@ -21,7 +22,8 @@ typedef enum {
 
 typedef struct {
     fp4_part part;
-    int argument, tensor; /* which of the layer's it belongs to, where that applies */
+    fp4_role argument;
+    int tensor; /* which of the layer's it belongs to, where that applies */
     fp4_element element;
     fp4_dims dims;
 } fp4_dataset;
@@ -36,5 +38,7 @@ char *fp4_dataset_path(const fp4_layer *layer, int recipe, const fp4_dataset *da
 
 /* The item's row before it has run, with its fingerprint. */
 void fp4_item_row(const fp4_layer *layer, int recipe, fp4_row *row);
+
+void fp4_row_note(fp4_row *row, const char *note);
 
 #endif

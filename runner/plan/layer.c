@@ -2,142 +2,83 @@
 
 #include <inttypes.h>
 
-#include "runner/plan/rows.h"
-#include "runner/plan/tensors.h"
+#include "runner/plan/shapes.h"
 
-typedef struct {
-    fp4_agenda *agenda;
-    fp4_layer *layer;
-    fp4_rows rows;
-    const char *counted_by; /* the setting that first said how many groups there are */
-} planner;
-
-#define COMPLAIN(p, ...) fp4_layer_complain((p)->agenda, (p)->layer->settings, __VA_ARGS__)
-
-typedef struct {
-    char text[400];
-} description;
-
-static int tensor_index(const fp4_argument *argument, int g)
+static fp4_dims dims_of(const fp4_argument *argument, int g)
 {
-    return argument->per_group ? g : 0;
+    return fp4_argument_dims(argument, argument->per_group ? g : 0);
 }
 
-static const fp4_dims *dims_of(const fp4_argument *argument, int g)
-{
-    return &argument->tensors[tensor_index(argument, g)].dims;
-}
-
-/* "weight w:/experts is [8, 64, 32]" */
-static description describe(const fp4_argument *argument, int g)
-{
-    description out;
-    snprintf(out.text, sizeof out.text, "%s %.200s is %s", argument->role,
-             argument->references[tensor_index(argument, g)],
-             fp4_dims_format(dims_of(argument, g)).text);
-    return out;
-}
-
-static bool count_groups(planner *p, const char *setting, int64_t count)
-{
-    if (!p->counted_by) {
-        p->counted_by = setting;
-        p->layer->group_count = (int)count;
-    }
-    if (count == p->layer->group_count) return true;
-    return COMPLAIN(p, setting, "`%s` has %" PRId64 " groups, but `%s` has %d; make them agree",
-                    setting, count, p->counted_by, p->layer->group_count);
-}
-
-static bool check_weights(planner *p, fp4_argument *side)
-{
-    const fp4_dims *first = dims_of(side, 0);
-    if (!side->per_group && first->rank == 3) {
-        if (first->size[0] < 1 || first->size[0] > FP4_MAX_GROUPS)
-            return COMPLAIN(p, side->role, "%s; a layer takes 1 to %d groups",
-                            describe(side, 0).text, FP4_MAX_GROUPS);
-        side->stacked = (int)first->size[0];
-        return count_groups(p, side->role, side->stacked);
-    }
-    for (int g = 0; g < side->count; g++)
-        if (dims_of(side, g)->rank != 2)
-            return COMPLAIN(p, side->role, "%s; store it as [N, K]%s", describe(side, g).text,
-                            side->per_group ? "" : " or [G, N, K]");
-    return true;
-}
-
-/* Finds the arguments whose names have {g}, or the others. */
-static bool find_arguments(planner *p, bool per_group)
+static bool check_grouping(fp4_planner *p)
 {
     fp4_layer *layer = p->layer;
     const fp4_settings *settings = layer->settings;
-    const char *roles[] = {"input", layer->sides == 2 ? "gate" : "weight", "up"};
-    const char *templates[] = {settings->input,
-                               layer->sides == 2 ? settings->gate : settings->weight, settings->up};
-    bool found = true;
-    for (int i = 0; i < FP4_COUNT(roles) && templates[i]; i++) {
-        if (fp4_template_has_g(templates[i]) != per_group) continue;
-        if (per_group && !p->counted_by)
-            return COMPLAIN(p, roles[i],
-                            "%s has {g}, but nothing says how many groups there are; set `groups`",
-                            roles[i]);
-        fp4_argument *argument = &layer->arguments[i];
-        *argument = (fp4_argument){
-            .role = roles[i], .per_group = per_group, .count = per_group ? layer->group_count : 1};
-        found &= fp4_find_argument(p->agenda, settings, templates[i], argument) &&
-                 (i == 0 || check_weights(p, argument));
-    }
-    return found;
-}
-
-static bool check_grouping(planner *p)
-{
-    fp4_layer *layer = p->layer;
-    layer->grouped = p->counted_by || layer->settings->op == FP4_GROUPED_GEMM;
+    const bool own_inputs = layer->arguments[FP4_INPUT].per_group;
+    layer->grouped = p->counted_by || settings->op == FP4_GROUPED_GEMM || settings->topk_ids;
     if (!p->counted_by) layer->group_count = 1;
-    for (int i = 1; layer->grouped && i <= layer->sides; i++) {
-        const fp4_argument *side = &layer->arguments[i];
-        if (!side->per_group && !side->stacked)
-            return COMPLAIN(
-                p, side->role,
+    for (const fp4_argument *side = &layer->arguments[FP4_GATE];
+         side <= &layer->arguments[FP4_DOWN]; side++)
+        if (layer->grouped && side->count && !side->per_group && !side->stacked)
+            return FP4_COMPLAIN(
+                p, side->setting,
                 "%s, but the layer is grouped; give [G, N, K] weights, or one tensor for each {g}",
-                describe(side, 0).text);
+                fp4_describe(side, 0).text);
+    if ((p->rows.count > 0) + own_inputs + (settings->topk_ids != NULL) > 1)
+        return FP4_COMPLAIN(p, p->rows.count ? "rows" : "topk_ids",
+                            "`rows`, `topk_ids` and {g} in `input` each make groups; keep one");
+    if (layer->arguments[FP4_CALIBRATION].per_group && !own_inputs)
+        return FP4_COMPLAIN(
+            p, "calibration",
+            "`calibration` has {g}, but the groups share one input and its scale; give one tensor");
+    return true;
+}
+
+static fp4_group matrix_shape(const fp4_argument *side, int g)
+{
+    const fp4_dims dims = dims_of(side, g);
+    return (fp4_group){.n = dims.size[dims.rank - 2], .k = fp4_dims_columns(&dims)};
+}
+
+static bool disagree(fp4_planner *p, const fp4_argument *a, int g, const fp4_argument *b, int other,
+                     const char *rule)
+{
+    return FP4_COMPLAIN(p, a->setting, "%s, but %s; %s", fp4_describe(a, g).text,
+                        fp4_describe(b, other).text, rule);
+}
+
+/* Sets a group's N and K in each stage. */
+static bool size_group(fp4_planner *p, int g)
+{
+    const fp4_layer *layer = p->layer;
+    const fp4_argument *input = &layer->arguments[FP4_INPUT], *gate = &layer->arguments[FP4_GATE];
+    const fp4_argument *up = &layer->arguments[FP4_UP], *down = &layer->arguments[FP4_DOWN];
+    const fp4_group first = matrix_shape(gate, g);
+    if (up->count && (matrix_shape(up, g).n != first.n || matrix_shape(up, g).k != first.k))
+        return disagree(p, up, g, gate, g, "they need the same shape");
+    const fp4_argument *inputs[] = {input, &layer->arguments[FP4_CALIBRATION]};
+    for (int i = 0; i < 2 && inputs[i]->count; i++) {
+        const fp4_dims dims = dims_of(inputs[i], g);
+        if (fp4_dims_columns(&dims) != first.k)
+            return disagree(
+                p, gate, g, inputs[i], g,
+                "they need the same K; weights are [N, K], or [K, N] with `transposed`");
     }
-    if (p->rows.count && layer->arguments[0].per_group)
-        return COMPLAIN(p, "rows", "`rows` and {g} in `input` both make groups; keep one");
+    if (down->count && matrix_shape(down, g).k != first.n)
+        return disagree(p, down, g, gate, g, "down's K must be the gate's N");
+    for (int s = 0; s < layer->stage_count; s++) {
+        const fp4_argument *side = s ? down : gate;
+        layer->stages[s].groups[g] = matrix_shape(side, g);
+        if (!input->per_group && layer->stages[s].groups[g].n != layer->stages[s].groups[0].n)
+            return disagree(p, side, g, side, 0, "groups that share an input need the same N");
+    }
     return true;
 }
 
-static int64_t weight_rows(const fp4_argument *side, int g)
-{
-    return dims_of(side, g)->size[side->stacked ? 1 : 0];
-}
-
-/* Sets a group's N and K. */
-static bool size_group(planner *p, int g)
-{
-    const fp4_argument *input = &p->layer->arguments[0], *first = input + 1;
-    const fp4_argument *last = &p->layer->arguments[p->layer->sides];
-    fp4_group *group = &p->layer->groups[g];
-    group->n = weight_rows(first, g);
-    group->k = fp4_dims_columns(dims_of(first, g));
-    if (weight_rows(last, g) != group->n || fp4_dims_columns(dims_of(last, g)) != group->k)
-        return COMPLAIN(p, last->role, "%s, but %s; they need the same shape",
-                        describe(last, g).text, describe(first, g).text);
-    if (fp4_dims_columns(dims_of(input, g)) != group->k)
-        return COMPLAIN(p, first->role, "%s, but %s; both need K as their last size",
-                        describe(first, g).text, describe(input, g).text);
-    if (!input->per_group && group->n != p->layer->groups[0].n)
-        return COMPLAIN(p, first->role, "%s, but %s; groups that share an input need the same N",
-                        describe(first, g).text, describe(first, 0).text);
-    return true;
-}
-
-static bool share_by_rows(planner *p)
+static bool share_by_rows(fp4_planner *p)
 {
     const fp4_settings *settings = p->layer->settings;
-    const fp4_argument *input = &p->layer->arguments[0];
-    const int64_t total = fp4_dims_rows(dims_of(input, 0));
+    const fp4_argument *input = &p->layer->arguments[FP4_INPUT];
+    const int64_t total = fp4_dims_rows(&input->tensors->dims);
     if (!p->rows.counts) {
         int64_t *drawn = fp4_arena_array(&p->agenda->job.arena, p->rows.count, sizeof *drawn);
         fp4_rows_draw(fp4_layer_key(settings, "rows"), settings->rows.skew, total, p->rows.count,
@@ -145,37 +86,44 @@ static bool share_by_rows(planner *p)
         p->rows.counts = drawn;
     }
     int64_t sum = 0;
-    for (int g = 0; g < p->rows.count; g++) sum += p->layer->groups[g].m = p->rows.counts[g];
+    for (int g = 0; g < p->rows.count; g++)
+        sum += p->layer->stages[0].groups[g].m = p->rows.counts[g];
     if (sum == total) return true;
-    return COMPLAIN(p, "rows",
-                    "rows add up to %" PRId64 ", but %s; they must cover its %" PRId64 " rows", sum,
-                    describe(input, 0).text, total);
+    return FP4_COMPLAIN(p, "rows",
+                        "rows add up to %" PRId64 ", but %s; they must cover its %" PRId64 " rows",
+                        sum, fp4_describe(input, 0).text, total);
 }
 
-/* Sets every group's M. */
-static bool share_rows(planner *p)
+/* Sets every group's M in the first stage. */
+static bool share_rows(fp4_planner *p)
 {
     fp4_layer *layer = p->layer;
-    const fp4_argument *input = &layer->arguments[0];
-    const fp4_dims *dims = dims_of(input, 0);
+    const fp4_argument *input = &layer->arguments[FP4_INPUT];
+    const fp4_dims *dims = &input->tensors->dims;
     if (p->rows.count) return share_by_rows(p);
+    if (layer->settings->topk_ids) return fp4_route(p);
     const bool batch = layer->grouped && !input->per_group;
     if (batch && (dims->rank != 3 || dims->size[0] != layer->group_count))
-        return COMPLAIN(p, "input", "%s, for %d groups; give `rows`, or a batch of [%d, M, K]",
-                        describe(input, 0).text, layer->group_count, layer->group_count);
+        return FP4_COMPLAIN(
+            p, "input", "%s, for %d groups; give `rows`, or a batch of [%d, M, K], or `topk_ids`",
+            fp4_describe(input, 0).text, layer->group_count, layer->group_count);
     for (int g = 0; g < layer->group_count; g++)
-        layer->groups[g].m = batch ? dims->size[1] : fp4_dims_rows(dims_of(input, g));
+        layer->stages[0].groups[g].m =
+            batch ? dims->size[1] : fp4_dims_rows(&input->tensors[g].dims);
     return true;
 }
 
-static bool place_groups(planner *p)
+static bool place_groups(fp4_planner *p, fp4_group *groups)
 {
-    const bool per_group = p->layer->arguments[0].per_group;
+    const bool per_group = p->layer->arguments[FP4_INPUT].per_group;
     int64_t row = 0, output = 0;
     for (int g = 0; g < p->layer->group_count; g++) {
-        fp4_group *group = &p->layer->groups[g];
-        if (group->n > 0 && group->m > (FP4_MAX_ELEMENTS - output) / group->n)
-            return COMPLAIN(p, "input", "the output has more than 2^44 elements; split the layer");
+        fp4_group *group = &groups[g];
+        group->m = p->layer->stages[0].groups[g].m;
+        if (group->n > 0 &&
+            fp4_max(group->m, p->layer->routing.tokens) > (FP4_MAX_ELEMENTS - output) / group->n)
+            return FP4_COMPLAIN(p, "input",
+                                "the output has more than 2^44 elements; split the layer");
         group->input = per_group ? g : 0;
         group->first_row = per_group ? 0 : row;
         group->output = output;
@@ -187,22 +135,54 @@ static bool place_groups(planner *p)
 
 bool fp4_layer_plan(fp4_agenda *agenda, const fp4_settings *settings, fp4_layer *layer)
 {
-    *layer = (fp4_layer){.settings = settings, .sides = settings->op == FP4_DUAL_GEMM ? 2 : 1};
-    planner p = {.agenda = agenda, .layer = layer};
-    if (settings->groups) count_groups(&p, "groups", settings->groups);
+    const bool dual = settings->op == FP4_DUAL_GEMM || settings->op == FP4_MLP;
+    *layer = (fp4_layer){
+        .settings = settings,
+        .stage_count = settings->op == FP4_MLP ? 2 : 1,
+        .stages = {{.sides = dual ? 2 : 1, .weights = FP4_GATE, .biases = FP4_GATE_BIAS},
+                   {.sides = 1, .weights = FP4_DOWN, .biases = FP4_DOWN_BIAS}}};
+    fp4_planner p = {.agenda = agenda, .layer = layer};
+    if (settings->groups) fp4_count_groups(&p, "groups", settings->groups);
     bool fine = fp4_rows_read(agenda, settings, &p.rows);
-    if (p.rows.count) fine &= count_groups(&p, "rows", p.rows.count);
-    fine &= find_arguments(&p, false);
-    if (fine || p.counted_by) fine &= find_arguments(&p, true);
-    if (!fine || !check_grouping(&p)) return false;
+    if (p.rows.count) fine &= fp4_count_groups(&p, "rows", p.rows.count);
+    if (!fp4_find_arguments(&p) || !fine || !check_grouping(&p)) return false;
 
-    layer->groups = fp4_arena_array(&agenda->job.arena, layer->group_count, sizeof *layer->groups);
-    for (int g = 0; g < layer->group_count; g++)
-        if (!size_group(&p, g)) return false;
-    return share_rows(&p) && place_groups(&p);
+    for (int s = 0; s < layer->stage_count; s++)
+        layer->stages[s].groups =
+            fp4_arena_array(&agenda->job.arena, layer->group_count, sizeof(fp4_group));
+    for (int g = 0; fine && g < layer->group_count; g++) fine = size_group(&p, g);
+    fine = fine && fp4_check_biases(&p) && share_rows(&p);
+    for (int s = 0; fine && s < layer->stage_count; s++)
+        fine = place_groups(&p, layer->stages[s].groups);
+    return fine;
 }
 
 fp4_dims fp4_layer_output_dims(const fp4_layer *layer, int index)
 {
-    return fp4_dims_with_columns(layer->arguments[0].tensors[index].dims, layer->groups[index].n);
+    return fp4_dims_with_columns(layer->arguments[FP4_INPUT].tensors[index].dims,
+                                 fp4_last_stage(layer)->groups[index].n);
+}
+
+int64_t fp4_layer_output_count(const fp4_layer *layer)
+{
+    const fp4_group *last = &fp4_last_stage(layer)->groups[layer->group_count - 1];
+    return layer->settings->topk_ids ? layer->routing.tokens * last->n
+                                     : last->output + last->m * last->n;
+}
+
+bool fp4_keeps_own_bytes(const fp4_layer *layer, int stage, const fp4_named_recipe *recipe)
+{
+    const fp4_stored wanted =
+        recipe->weights->format == FP4_NVFP4 ? FP4_STORED_NVFP4 : FP4_STORED_MXFP4;
+    return fp4_recipe_is_fp4(recipe->weights) && !recipe->hadamard &&
+           fp4_stage_stored(layer, stage) == wanted;
+}
+
+fp4_stored fp4_stage_stored(const fp4_layer *layer, int stage)
+{
+    const fp4_argument *sides = &layer->arguments[layer->stages[stage].weights];
+    for (const fp4_argument *side = sides; side < sides + layer->stages[stage].sides; side++)
+        for (int t = 0; t < side->count; t++)
+            if (side->tensors[t].stored != sides->tensors->stored) return FP4_STORED_BF16;
+    return sides->tensors->stored;
 }

@@ -4,54 +4,61 @@
 
 enum { FLOPS_WORTH_A_BYTE = 1000 };
 
-fp4_problem fp4_layer_problem(const fp4_layer *layer)
+static const double FP4_BYTES = 9.0 / 16; /* a value, with its share of a scale */
+
+fp4_problem fp4_stage_problem(const fp4_layer *layer, int stage)
 {
     return (fp4_problem){.group_count = layer->group_count,
-                         .groups = layer->groups,
-                         .sides = layer->sides,
+                         .groups = layer->stages[stage].groups,
+                         .sides = layer->stages[stage].sides,
                          .activation = layer->settings->activation,
                          .output_type = layer->settings->output_type};
-}
-
-static double elements(const fp4_argument *argument)
-{
-    double count = 0;
-    for (int i = 0; i < argument->count; i++)
-        count += (double)fp4_dims_count(&argument->tensors[i].dims);
-    return count;
 }
 
 double fp4_layer_read_bytes(const fp4_layer *layer)
 {
     double bytes = 0;
-    for (const fp4_argument *a = layer->arguments; a <= layer->arguments + layer->sides; a++)
-        for (const fp4_tensor *tensor = a->tensors; tensor < a->tensors + a->count; tensor++)
+    for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++)
+        for (const fp4_tensor *tensor = a->tensors; !a->second && tensor < a->tensors + a->count;
+             tensor++) {
+            const int size = fp4_stored_size(tensor->stored);
             if (tensor->source != fp4_random_source())
-                bytes += (double)fp4_dims_count(&tensor->dims) * fp4_stored_size(tensor->stored);
+                bytes += (double)fp4_dims_count(&tensor->dims) * (size ? size : FP4_BYTES);
+        }
+    return bytes;
+}
+
+static double stage_memory(const fp4_layer *layer, int stage)
+{
+    const fp4_settings *settings = layer->settings;
+    const fp4_problem problem = fp4_stage_problem(layer, stage);
+    const double bf16 = 2, fp32 = 4, outputs = (double)fp4_output_count(&problem);
+    double inputs = 0, weights = 0;
+    for (const fp4_group *group = problem.groups; group < problem.groups + problem.group_count;
+         group++) {
+        inputs += (double)group->m * (double)group->k;
+        weights += (double)group->n * (double)group->k * problem.sides;
+    }
+    /* Both operands as they were read, the weights packed, and the inputs decoded again. */
+    double bytes = (inputs + weights) * bf16 + weights * FP4_BYTES + inputs * bf16;
+    bytes += settings->topk_ids ? outputs * fp32 : (double)fp4_output_bytes(&problem);
+    if (settings->transposed || settings->gate_up_order == FP4_INTERLEAVED) bytes += weights * bf16;
+    if (settings->accuracy) bytes += outputs * fp32;
+    if (settings->accuracy || (settings->save & FP4_SAVE_QUANTIZED))
+        bytes += (inputs + weights) * FP4_BYTES;
+    if (settings->timing.baseline) bytes += (weights + outputs * problem.sides) * bf16;
     return bytes;
 }
 
 double fp4_layer_memory(const fp4_layer *layer)
 {
-    const fp4_settings *settings = layer->settings;
-    const fp4_problem problem = fp4_layer_problem(layer);
-    const double bf16 = 2, fp4 = 9.0 / 16, fp32 = 4;
-    const double inputs = elements(&layer->arguments[0]);
-    const double weights = elements(&layer->arguments[1]) * layer->sides;
-    const double outputs = (double)fp4_output_count(&problem);
-    /* Both operands as they were read, the weights packed, and the inputs decoded again. */
-    double bytes = (inputs + weights) * bf16 + weights * fp4 + inputs * bf16;
-    bytes += (double)fp4_output_bytes(&problem);
-    if (settings->accuracy) bytes += outputs * fp32;
-    if (settings->save & FP4_SAVE_QUANTIZED) bytes += (inputs + weights) * fp4;
-    if (settings->timing.baseline) bytes += (weights + outputs * layer->sides) * bf16;
-    return bytes;
+    return stage_memory(layer, 0) + (layer->stage_count > 1 ? stage_memory(layer, 1) : 0);
 }
 
 double fp4_layer_effort(const fp4_layer *layer)
 {
     const fp4_settings *settings = layer->settings;
-    const fp4_problem problem = fp4_layer_problem(layer);
+    const fp4_problem problem = fp4_stage_problem(layer, 0);
     const double products = settings->recipe_count * (1.0 + (double)settings->timing.repeats);
     return fp4_layer_memory(layer) + products * fp4_problem_flops(&problem) / FLOPS_WORTH_A_BYTE;
 }

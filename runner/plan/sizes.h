@@ -4,8 +4,8 @@
 
 #include "runner/plan/agenda.h"
 
-/* The layer as a problem that has no operands yet. */
-fp4_problem fp4_layer_problem(const fp4_layer *layer);
+/* A stage as a problem that has no operands yet. */
+fp4_problem fp4_stage_problem(const fp4_layer *layer, int stage);
 
 /* Bytes that come from files. */
 double fp4_layer_read_bytes(const fp4_layer *layer);

@@ -66,9 +66,10 @@ bool fp4_find_argument(fp4_agenda *agenda, const fp4_settings *layer, const char
     for (int g = 0; g < argument->count; g++) {
         fp4_tensor *tensor = &argument->tensors[g];
         argument->references[g] = fp4_keep(arena, fp4_template_fill_g(template, g));
-        if (!fp4_find_tensor(agenda, layer, argument->role, argument->references[g], false, tensor))
+        if (!fp4_find_tensor(agenda, layer, argument->setting, argument->references[g], false,
+                             tensor))
             return false;
-        tensor->key = fp4_random_bits(fp4_layer_key(layer, argument->role), g);
+        tensor->key = fp4_random_bits(fp4_layer_key(layer, argument->setting), g);
     }
     return true;
 }

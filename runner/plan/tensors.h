@@ -12,7 +12,7 @@ bool fp4_layer_complain(fp4_agenda *agenda, const fp4_settings *layer, const cha
 bool fp4_find_tensor(fp4_agenda *agenda, const fp4_settings *layer, const char *role,
                      const char *reference, bool integers, fp4_tensor *tensor);
 
-/* Fills in an argument that has its role and its count. */
+/* Fills in an argument that has its setting and its count. */
 bool fp4_find_argument(fp4_agenda *agenda, const fp4_settings *layer, const char *template,
                        fp4_argument *argument);
 

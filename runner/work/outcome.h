@@ -2,8 +2,8 @@
 #ifndef FP4_RUNNER_WORK_OUTCOME_H
 #define FP4_RUNNER_WORK_OUTCOME_H
 
-#include "kernels/pool.h"
 #include "runner/plan/item.h"
+#include "runner/work/pass.h"
 
 /* The bytes of one of the item's datasets. */
 typedef struct {
@@ -18,9 +18,8 @@ typedef struct {
     int recipe;
     fp4_row row;
 
-    void *output;          /* on the device */
-    uint8_t *quantized[2]; /* likewise: the inputs and the weights, in the canonical layout */
-    double *samples[2];    /* of the product and of the baseline */
+    void *output;       /* on the device */
+    double *samples[2]; /* of the product and of the baseline */
     fp4_group_row *groups;
     fp4_payload *payloads; /* in the order of fp4_item_datasets() */
     int payload_count;
@@ -30,8 +29,8 @@ typedef struct {
 
 fp4_outcome *fp4_outcome_new(const fp4_device *device, const fp4_layer *layer, int recipe);
 
-/* Lists the payloads, after which the outcome no longer needs the problem. */
-void fp4_outcome_pack(fp4_outcome *outcome, const fp4_problem *problem);
+/* Lists the payloads, after which the outcome no longer needs the pass. */
+void fp4_outcome_pack(fp4_outcome *outcome, const fp4_pass *pass);
 
 void fp4_outcome_free(fp4_outcome *outcome);
 

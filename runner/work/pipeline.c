@@ -43,18 +43,18 @@ static void *load_layers(void *context)
 {
     fp4_pipeline *self = context;
     const fp4_device *device = &self->station->device;
-    fp4_loader loader = {.device = device,
-                         .threads = (int)fp4_min(self->station->threads, MOST_READERS)};
+    fp4_transfer transfer = {.device = device,
+                             .threads = (int)fp4_min(self->station->threads, MOST_READERS)};
     for (const fp4_layer *layer; (layer = fp4_queue_take(&self->layers));) {
         for (int taken = 0; taken < permits_for(self, layer) && !self->stopping;)
             taken += sem_wait(&self->permits) == 0;
         if (self->stopping) break;
         device->backend->begin_range("read");
-        fp4_loaded *loaded = fp4_load_layer(&loader, layer);
+        fp4_loaded *loaded = fp4_load_layer(&transfer, layer);
         device->backend->end_range();
         fp4_queue_put(&self->loaded, loaded);
     }
-    fp4_loader_close(&loader);
+    fp4_transfer_close(&transfer);
     fp4_queue_close(&self->loaded);
     return NULL;
 }
@@ -71,7 +71,8 @@ static void compute_layer(fp4_pipeline *self, fp4_computer *computer, fp4_loaded
 {
     const fp4_backend *backend = self->station->device.backend;
     const fp4_settings *settings = loaded->layer->settings;
-    const fp4_prepared shared = fp4_prepare(loaded);
+    fp4_prepared shared;
+    fp4_prepare(&shared, loaded);
     for (int recipe = 0; recipe < settings->recipe_count && !self->stopping; recipe++) {
         backend->begin_range(settings->recipes[recipe].name);
         fp4_outcome *outcome = fp4_compute(computer, &shared, recipe);
@@ -82,7 +83,7 @@ static void compute_layer(fp4_pipeline *self, fp4_computer *computer, fp4_loaded
         else
             fp4_queue_put(&self->outcomes, outcome);
     }
-    free(shared.baseline_us);
+    fp4_prepared_close(&shared);
 }
 
 static void *compute_layers(void *context)

@@ -2,18 +2,21 @@
 #ifndef FP4_RUNNER_WORK_PREPARE_H
 #define FP4_RUNNER_WORK_PREPARE_H
 
-#include "kernels/timing.h"
-#include "runner/work/load.h"
+#include "runner/work/figures.h"
 
 typedef struct {
     const fp4_loaded *loaded;
     fp4_timing timing;
-    float *exact;         /* the unquantized output, on the device; NULL without `accuracy` */
+    fp4_pass exact;      /* unquantized, in fp32; run only if something needs it */
+    fp4_group_row whole; /* these two have the figures that no recipe changes */
+    fp4_group_row *groups;
     const char *baseline; /* NULL if none was timed */
-    double *baseline_us;  /* its samples, for free() */
+    double *baseline_us;  /* its samples */
+    fp4_arena arena;
 } fp4_prepared;
 
 /* Scans the operands, and refuses NaN and Inf. A failure goes into `loaded`. */
-fp4_prepared fp4_prepare(fp4_loaded *loaded);
+void fp4_prepare(fp4_prepared *shared, fp4_loaded *loaded);
+void fp4_prepared_close(fp4_prepared *shared);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "io/results.h"
 #include "runner/plan/item.h"
+#include "runner/plan/layer.h"
 
 static bool is_same_file(const char *path, const struct stat *other)
 {
@@ -58,10 +59,10 @@ static void count_datasets(fp4_result_file *file, const fp4_agenda *agenda)
     int64_t *first = file->first_dataset = fp4_calloc(agenda->item_count + 1, sizeof *first);
     for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
          layer++) {
-        int count;
-        free(fp4_item_datasets(layer, 0, &count));
-        for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++, first++)
+        for (int recipe = 0, count; recipe < layer->settings->recipe_count; recipe++, first++) {
+            free(fp4_item_datasets(layer, recipe, &count));
             first[1] = first[0] + count;
+        }
     }
     file->offsets = fp4_calloc(*first, sizeof *file->offsets);
 }
@@ -71,9 +72,9 @@ static void describe_operand(fp4_skeleton *skeleton, const fp4_layer *layer,
                              const fp4_dataset *codes, const char *path)
 {
     const fp4_argument *argument = &layer->arguments[codes->argument];
+    const fp4_dims dims = fp4_argument_dims(argument, codes->tensor);
     char *group = fp4_folder_of(path);
-    fp4_skeleton_set_integer(skeleton, group, "k",
-                             fp4_dims_columns(&argument->tensors[codes->tensor].dims));
+    fp4_skeleton_set_integer(skeleton, group, "k", fp4_dims_columns(&dims));
     fp4_skeleton_set_text(skeleton, group, "source", argument->references[codes->tensor]);
     free(group);
 }

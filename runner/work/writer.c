@@ -3,7 +3,7 @@
 #define XXH_STATIC_LINKING_ONLY /* so that a hash's state can live on the stack */
 #include <xxhash.h>
 
-#include "runner/plan/sizes.h"
+#include "runner/plan/layer.h"
 
 enum {
     PAGE = 64 << 10, /* the largest that GPU nodes have */
@@ -96,7 +96,7 @@ static fp4_status pass_all(fp4_writer *writer, const fp4_outcome *outcome, diges
     const fp4_result_file *file = writer->file;
     const int64_t *offsets =
         file->offsets + file->first_dataset[outcome->layer->first_item + outcome->recipe];
-    const fp4_problem problem = fp4_layer_problem(outcome->layer);
+    const fp4_type type = outcome->layer->settings->output_type;
     if (!writer->staging) writer->staging = device->backend->alloc_staging(device, CHUNK);
     if (!writer->staging)
         return fp4_fail(err, FP4_ERR_MEMORY,
@@ -105,11 +105,11 @@ static fp4_status pass_all(fp4_writer *writer, const fp4_outcome *outcome, diges
     fp4_status status = FP4_OK;
     if (!(outcome->layer->settings->save & FP4_SAVE_OUTPUT)) {
         const fp4_payload unsaved = {FP4_PART_OUTPUT, outcome->output, true,
-                                     fp4_output_bytes(&problem)};
-        status = pass(writer, &unsaved, -1, problem.output_type, sums, err);
+                                     fp4_layer_output_count(outcome->layer) * fp4_type_size(type)};
+        status = pass(writer, &unsaved, -1, type, sums, err);
     }
     for (int i = 0; !status && i < outcome->payload_count; i++)
-        status = pass(writer, &outcome->payloads[i], offsets[i], problem.output_type, sums, err);
+        status = pass(writer, &outcome->payloads[i], offsets[i], type, sums, err);
     return status;
 }
 

@@ -1,0 +1,59 @@
+/* A span's way into and out of a converted matrix, for C, CUDA and HIP. */
+#ifndef FP4_KERNELS_CONVERTED_H
+#define FP4_KERNELS_CONVERTED_H
+
+#include "kernels/problem.h"
+#include "quant/span.h"
+
+/* Stores the codes and the scale of the block that begins at `column`, if the row reaches it. */
+FP4_HOST_DEVICE void fp4_store_block(fp4_format format, const fp4_matrix *to, int64_t row,
+                                     int64_t column, const float *x, fp4_choice choice)
+{
+    const int size = fp4_block_size(format);
+    uint32_t words[FP4_SPAN / 8] = {0};
+    if (column >= to->k) return;
+    fp4_pack_block(x, size, choice, words);
+    const int64_t block = row * fp4_row_blocks(format, to->k) + column / size;
+    uint64_t *codes = (uint64_t *)to->codes + block * (size / 16);
+    for (int i = 0; i < size / 16; i++) codes[i] = words[2 * i] | (uint64_t)words[2 * i + 1] << 32;
+    to->scales[block] = (uint8_t)choice.byte;
+}
+
+FP4_HOST_DEVICE void fp4_store_wide(fp4_rule rule, const fp4_matrix *to, int64_t row,
+                                    int64_t column, const float *x)
+{
+    for (int i = 0; i < FP4_SPAN; i++)
+        if (column + i < to->k)
+            ((fp4_bf16 *)to->values)[row * to->k + column + i] =
+                fp4_keep_wide(rule, x[i], to->factor);
+}
+
+/* Adds the errors of a span, whose exact values are x. A converted matrix without codes is fp8. */
+FP4_HOST_DEVICE void fp4_measure_span(const fp4_matrix *of, int64_t row, int64_t column,
+                                      const float *x, fp4_errors *sum)
+{
+    const int size = of->codes ? fp4_block_size(of->format) : FP4_SPAN;
+    for (int first = 0; first < FP4_SPAN && column + first < of->k; first += size) {
+        const int count = (int)fp4_min(size, of->k - column - first);
+        const int64_t block = row * fp4_row_blocks(of->format, of->k) + (column + first) / size;
+        float got[FP4_SPAN];
+        for (int i = 0; i < count; i++)
+            got[i] = of->codes
+                         ? fp4_from_e2m1(of->codes[block * (size / 2) + i / 2] >> i % 2 * 4 & 15)
+                         : fp4_from_bf16(of->values[row * of->k + column + first + i]);
+        const double scale =
+            of->codes ? fp4_early_factor(of->format, of->scales[block], of->factor) : 1;
+        fp4_add_block(sum, x + first, got, count, scale * of->factor, of->codes ? 6 : 448);
+    }
+}
+
+/* For the scan: bf16 bits whose plain MXFP4 scale is this block's, or 0 if its codes are zeros. */
+FP4_HOST_DEVICE uint32_t fp4_stand_in_amax(const fp4_matrix *of, int64_t row, int64_t block)
+{
+    const int64_t at = row * fp4_row_blocks(FP4_MXFP4, of->k) + block;
+    const uint64_t *codes = (const uint64_t *)of->codes + 2 * at;
+    if (((codes[0] | codes[1]) & 0x7777777777777777) == 0) return 0;
+    return (uint32_t)fp4_min((of->scales[at] + 2) << 7, FP4_BF16_INF - 1);
+}
+
+#endif

@@ -1,0 +1,123 @@
+/* The CPU's quantizer for any recipe, and its measures of error. */
+#include "kernels/converted.h"
+#include "kernels/cpu/cpu.h"
+
+enum { CHUNK = FP4_MOST_HADAMARD };
+
+/* What lies outside the matrix reads as zero. */
+FP4_VECTORIZED static void load(const fp4_matrix *from, int64_t row, int64_t column, int hadamard,
+                                float x[CHUNK])
+{
+    const int64_t count = row < from->rows ? fp4_max(fp4_min(CHUNK, from->k - column), 0) : 0;
+    memset(x, 0, CHUNK * sizeof *x);
+    if (count > 0) fp4_cpu_widen(from->values + row * from->k + column, count, x);
+    if (!hadamard) return;
+    fp4_rotation_begin(x, CHUNK, hadamard);
+    for (int bit = 1; bit < hadamard; bit *= 2) fp4_butterfly(x, CHUNK, bit);
+    fp4_rotation_end(x, CHUNK, hadamard);
+}
+
+void fp4_cpu_scan_rotated(const fp4_device *device, const fp4_operand *operand, int hadamard,
+                          fp4_range *ranges)
+{
+    for (int i = 0; i < operand->count; i++) {
+        const fp4_matrix *matrix = &operand->matrices[i];
+        float amax = 0;
+#pragma omp parallel for num_threads(device->processors) if (fp4_cpu_is_large(matrix))             \
+    reduction(max                                                                                  \
+              : amax)
+        for (int64_t row = 0; row < matrix->rows; row++)
+            for (int64_t column = 0; column < matrix->k; column += CHUNK) {
+                float x[CHUNK];
+                load(matrix, row, column, hadamard, x);
+                amax = fmaxf(amax, fp4_largest(x, CHUNK));
+            }
+        ranges[i].amax = fp4_to_bf16(amax);
+    }
+}
+
+typedef struct {
+    const fp4_matrix *from, *to;
+    int hadamard;
+} task;
+
+/* `rows` neighbouring rows, which share their scales. */
+FP4_HOST_DEVICE void convert_rows(const task *work, int64_t first_row, fp4_format format, int rows,
+                                  fp4_choice (*choose)(fp4_block))
+{
+    const int size = fp4_block_size(format);
+    const fp4_matrix *to = work->to;
+    for (int64_t column = 0; column < to->k; column += CHUNK) {
+        float x[FP4_TILE_ROWS][CHUNK], tile[FP4_TILE_ROWS * FP4_SPAN];
+        for (int r = 0; r < rows; r++)
+            load(work->from, first_row + r, column, work->hadamard, x[r]);
+        for (int first = 0; first < CHUNK && column + first < to->k; first += size) {
+            for (int r = 0; r < rows; r++)
+                memcpy(&tile[r * size], &x[r][first], size * sizeof *tile);
+            const fp4_choice choice =
+                choose((fp4_block){tile, rows * size, fp4_largest(tile, rows * size), to->tensor});
+            for (int r = 0; r < rows && first_row + r < to->rows; r++)
+                fp4_store_block(format, to, first_row + r, column + first, &x[r][first], choice);
+        }
+    }
+}
+
+static void convert_row(const task *work, fp4_rule rule, int64_t row)
+{
+#define CASE(rule, name, format, rows, for_inputs, tensor, top, choose)                            \
+    case FP4_RULE_##rule:                                                                          \
+        if (row % (rows) == 0) convert_rows(work, row, format, rows, choose);                      \
+        return;
+    switch (rule) {
+        FP4_RECIPES(CASE)
+    default: break;
+    }
+    for (int64_t column = 0; column < work->to->k; column += CHUNK) {
+        float x[CHUNK];
+        load(work->from, row, column, work->hadamard, x);
+        for (int first = 0; first < CHUNK; first += FP4_SPAN)
+            fp4_store_wide(rule, work->to, row, column + first, x + first);
+    }
+}
+
+void fp4_cpu_convert(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
+                     fp4_rule rule, int hadamard)
+{
+    for (int i = 0; i < from->count; i++) {
+        const task work = {&from->matrices[i], &to->matrices[i], hadamard};
+#pragma omp parallel for num_threads(device->processors) if (fp4_cpu_is_large(work.from))
+        for (int64_t row = 0; row < work.from->rows; row++) convert_row(&work, rule, row);
+    }
+}
+
+void fp4_cpu_measure(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
+                     int hadamard, fp4_errors *rows)
+{
+    for (int i = 0; i < from->count; i++) {
+        const fp4_matrix *matrix = &to->matrices[i];
+#pragma omp parallel for num_threads(device->processors) if (fp4_cpu_is_large(matrix))
+        for (int64_t row = 0; row < matrix->rows; row++) {
+            fp4_errors sum = {0};
+            for (int64_t column = 0; column < matrix->k; column += CHUNK) {
+                float x[CHUNK];
+                load(&from->matrices[i], row, column, hadamard, x);
+                for (int first = 0; first < CHUNK; first += FP4_SPAN)
+                    fp4_measure_span(matrix, row, column + first, x + first, &sum);
+            }
+            rows[matrix->first_row + row] = sum;
+        }
+    }
+}
+
+void fp4_cpu_compare(const fp4_device *device, const float *exact, const void *got, fp4_type type,
+                     int64_t count, int64_t columns, fp4_errors *rows)
+{
+#pragma omp parallel for num_threads(device->processors) if (count * columns >=                    \
+                                                             FP4_CPU_PARALLEL_ELEMENTS)
+    for (int64_t row = 0; row < count; row++) {
+        fp4_errors sum = {0};
+        for (int64_t i = row * columns; i < (row + 1) * columns; i++)
+            fp4_errors_add(&sum, exact[i], fp4_load(got, i, type));
+        rows[row] = sum;
+    }
+}
