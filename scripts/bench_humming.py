@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times Humming's NVFP4 and MXFP4 kernels, with bf16 inputs, on the grouped layers of result files,
-in the way that fp4run times its own. A dual layer is one product over both matrices, with no gating.
-Needs a GPU and `pip install humming-kernels h5py`."""
+in the way that fp4run times its own. A dual layer is one product over both matrices, with no
+gating. Needs a GPU and `pip install humming-kernels h5py`."""
 
 import argparse
 import itertools

@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
-"""Times the whole process of configs/stream.cfg beside an h5py and PyTorch script that does the same
-layers in bf16, with the input in the page cache. Needs a GPU, torch and h5py, and 7 GB in FOLDER."""
+"""Times the whole process of configs/stream.cfg beside an h5py and PyTorch script that does the
+same layers in bf16, with the input in the page cache. Needs a GPU, torch, h5py and 7 GB of disk."""
 
 import argparse
 import os

@@ -29,7 +29,7 @@ def nearest(grid, magnitudes):
     return np.where(low % 2 == 0, low, high)
 
 
-def quantize(x, recipe):
+def quantize(x, recipe, tensor_amax=None):
     """Gives the packed codes, the scale bytes and the tensor scale of a tensor."""
     block = BLOCK[recipe]
     padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % block)])
@@ -38,7 +38,7 @@ def quantize(x, recipe):
     tensor_scale = np.float32(1)
     if recipe == "nvfp4":
         if amax.any():
-            tensor_scale = amax.max() / np.float32(6 * 448)
+            tensor_scale = np.float32(tensor_amax or amax.max()) / np.float32(6 * 448)
         wanted = amax / (np.float32(6) * tensor_scale)
         scales = np.where(wanted == 0, 0x38, np.maximum(nearest(E4M3, wanted), 1))
         y = blocks / (E4M3[scales].astype(np.float32) * tensor_scale)[..., None]
@@ -61,8 +61,10 @@ def dequantize(packed, scales, tensor_scale, recipe, k):
     return values[..., :k] * np.float64(tensor_scale)
 
 
-def rounded(x, recipe):
-    return dequantize(*quantize(x, recipe), recipe, x.shape[-1])
+def rounded(x, recipe, tensor_amax=None):
+    if recipe in ("none", "fp8"):
+        return fp8(x) if recipe == "fp8" else x.astype(np.float64)
+    return dequantize(*quantize(x, recipe, tensor_amax), recipe, x.shape[-1])
 
 
 def silu(x):
@@ -80,7 +82,32 @@ def sqnr_db(exact, got):
 
 def assert_close(got, wanted, row):
     """Holds an fp32 output to its kernel's bound, which a gate passes on about threefold."""
-    epsilon = {"cpu_blas": 1e-5, "sm90_mxfp4": 5e-4}.get(row["kernel"], 1e-4)
+    epsilon = {"cpu_blas": 1e-5, "cpu_mixed": 1e-5, "sm90_mxfp4": 5e-4}.get(row["kernel"], 1e-4)
     epsilon *= 3 if row["op"] == "dual_gemm" else 1
     assert got.shape == wanted.shape
     assert np.linalg.norm(got - wanted) <= epsilon * np.linalg.norm(wanted)
+
+
+def swiglu_clamped(gate, up):
+    gate = np.minimum(gate, 7)
+    return gate * (1 + np.tanh(1.702 * gate / 2)) / 2 * (np.clip(up, -7, 7) + 1)
+
+
+def rotate(x, h):
+    """In float64. Inputs of few bits keep fp32's sums exact too, up to the last product."""
+    signs = np.array([[(-1) ** (i & j).bit_count() for j in range(h)] for i in range(h)])
+    padded = np.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % h)]).astype(np.float64)
+    sums = (padded.reshape(-1, h) @ signs).reshape(padded.shape)
+    return bf16((sums / h).astype(np.float32) * np.sqrt(np.float32(h)))
+
+
+def fp8(x):
+    scale = np.abs(x).max() / np.float32(448)
+    return np.copysign(E4M3[nearest(E4M3, np.abs(x / scale))], x) * np.float64(scale)
+
+
+def saved(group, recipe):
+    """The values of an operand in a result file, with their padding."""
+    codes, scales, factor = (group[part][()] for part in ("codes", "scales", "tensor_scale"))
+    values = dequantize(codes, scales, 1, recipe[:5], None)
+    return values * np.reshape(factor, (*np.shape(factor), 1, 1)).astype(np.float64)

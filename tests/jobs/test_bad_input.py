@@ -41,6 +41,23 @@ BAD_LAYERS = [
     (GOOD.replace("t:w", "random:4x"), "not a shape"),
     (GOOD.replace("t:w", "random:4x64"), "weight random:4x64 is [4, 64], but input t:x is [8, 32]"),
     (GOOD.replace("t:w", "t:w{g}"), "set `groups`"),
+    (GOOD + 'recipes = ( { name = "r"; base = "mxfp4"; hadamard = 24; } );', "16, 32, 64 or 128"),
+    (GOOD + 'recipes = ( { name = "r"; base = "mxfp4"; input_amax = 3; } );', "no tensor scale"),
+    (
+        GOOD + 'recipes = ( { name = "r"; base = "nvfp4"; input_amax = "calibrated"; } );',
+        "give the layer a `calibration` tensor",
+    ),
+    (GOOD + 'bias = "random:5";', "bias random:5 is [5]; the weights need [4]"),
+    (GOOD + "transposed = true;", "t:w is [4, 32], transposed"),
+    (GOOD + 'topk_weights = "t:x";', "add that"),
+    (STACKED + 'topk_ids = "t:ids";', "has expert 2 at [5, 1]; the weights have experts 0 to 1"),
+    (STACKED + 'topk_ids = "t:counts";', "store it as [8, k]"),
+    (STACKED + 'topk_ids = "t:ids"; topk_weights = "random:8x3";', "they need the same shape"),
+    (STACKED + 'topk_ids = "t:ids"; rows = [4, 4];', "keep one"),
+    (GOOD.replace("t:w", "t:e{g}") + "groups = 12;", "tensor e7: no such dataset"),
+    ('name = "a"; op = "mlp"; input = "t:x"; gate_up = "t:w";', "`down` is missing"),
+    ('name = "a"; op = "mlp"; input = "t:x"; gate_up = "t:w"; down = "t:w";', "down's K"),
+    ('name = "a"; op = "dual_gemm"; input = "t:x"; gate_up = "random:5x32";', "an even N"),
     (STACKED, "give `rows`, or a batch of [2, M, K]"),
     (STACKED + "rows = [4, 5];", "rows add up to 9"),
     (STACKED + "rows = [4, 2, 2];", "`weight` has 2 groups, but `rows` has 3"),
@@ -58,6 +75,9 @@ def folder(cpu):
     cpu.put({"x": gaussian(1, 8, 32), "w": gaussian(2, 4, 32), "experts": gaussian(3, 2, 4, 32)})
     with h5py.File(cpu.path / "in.h5", "a") as file:
         file["counts"] = [9, -1]
+        file["ids"] = [[0, 1]] * 5 + [[-1, 2]] * 3
+        for g in set(range(12)) - {7}:
+            file[f"e{g}"] = file["w"]
         file.create_dataset("unwritten", (4, 32), "f4")
     cpu.job(GOOD)
     return cpu
@@ -155,7 +175,7 @@ def test_a_layer_too_large_for_memory_fails_alone(anywhere):
 
 
 def test_a_typo_does_not_hide_a_missing_tensor(folder):
-    folder.job(GOOD.replace("t:x", "t:x0") + "acuracy = false;")
+    folder.job(GOOD.replace("t:x", "t:xx") + "acuracy = false;")
     said = folder.call("check", "job.cfg", status=2).stderr
     assert "`acuracy`" in said and "the nearest name is /x" in said
 
