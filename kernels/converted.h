@@ -6,17 +6,23 @@
 #include "quant/span.h"
 
 /* Stores the codes and the scale of the block that begins at `column`, if the row reaches it. */
-FP4_HOST_DEVICE void fp4_store_block(fp4_format format, const fp4_matrix *to, int64_t row,
-                                     int64_t column, const float *x, fp4_choice choice)
+FP4_HOST_DEVICE void fp4_store_words(fp4_format format, const fp4_matrix *to, int64_t row,
+                                     int64_t column, const uint32_t *words, uint32_t scale)
 {
     const int size = fp4_block_size(format);
-    uint32_t words[FP4_SPAN / 8] = {0};
     if (column >= to->k) return;
-    fp4_pack_block(x, size, choice, words);
     const int64_t block = row * fp4_row_blocks(format, to->k) + column / size;
     uint64_t *codes = (uint64_t *)to->codes + block * (size / 16);
     for (int i = 0; i < size / 16; i++) codes[i] = words[2 * i] | (uint64_t)words[2 * i + 1] << 32;
-    to->scales[block] = (uint8_t)choice.byte;
+    to->scales[block] = (uint8_t)scale;
+}
+
+FP4_HOST_DEVICE void fp4_store_block(fp4_format format, const fp4_matrix *to, int64_t row,
+                                     int64_t column, const float *x, fp4_choice choice)
+{
+    uint32_t words[FP4_SPAN / 8] = {0};
+    fp4_pack_block(x, fp4_block_size(format), choice, words);
+    fp4_store_words(format, to, row, column, words, choice.byte);
 }
 
 FP4_HOST_DEVICE void fp4_store_wide(fp4_rule rule, const fp4_matrix *to, int64_t row,

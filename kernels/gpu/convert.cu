@@ -20,10 +20,13 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void scan_rotated(const fp4_matri
     float amax = 0;
     for_each_span(matrix.rows, matrix.k, [&](int64_t row, int64_t column) {
         float x[FP4_SPAN];
-        fp4_load_span(matrix, row, column, hadamard, x);
+        fp4_span_piece piece;
+        piece.load(matrix, row, column);
+        fp4_rotation_sums(piece, hadamard, x);
         amax = fmaxf(amax, fp4_largest(x, FP4_SPAN));
     });
     for (int mask = 1; mask < FP4_TEAM; mask *= 2) amax = fmaxf(amax, fp4_team_swap(amax, mask));
+    fp4_rotation_end(&amax, 1, hadamard); /* it keeps the order, so once will do */
     uint32_t *largest = &ranges[blockIdx.y].amax, own = fp4_bits(amax) >> 16;
     if (threadIdx.x % FP4_TEAM == 0 && own > *largest) atomicMax(largest, own);
 }
@@ -41,7 +44,7 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void convert(const fp4_matrix *so
 #pragma unroll 1
         for (int r = 0; r < ROWS; r++) {
             float x[FP4_SPAN];
-            fp4_load_span(from, band * ROWS + r, column, hadamard, x);
+            fp4_unpack(fp4_load_span(from, band * ROWS + r, column, hadamard), x);
 #pragma unroll
             for (int i = 0; i < FP4_SPAN; i++)
                 tiles[i / SIZE][(ROWS > 1 ? r * SIZE : 0) + i % SIZE] = x[i];
@@ -58,6 +61,27 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void convert(const fp4_matrix *so
     });
 }
 
+/* The plain recipes have a quicker encoder. */
+template <fp4_format FORMAT>
+__global__ __launch_bounds__(FP4_SPAN_THREADS) void convert_plainly(const fp4_matrix *sources,
+                                                                    const fp4_matrix *results,
+                                                                    int hadamard)
+{
+    constexpr int SIZE = FORMAT == FP4_NVFP4 ? FP4_NVFP4_BLOCK : FP4_MXFP4_BLOCK;
+    const fp4_matrix from = sources[blockIdx.y], to = results[blockIdx.y];
+    for_each_span(to.rows, to.k, [&](int64_t row, int64_t column) {
+        const fp4_span_piece span = fp4_load_span(from, row, column, hadamard);
+#pragma unroll
+        for (int first = 0; first < FP4_SPAN; first += SIZE) {
+            fp4_piece<SIZE> block;
+#pragma unroll
+            for (int i = 0; i < SIZE / 2; i++) block.pairs[i] = span.pairs[first / 2 + i];
+            const fp4_quantized_piece<FORMAT, SIZE> quantized(block, to.tensor.decode);
+            fp4_store_words(FORMAT, &to, row, column + first, quantized.words, quantized.scale);
+        }
+    });
+}
+
 __global__ __launch_bounds__(FP4_SPAN_THREADS) void keep_wide(const fp4_matrix *sources,
                                                               const fp4_matrix *results,
                                                               int hadamard, fp4_rule rule)
@@ -65,7 +89,7 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void keep_wide(const fp4_matrix *
     const fp4_matrix from = sources[blockIdx.y], to = results[blockIdx.y];
     for_each_span(to.rows, to.k, [&](int64_t row, int64_t column) {
         float x[FP4_SPAN];
-        fp4_load_span(from, row, column, hadamard, x);
+        fp4_unpack(fp4_load_span(from, row, column, hadamard), x);
         fp4_store_wide(rule, &to, row, column, x);
     });
 }
@@ -98,7 +122,9 @@ void fp4_gpu_convert(const fp4_device *device, const fp4_operand *from, const fp
                      fp4_rule rule, int hadamard)
 {
 #define KERNEL(rule, name, format, rows, ...) convert<format, rows, rule_##rule>,
-    void (*const kernels[])(const fp4_matrix *, const fp4_matrix *, int) = {FP4_RECIPES(KERNEL)};
+    void (*kernels[])(const fp4_matrix *, const fp4_matrix *, int) = {FP4_RECIPES(KERNEL)};
+    kernels[FP4_RULE_NV] = convert_plainly<FP4_NVFP4>;
+    kernels[FP4_RULE_MX] = convert_plainly<FP4_MXFP4>;
     const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
     const dim3 grid = grid_for(device, to);
     if (rule < FP4_RULE_FP8)

@@ -28,7 +28,7 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void measure(const fp4_matrix *so
         for (int64_t first = 0; first < to.k; first += FP4_TEAM_COLUMNS) {
             const int64_t column = first + threadIdx.x % FP4_TEAM * FP4_SPAN;
             float x[FP4_SPAN];
-            fp4_load_span(from, row, column, hadamard, x);
+            fp4_unpack(fp4_load_span(from, row, column, hadamard), x);
             fp4_measure_span(&to, row, column, x, &sum);
         }
         store_team_sum(sum, rows + to.first_row + row);
