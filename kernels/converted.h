@@ -58,8 +58,8 @@ FP4_HOST_DEVICE uint32_t fp4_stand_in_amax(const fp4_matrix *of, int64_t row, in
 {
     const int64_t at = row * fp4_row_blocks(FP4_MXFP4, of->k) + block;
     const uint64_t *codes = (const uint64_t *)of->codes + 2 * at;
-    if (((codes[0] | codes[1]) & 0x7777777777777777) == 0) return 0;
-    return (uint32_t)fp4_min((of->scales[at] + 2) << 7, FP4_BF16_INF - 1);
+    const uint32_t bits = (uint32_t)fp4_min((of->scales[at] + 2) << 7, FP4_BF16_INF - 1);
+    return (codes[0] | codes[1]) & 0x7777777777777777 ? bits : 0;
 }
 
 #endif

@@ -12,7 +12,7 @@
 extern "C" {
 #endif
 
-#define FP4_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+#define FP4_COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 /* Sets what ends the process when bookkeeping finds no memory. It must not return. */
 void fp4_on_no_memory(void (*handler)(void));

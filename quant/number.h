@@ -64,6 +64,16 @@ FP4_HOST_DEVICE float fp4_float(uint32_t bits)
     return x;
 }
 
+/* a * b + c where the product is exact, so that an FMA, which GPUs have, gives the same bits. */
+FP4_HOST_DEVICE float fp4_exact_product_plus(float a, float b, float c)
+{
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+    return fmaf(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
 /* The code of a magnitude, given as fp32 bits, in a format with `fraction` mantissa bits whose
  * smallest normal number is 2^`least`. Adding a power of two whose last place is the format's
  * step makes the adder do the rounding, with no branch. The caller bounds the magnitude. */

@@ -75,8 +75,10 @@ FP4_HOST_DEVICE float fp4_squared_error(fp4_block block, fp4_choice choice, floa
     for (int i = 0; i < block.count; i++) {
         const float x = fabsf(block.x[i]),
                     y = fminf(choice.divides ? x / choice.step : x * choice.step, 6);
-        const float rounder = fmaxf(fp4_float(fp4_bits(y) & FP4_FP32_INF), 1) * 0x1p22f;
-        const float error = (y + rounder - rounder) * unit - x * norm;
+        const float binade = fmaxf(fp4_float(fp4_bits(y) & FP4_FP32_INF), 1);
+        const float rounded =
+            fp4_exact_product_plus(binade, -0x1p22f, fp4_exact_product_plus(binade, 0x1p22f, y));
+        const float error = rounded * unit - x * norm;
         sum += error * error;
     }
     return sum;

@@ -7,11 +7,16 @@
 
 enum { FP4_SPAN = 32, FP4_MOST_HADAMARD = 128, FP4_TILE_ROWS = 16 };
 
-/* The rotation by Sylvester's H / sqrt(h) is: begin, a butterfly for each bit of h, end. Dividing
- * by h first is exact, and keeps the sums finite. */
+/* The rotation by Sylvester's H / sqrt(h) is: begin, which has the butterfly for bit 1; one for
+ * each further bit below h; end. Dividing by h first is exact, and keeps the sums finite. */
 FP4_HOST_DEVICE void fp4_rotation_begin(float *x, int count, int h)
 {
-    for (int i = 0; i < count; i++) x[i] *= 1 / (float)h;
+    const float part = 1 / (float)h;
+    for (int i = 0; i < count; i += 2) {
+        const float b = x[i + 1] * part;
+        x[i + 1] = fp4_exact_product_plus(x[i], part, -b);
+        x[i] = fp4_exact_product_plus(x[i], part, b);
+    }
 }
 
 FP4_HOST_DEVICE void fp4_butterfly(float *x, int count, int bit)
@@ -53,8 +58,9 @@ FP4_HOST_DEVICE uint32_t fp4_round_code(float y, fp4_rounding rounding, uint32_t
     /* E2M1's grid has three even stretches, so the code, before rounding, is the least of three
      * lines. */
     if (rounding == FP4_TO_EVEN || rounding == FP4_TO_EVEN_PLUS_ZERO) {
-        const float code = fminf(fminf(2 * size + 0x1.8p23f, size + (0x1.8p23f + 2)),
-                                 0.5f * size + (0x1.8p23f + 4));
+        const float code =
+            fminf(fminf(fp4_exact_product_plus(size, 2, 0x1.8p23f), size + (0x1.8p23f + 2)),
+                  fp4_exact_product_plus(size, 0.5f, 0x1.8p23f + 4));
         return (fp4_bits(code) & 7) | (rounding == FP4_TO_EVEN ? fp4_bits(y) >> 31 : y < 0) << 3;
     }
     const uint32_t below = (uint32_t)(size < 2   ? 2 * size

@@ -13,7 +13,7 @@ FP4_VECTORIZED static void load(const fp4_matrix *from, int64_t row, int64_t col
     if (count > 0) fp4_cpu_widen(from->values + row * from->k + column, count, x);
     if (!hadamard) return;
     fp4_rotation_begin(x, CHUNK, hadamard);
-    for (int bit = 1; bit < hadamard; bit *= 2) fp4_butterfly(x, CHUNK, bit);
+    for (int bit = 2; bit < hadamard; bit *= 2) fp4_butterfly(x, CHUNK, bit);
     fp4_rotation_end(x, CHUNK, hadamard);
 }
 

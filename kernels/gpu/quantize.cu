@@ -59,7 +59,7 @@ __global__ __launch_bounds__(THREADS) void scan_converted(const fp4_matrix *matr
     for (int64_t row = blockIdx.x * TEAMS + threadIdx.x / FP4_TEAM; row < matrix.rows;
          row += gridDim.x * TEAMS) {
         extremes found = extremes::none();
-#pragma unroll 4
+#pragma unroll 8
         for (int64_t block = lane; block < blocks; block += FP4_TEAM) {
             const uint32_t amax = fp4_stand_in_amax(&matrix, row, block);
             found.add({amax, amax - 1});

@@ -22,13 +22,13 @@ FP4_DEVICE void fp4_rotation_sums(const fp4_span_piece &piece, int hadamard, flo
     fp4_unpack(piece, x);
     fp4_rotation_begin(x, FP4_SPAN, hadamard);
 #pragma unroll
-    for (int stage = 0; stage < 4; stage++) fp4_butterfly(x, FP4_SPAN, 1 << stage);
+    for (int stage = 1; stage < 4; stage++) fp4_butterfly(x, FP4_SPAN, 1 << stage);
     if (hadamard > 16) fp4_butterfly(x, FP4_SPAN, 16);
     for (int mask = 1; mask * FP4_SPAN < hadamard; mask *= 2) {
-        const float sign =
-            threadIdx.x & mask ? -1 : 1; /* its product is exact, so the FMA is a sum */
+        const float sign = threadIdx.x & mask ? -1 : 1;
 #pragma unroll
-        for (int i = 0; i < FP4_SPAN; i++) x[i] = fmaf(x[i], sign, fp4_team_swap(x[i], mask));
+        for (int i = 0; i < FP4_SPAN; i++)
+            x[i] = fp4_exact_product_plus(x[i], sign, fp4_team_swap(x[i], mask));
     }
 }
 

@@ -63,11 +63,12 @@ static void record_choices(const fp4_pass *pass, fp4_row *row)
 
 static fp4_status keep_quantized(fp4_pass *pass, fp4_error *err)
 {
-    fp4_conversion *saved[] = {&pass->input, &pass->weights[0], &pass->weights[1]};
-    fp4_status status = FP4_OK;
-    for (int i = 0; !status && i <= pass->how.loaded->layer->stage_count; i++)
-        if (fp4_recipe_is_fp4(saved[i]->recipe))
-            status = fp4_need_result(&pass->how, saved[i], err);
+    const int stages = pass->how.loaded->layer->stage_count;
+    const fp4_named_recipe *recipe = pass->how.recipe;
+    fp4_status status =
+        fp4_recipe_is_fp4(recipe->inputs) ? fp4_need_result(&pass->how, &pass->input, err) : FP4_OK;
+    for (int s = 0; !status && s < stages && fp4_recipe_is_fp4(recipe->weights); s++)
+        status = fp4_need_result(&pass->how, &pass->weights[s], err);
     return status;
 }
 
