@@ -6,10 +6,12 @@ add_library(fp4_runner STATIC say.c
   plan/agenda.c plan/arguments.c plan/fingerprint.c plan/item.c plan/layer.c plan/routing.c
   plan/rows.c plan/sizes.c plan/tensors.c
   report/grid.c report/json.c report/progress.c report/table.c
+  report/csv.c report/page.c report/reason.c report/view.c report/yardstick.c
   work/channels.c work/compute.c work/dealer.c work/figures.c work/ledger.c work/load.c
   work/load_small.c work/operands.c work/outcome.c work/pass.c work/pipeline.c work/prepare.c
   work/queue.c work/result_file.c work/seat.c work/stage.c work/station.c work/transfer.c
   work/world.c work/writer.c)
+include(report/page/Embed.cmake)
 target_compile_definitions(fp4_runner PUBLIC FP4_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fp4_runner PUBLIC fp4_io fp4_kernels MPI::MPI_C PkgConfig::libconfig
   PkgConfig::jansson)

@@ -3,6 +3,7 @@
 #define FP4_RUNNER_COMMANDS_COMMAND_H
 
 #include "runner/job/job.h"
+#include "runner/report/view.h"
 #include "runner/say.h"
 
 typedef struct {
@@ -10,6 +11,9 @@ typedef struct {
     fp4_job_request job; /* its path is the first operand */
     const char *backend, *kernel, *seed;
     bool fresh, json, status, help;
+    fp4_selection selection; /* report's; its layers are job.only */
+    const char *html;
+    bool csv;
     char *line; /* as a shell would take it */
 } fp4_arguments;
 

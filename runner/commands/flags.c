@@ -29,6 +29,16 @@ static const flag flags[] = {
      .help = "override a setting, as in timing.repeats=10; repeatable"},
     {"json", "", SWITCH, AT(json),
      .help = "print every field, as an array with an object for each row"},
+    {"csv", "", SWITCH, AT(csv), .help = "print every field, as CSV"},
+    {"html", "FILE", TEXT, AT(html), .help = "write a page of charts that needs no network"},
+    {"worst", "N", TEXT, AT(selection.worst),
+     .help = "only the N rows of lowest output SQNR, each with its reason"},
+    {"sort", "FIELD", TEXT, AT(selection.sort),
+     .help = "by a field that --json prints; -FIELD puts the largest first"},
+    {"recipe", "PATTERN", TEXTS, AT(selection.recipes),
+     .help = "only the recipes that match, as in 'mxfp4*'; repeatable"},
+    {"by-expert", "", SWITCH, AT(selection.by_expert),
+     .help = "a row for each expert of the grouped layers"},
     {"status", "", SWITCH, AT(status), .help = "exit as `run` would have"},
     {"seed", "N", TEXT, AT(seed), .help = "the same seed gives the same data (default 0)"},
     {"help", "", SWITCH, AT(help), .letter = 'h', .help = "print this"},
@@ -140,6 +150,7 @@ void fp4_arguments_free(fp4_arguments *arguments)
     free(arguments->operands.items);
     free(arguments->job.only.items);
     free(arguments->job.overrides.items);
+    free(arguments->selection.recipes.items);
     free(arguments->line);
 }
 
