@@ -1,6 +1,7 @@
 #include "io/results.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -35,18 +36,22 @@ static void make_pending(fp4_row *row)
     FP4_SET_TEXT(row->fingerprint, torn.fingerprint);
 }
 
-static void convert(hid_t type, const char *raw, fp4_row *rows, int64_t count)
+static void convert(const fp4_table *table, hid_t type, const char *raw, char *rows, int64_t count)
 {
     const size_t stride = H5Tget_size(type);
-    for (int64_t i = 0; i < count; i++) fp4_row_clear(&rows[i]);
-    for (int f = 0; f < fp4_results_table.count; f++) {
-        const fp4_field *field = &fp4_results_table.fields[f];
+    for (int64_t i = 0; i < count; i++) fp4_table_clear(table, rows + i * table->row_size);
+    for (const fp4_field *field = table->fields; field < table->fields + table->count; field++) {
         const member from = find_member(type, field->name, field->kind);
         const size_t room = field->size - (field->kind == FP4_FIELD_TEXT);
         for (int64_t i = 0; i < count; i++)
-            memcpy((char *)&rows[i] + field->offset, raw + i * stride + from.offset,
+            memcpy(rows + i * table->row_size + field->offset, raw + i * stride + from.offset,
                    from.size < room ? from.size : room);
     }
+}
+
+static void check_seals(hid_t type, const char *raw, fp4_row *rows, int64_t count)
+{
+    const size_t stride = H5Tget_size(type);
     const member seal = find_member(type, "row_checksum", FP4_FIELD_TEXT);
     for (int64_t i = 0; i < count && seal.size > 0; i++) {
         char wanted[FP4_HASH_SIZE];
@@ -55,23 +60,27 @@ static void convert(hid_t type, const char *raw, fp4_row *rows, int64_t count)
     }
 }
 
-static bool read_table(hid_t dataset, fp4_row **rows, int64_t *count)
+/* For free(); NULL unless the dataset is such a table, with the field `needed`. */
+static void *read_table(hid_t dataset, const fp4_table *table, const char *needed,
+                        fp4_field_kind kind, int64_t *count)
 {
     const hid_t type = H5Dget_type(dataset), space = H5Dget_space(dataset);
     const size_t stride = H5Tget_size(type);
+    void *rows = NULL;
     *count = H5Sget_simple_extent_npoints(space);
-    bool read = H5Tget_class(type) == H5T_COMPOUND && *count >= 0 && *count <= FP4_MAX_ITEMS &&
-                stride <= 16 * sizeof **rows &&
-                find_member(type, "status", FP4_FIELD_TEXT).size > 0;
-    if (read) {
+    if (H5Tget_class(type) == H5T_COMPOUND && *count >= 0 && *count <= FP4_MAX_ITEMS &&
+        stride <= 16 * table->row_size && find_member(type, needed, kind).size > 0) {
         char *raw = fp4_calloc(*count, stride);
-        read = H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, raw) >= 0;
-        if (read) convert(type, raw, *rows = fp4_calloc(*count, sizeof **rows), *count);
+        if (H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, raw) >= 0) {
+            rows = fp4_calloc(*count, table->row_size);
+            convert(table, type, raw, rows, *count);
+            if (table == &fp4_results_table) check_seals(type, raw, rows, *count);
+        }
         free(raw);
     }
     fp4_hdf5_close(space);
     fp4_hdf5_close(type);
-    return read;
+    return rows;
 }
 
 /* 0 if the file has none. */
@@ -86,21 +95,74 @@ static int64_t read_version(hid_t file)
     return version;
 }
 
-fp4_status fp4_results_read(const char *path, fp4_row **rows, int64_t *count, fp4_error *err)
+static fp4_status read_rows(hid_t file, const char *path, fp4_results *results, fp4_error *err)
+{
+    const int64_t version = read_version(file);
+    if (version > FP4_FORMAT_VERSION)
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "%s: format version %" PRId64 " is newer than this fp4run's %d; upgrade",
+                        path, version, FP4_FORMAT_VERSION);
+    const hid_t dataset = H5Dopen2(file, "results", H5P_DEFAULT);
+    int64_t count = 0;
+    if (version >= 1 && dataset >= 0)
+        results->rows = read_table(dataset, &fp4_results_table, "status", FP4_FIELD_TEXT, &count);
+    fp4_hdf5_close(dataset);
+    if (!results->rows)
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "%s: not an fp4run result file; name one that `fp4run run` wrote", path);
+    results->count = count;
+    results->groups = fp4_calloc(count, sizeof *results->groups);
+    return FP4_OK;
+}
+
+static fp4_status read_groups(hid_t file, const char *path, const fp4_row *row, fp4_groups *groups,
+                              fp4_error *err)
+{
+    char name[2 * FP4_NAME_SIZE + 16];
+    snprintf(name, sizeof name, "/groups/%s/%s", row->layer, row->recipe);
+    const hid_t dataset = H5Dopen2(file, name, H5P_DEFAULT);
+    if (dataset < 0) return FP4_OK;
+    groups->rows =
+        read_table(dataset, &fp4_groups_table, "rows", FP4_FIELD_INTEGER, &groups->count);
+    fp4_hdf5_close(dataset);
+    if (!groups->rows)
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "%s: %s is damaged, or not a table of groups; run the job again", path,
+                        name);
+    if (!fp4_row_is(row, FP4_DONE)) {
+        free(groups->rows); /* they are zeros, or partly written */
+        groups->rows = NULL;
+    }
+    return FP4_OK;
+}
+
+fp4_status fp4_results_load(const char *path, bool with_groups, fp4_results *results,
+                            fp4_error *err)
 {
     hid_t file;
+    *results = (fp4_results){0};
     fp4_status status = fp4_hdf5_open(path, &file, err);
     if (status) return status;
-    const int64_t version = read_version(file);
-    const hid_t dataset = H5Dopen2(file, "results", H5P_DEFAULT);
-    if (version > FP4_FORMAT_VERSION)
-        status = fp4_fail(err, FP4_ERR_INPUT,
-                          "%s: format version %" PRId64 " is newer than this fp4run's %d; upgrade",
-                          path, version, FP4_FORMAT_VERSION);
-    else if (version < 1 || dataset < 0 || !read_table(dataset, rows, count))
-        status = fp4_fail(err, FP4_ERR_INPUT,
-                          "%s: not an fp4run result file; name one that `fp4run run` wrote", path);
-    fp4_hdf5_close(dataset);
+    status = read_rows(file, path, results, err);
+    for (int64_t i = 0; !status && with_groups && i < results->count; i++)
+        status = read_groups(file, path, &results->rows[i], &results->groups[i], err);
     fp4_hdf5_close(file);
+    return status;
+}
+
+void fp4_results_free(fp4_results *results)
+{
+    for (int64_t i = 0; i < results->count; i++) free(results->groups[i].rows);
+    free(results->groups);
+    free(results->rows);
+}
+
+fp4_status fp4_results_read(const char *path, fp4_row **rows, int64_t *count, fp4_error *err)
+{
+    fp4_results results;
+    const fp4_status status = fp4_results_load(path, false, &results, err);
+    *rows = results.rows;
+    *count = results.count;
+    free(results.groups);
     return status;
 }

@@ -1,16 +1,56 @@
-#include "io/results.h"
 #include "runner/commands/command.h"
+#include "runner/report/page.h"
 #include "runner/report/rows.h"
+
+static fp4_status check_flags(const fp4_arguments *arguments, fp4_error *err)
+{
+    const fp4_selection *selection = &arguments->selection;
+    if (arguments->json + arguments->csv + (arguments->html != NULL) > 1)
+        return fp4_fail(err, FP4_ERR_INPUT, "report: give only one of --json, --csv and --html");
+    if (arguments->html && (selection->worst || selection->sort || selection->by_expert))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "report: --html takes no --worst, --sort or --by-expert, since the page "
+                        "ranks layers and experts itself; narrow it with --only or --recipe");
+    return FP4_OK;
+}
+
+static fp4_status show(const fp4_view *view, const fp4_arguments *arguments, fp4_error *err)
+{
+    const char *path = arguments->operands.items[0];
+    if (arguments->html) {
+        const fp4_status status = fp4_write_page(view, basename(path), arguments->html, err);
+        if (!status) fp4_say("wrote %s", arguments->html);
+        return status;
+    }
+    if (view->worst && view->count == 0)
+        fp4_say("%s: no row has an SQNR to rank by; it takes a finished item with `accuracy`",
+                path);
+    if (arguments->json)
+        fp4_print_json(view);
+    else if (arguments->csv)
+        fp4_print_csv(view);
+    else
+        fp4_print_view(view);
+    return FP4_OK;
+}
 
 fp4_exit fp4_command_report(const fp4_arguments *arguments)
 {
-    fp4_row *rows;
-    int64_t count;
+    const char *path = arguments->operands.items[0];
+    fp4_selection selection = arguments->selection;
+    selection.layers = arguments->job.only;
+    const bool needs_groups = selection.by_expert || selection.worst || arguments->html;
+    fp4_results results = {0};
+    fp4_view view = {0};
     fp4_error err;
-    const fp4_status status = fp4_results_read(arguments->operands.items[0], &rows, &count, &err);
-    if (status) return fp4_conclude(status, &err);
-    (arguments->json ? fp4_print_json : fp4_print_table)(rows, count);
-    const fp4_exit result = arguments->status ? fp4_rows_exit(rows, count) : FP4_EXIT_DONE;
-    free(rows);
+    fp4_status status = check_flags(arguments, &err);
+    if (!status) status = fp4_results_load(path, needs_groups, &results, &err);
+    if (!status) status = fp4_view_make(&view, &results, path, &selection, &err);
+    if (!status) status = show(&view, arguments, &err);
+    const fp4_exit result = !status && arguments->status
+                                ? fp4_rows_exit(results.rows, results.count)
+                                : fp4_conclude(status, &err);
+    fp4_view_free(&view);
+    fp4_results_free(&results);
     return result;
 }

@@ -42,6 +42,9 @@ static void print_row(const grid *self, int64_t row)
         owed = (width > 0 ? 0 : owed) + spare - before + GAP;
     }
     putchar('\n');
+    for (int column = 0; column < self->column_count && row != HEADINGS; column++)
+        if (self->columns[column].below && read_cell(self, row, column, cell) > 0)
+            printf("%*s%s\n", GAP, "", cell);
 }
 
 void fp4_print_grid(const fp4_column *columns, int column_count, int64_t row_count,
@@ -51,6 +54,7 @@ void fp4_print_grid(const fp4_column *columns, int column_count, int64_t row_cou
                        fp4_calloc(column_count, sizeof(int))};
     char cell[FP4_CELL_SIZE];
     for (int column = 0; column < column_count; column++) {
+        if (columns[column].below) continue;
         int64_t width = 0;
         for (int64_t row = 0; row < row_count; row++)
             width = fp4_max(width, read_cell(&self, row, column, cell));

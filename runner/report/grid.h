@@ -10,6 +10,7 @@ enum { FP4_CELL_SIZE = 320 };
 typedef struct {
     const char *heading;
     bool numeric; /* aligned to the right */
+    bool below;   /* no column, but a line of its own under the row */
 } fp4_column;
 
 /* Writes a cell's text into `cell`, which starts empty. */

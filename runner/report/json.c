@@ -1,17 +1,17 @@
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "quant/alloc.h"
+#include "runner/report/reason.h"
 #include "runner/report/rows.h"
 
-static json_t *json_of(const fp4_field *field, const void *value)
+json_t *fp4_json_of(fp4_field_kind kind, const void *value)
 {
-    if (field->kind == FP4_FIELD_INTEGER) {
+    if (kind == FP4_FIELD_INTEGER) {
         const int64_t number = *(const int64_t *)value;
         return number < 0 ? json_null() : json_integer(number);
     }
-    if (field->kind == FP4_FIELD_REAL) {
+    if (kind == FP4_FIELD_REAL) {
         const double number = *(const double *)value;
         return isfinite(number) ? json_real(number) : json_null();
     }
@@ -21,16 +21,19 @@ static json_t *json_of(const fp4_field *field, const void *value)
     return string;
 }
 
-/* A row at a time, so that a large result needs no more memory than its rows. */
-void fp4_print_json(const fp4_row *rows, int64_t count)
+/* A line at a time, so that a large result needs no more memory than its rows. */
+void fp4_print_json(const fp4_view *view)
 {
-    const fp4_table *table = &fp4_results_table;
     putchar('[');
-    for (int64_t i = 0; i < count; i++) {
+    for (int64_t i = 0; i < view->count; i++) {
+        const fp4_line *line = &view->lines[i];
         json_t *object = json_object();
-        for (const fp4_field *field = table->fields; field < table->fields + table->count; field++)
-            json_object_set_new(object, field->name,
-                                json_of(field, (const char *)&rows[i] + field->offset));
+        for (const fp4_line_field *own = view->fields; own < view->fields + view->field_count;
+             own++)
+            json_object_set_new(object, own->name,
+                                fp4_json_of(own->kind, fp4_line_value(line, own)));
+        if (fp4_view_has_reasons(view))
+            json_object_set_new(object, "reason", json_string(fp4_reason_for(line).text));
         fputs(i ? ",\n" : "\n", stdout);
         json_dumpf(object, stdout, JSON_PRESERVE_ORDER);
         json_decref(object);

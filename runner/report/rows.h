@@ -2,14 +2,25 @@
 #ifndef FP4_RUNNER_REPORT_ROWS_H
 #define FP4_RUNNER_REPORT_ROWS_H
 
-#include "io/tables.h"
+#include <jansson.h>
+
+#include "runner/report/view.h"
 #include "runner/say.h"
 
 /* The table, then what failed, then the counts. */
 void fp4_print_table(const fp4_row *rows, int64_t count);
 
-/* An array with an object for each row. A figure that is absent or not finite is null. */
-void fp4_print_json(const fp4_row *rows, int64_t count);
+/* Likewise. The worst lines, and experts, come with their reasons in place of their times. */
+void fp4_print_view(const fp4_view *view);
+
+/* An array with an object for each line. */
+void fp4_print_json(const fp4_view *view);
+
+/* The same fields under a line of their names, as RFC 4180 has it. */
+void fp4_print_csv(const fp4_view *view);
+
+/* A new reference. A figure that is absent or not finite is null. */
+json_t *fp4_json_of(fp4_field_kind kind, const void *value);
 
 /* What a run that ended with these rows exits with. */
 fp4_exit fp4_rows_exit(const fp4_row *rows, int64_t count);

@@ -4,17 +4,22 @@
 
 #include "quant/alloc.h"
 #include "runner/report/grid.h"
+#include "runner/report/reason.h"
 #include "runner/report/rows.h"
 
 enum {
     LAYER,
     RECIPE,
+    EXPERT,
+    TOKENS,
     STATUS,
     KERNEL,
     SHAPE,
     SQNR,
+    GAUSSIAN,
     WEIGHT_SQNR,
     INPUT_SQNR,
+    MIDDLE_SQNR,
     GEMM,
     P5,
     P95,
@@ -23,26 +28,40 @@ enum {
     ROOFLINE,
     BASELINE,
     SPEEDUP,
+    SORTED,
+    REASON,
     COLUMN_COUNT
 };
 
-static const fp4_column columns[COLUMN_COUNT] = {
-    [LAYER] = {"layer"},
-    [RECIPE] = {"recipe"},
-    [STATUS] = {"status"},
-    [KERNEL] = {"kernel"},
-    [SHAPE] = {"M x N x K"},
-    [SQNR] = {"output dB", true},
-    [WEIGHT_SQNR] = {"weight dB", true},
-    [INPUT_SQNR] = {"input dB", true},
-    [GEMM] = {"gemm us", true},
-    [P5] = {"p5", true},
-    [P95] = {"p95", true},
-    [TFLOPS] = {"TFLOP/s", true},
-    [GBPS] = {"GB/s", true},
-    [ROOFLINE] = {"% roof", true},
-    [BASELINE] = {"baseline us", true},
-    [SPEEDUP] = {"speedup", true},
+/* Both kinds of table together would be too wide to read. */
+typedef enum { ALWAYS, WITH_TIMES, WITH_REASONS } shown;
+
+static const struct {
+    fp4_column column;
+    const char *field; /* where the column is one field as it stands */
+    shown when;
+} columns[COLUMN_COUNT] = {
+    [LAYER] = {{"layer"}, "layer"},
+    [RECIPE] = {{"recipe"}, "recipe"},
+    [EXPERT] = {{"expert", true}, "expert"},
+    [TOKENS] = {{"tokens", true}, "rows"},
+    [STATUS] = {{"status"}, "status"},
+    [KERNEL] = {{"kernel"}, "kernel", WITH_TIMES},
+    [SHAPE] = {{"M x N x K"}, NULL, WITH_TIMES},
+    [SQNR] = {{"output dB", true}, "sqnr_db"},
+    [GAUSSIAN] = {{"Gaussian dB", true}, "gaussian_sqnr_db", WITH_REASONS},
+    [WEIGHT_SQNR] = {{"weight dB", true}, "weight_sqnr_db"},
+    [INPUT_SQNR] = {{"input dB", true}, "input_sqnr_db"},
+    [MIDDLE_SQNR] = {{"middle dB", true}, "middle_sqnr_db", WITH_REASONS},
+    [GEMM] = {{"gemm us", true}, "gemm_us", WITH_TIMES},
+    [P5] = {{"p5", true}, "gemm_p5_us", WITH_TIMES},
+    [P95] = {{"p95", true}, "gemm_p95_us", WITH_TIMES},
+    [TFLOPS] = {{"TFLOP/s", true}, "tflops", WITH_TIMES},
+    [GBPS] = {{"GB/s", true}, NULL, WITH_TIMES},
+    [ROOFLINE] = {{"% roof", true}, "roofline", WITH_TIMES},
+    [BASELINE] = {{"baseline us", true}, "baseline_us", WITH_TIMES},
+    [SPEEDUP] = {{"speedup", true}, NULL, WITH_TIMES},
+    [REASON] = {{"", .below = true}, NULL, WITH_REASONS},
 };
 
 static void put_text(char *cell, const char *text)
@@ -62,18 +81,61 @@ static void put_shape(char *cell, const fp4_row *row)
     if (row->groups > 1) snprintf(cell + used, FP4_CELL_SIZE - used, " in %" PRId64, row->groups);
 }
 
-static void write_cell(const void *rows, int64_t index, int column, char *cell)
+static void put_integer(char *cell, int64_t value)
 {
-    const fp4_row *row = (const fp4_row *)rows + index;
+    if (value >= 0) snprintf(cell, FP4_CELL_SIZE, "%" PRId64, value);
+}
+
+static bool is_shown(const fp4_view *view, int column)
+{
+    const shown when = columns[column].when;
+    return when == ALWAYS || (when == WITH_REASONS) == fp4_view_has_reasons(view);
+}
+
+/* The field that the table is sorted by, unless another column has it. */
+static void put_sorted(char *cell, const fp4_view *view, const fp4_line *line)
+{
+    if (!view->sort) return;
+    for (int i = 0; i < COLUMN_COUNT; i++)
+        if (is_shown(view, i) && columns[i].field && !strcmp(columns[i].field, view->sort->name))
+            return;
+    const void *value = fp4_line_value(line, view->sort);
+    if (view->sort->kind == FP4_FIELD_TEXT)
+        put_text(cell, value);
+    else if (view->sort->kind == FP4_FIELD_INTEGER)
+        put_integer(cell, *(const int64_t *)value);
+    else if (!isnan(*(const double *)value))
+        snprintf(cell, FP4_CELL_SIZE, "%.5g", *(const double *)value);
+}
+
+static void put_status(char *cell, const fp4_view *view, const fp4_line *line)
+{
+    if (fp4_line_is_idle(line))
+        put_text(cell, FP4_NO_TOKENS);
+    else if (!view->worst) /* the worst are all done */
+        put_text(cell, line->row->status);
+}
+
+static void write_cell(const void *context, int64_t index, int column, char *cell)
+{
+    const fp4_view *view = context;
+    const fp4_line *line = &view->lines[index];
+    const fp4_row *row = line->row;
+    const fp4_figures *figures = fp4_line_figures(line);
+    if (!is_shown(view, column)) return;
     switch (column) {
     case LAYER: put_text(cell, row->layer); break;
     case RECIPE: put_text(cell, row->recipe); break;
-    case STATUS: put_text(cell, row->status); break;
+    case EXPERT: put_integer(cell, line->expert); break;
+    case TOKENS: put_integer(cell, line->group ? line->group->rows : -1); break;
+    case STATUS: put_status(cell, view, line); break;
     case KERNEL: put_text(cell, row->kernel); break;
     case SHAPE: put_shape(cell, row); break;
-    case SQNR: put_number(cell, 1, row->figures.sqnr_db); break;
-    case WEIGHT_SQNR: put_number(cell, 1, row->figures.weight_sqnr_db); break;
-    case INPUT_SQNR: put_number(cell, 1, row->figures.input_sqnr_db); break;
+    case SQNR: put_number(cell, 1, figures->sqnr_db); break;
+    case GAUSSIAN: put_number(cell, 1, isnan(figures->sqnr_db) ? NAN : line->gaussian_db); break;
+    case WEIGHT_SQNR: put_number(cell, 1, figures->weight_sqnr_db); break;
+    case INPUT_SQNR: put_number(cell, 1, figures->input_sqnr_db); break;
+    case MIDDLE_SQNR: put_number(cell, 1, figures->middle_sqnr_db); break;
     case GEMM: put_number(cell, 1, row->gemm_us); break;
     case P5: put_number(cell, 1, row->gemm_p5_us); break;
     case P95: put_number(cell, 1, row->gemm_p95_us); break;
@@ -81,14 +143,16 @@ static void write_cell(const void *rows, int64_t index, int column, char *cell)
     case GBPS: put_number(cell, row->gbps < 10 ? 2 : 0, row->cache[0] ? row->gbps : NAN); break;
     case ROOFLINE: put_number(cell, 0, 100 * row->roofline); break;
     case BASELINE: put_number(cell, 1, row->baseline_us); break;
-    default: put_number(cell, 2, row->baseline_us / row->gemm_us); break;
+    case SPEEDUP: put_number(cell, 2, row->baseline_us / row->gemm_us); break;
+    case SORTED: put_sorted(cell, view, line); break;
+    default: put_text(cell, view->worst ? fp4_reason_for(line).text : ""); break;
     }
 }
 
-static int64_t count_with(const fp4_row *rows, int64_t count, const char *status)
+static int64_t count_with(const fp4_view *view, const char *status)
 {
     int64_t found = 0;
-    for (int64_t i = 0; i < count; i++) found += fp4_row_is(&rows[i], status);
+    for (int64_t i = 0; i < view->item_count; i++) found += fp4_row_is(view->items[i].row, status);
     return found;
 }
 
@@ -102,32 +166,51 @@ static void print_remark(const char *kind, const fp4_row *row, int64_t more, con
     puts(fp4_make_printable(line.text));
 }
 
-static void print_remarks(const fp4_row *rows, int64_t count)
+static void print_remarks(const fp4_line *items, int64_t count)
 {
-    for (const fp4_row *row = rows, *last = rows; row < rows + count; row = ++last) {
-        while (last + 1 < rows + count && strcmp(last[1].notes, row->notes) == 0) last++;
-        if (row->notes[0]) print_remark("note", row, last - row, row->notes);
+    for (const fp4_line *item = items, *last = items; item < items + count; item = ++last) {
+        const fp4_row *row = item->row;
+        while (last + 1 < items + count && strcmp(last[1].row->notes, row->notes) == 0) last++;
+        if (row->notes[0]) print_remark("note", row, last - item, row->notes);
     }
-    for (const fp4_row *row = rows; row < rows + count; row++) {
+    for (const fp4_line *item = items; item < items + count; item++) {
+        const fp4_row *row = item->row;
         if (row->error[0]) print_remark(row->status, row, 0, row->error);
         if (row->overflows > 0)
             print_remark("overflow", row, 0, fp4_counted(row->overflows, "output").text);
     }
 }
 
+void fp4_print_view(const fp4_view *view)
+{
+    fp4_column grid[COLUMN_COUNT];
+    for (int i = 0; i < COLUMN_COUNT; i++) grid[i] = columns[i].column;
+    if (view->sort)
+        grid[SORTED] = (fp4_column){view->sort->name, view->sort->kind != FP4_FIELD_TEXT};
+    if (view->count > 0) fp4_print_grid(grid, COLUMN_COUNT, view->count, write_cell, view);
+    /* Of all items that match, so that the worst lines do not hide a failure. */
+    print_remarks(view->items, view->item_count);
+    printf("%" PRId64 " done, %" PRId64 " failed, %" PRId64 " pending\n",
+           count_with(view, FP4_DONE), count_with(view, FP4_FAILED), count_with(view, FP4_PENDING));
+}
+
 void fp4_print_table(const fp4_row *rows, int64_t count)
 {
-    fp4_print_grid(columns, COLUMN_COUNT, count, write_cell, rows);
-    print_remarks(rows, count);
-    printf("%" PRId64 " done, %" PRId64 " failed, %" PRId64 " pending\n",
-           count_with(rows, count, FP4_DONE), count_with(rows, count, FP4_FAILED),
-           count_with(rows, count, FP4_PENDING));
+    fp4_line *lines = fp4_calloc(count, sizeof *lines);
+    for (int64_t i = 0; i < count; i++) lines[i] = (fp4_line){.row = &rows[i], .expert = -1};
+    fp4_print_view(
+        &(fp4_view){.lines = lines, .count = count, .items = lines, .item_count = count});
+    free(lines);
 }
 
 fp4_exit fp4_rows_exit(const fp4_row *rows, int64_t count)
 {
-    for (int64_t i = 0; i < count; i++)
-        if (fp4_is_fault(fp4_row_failure(&rows[i]))) return FP4_EXIT_FAULT;
-    if (count_with(rows, count, FP4_PENDING) > 0) return FP4_EXIT_STOPPED;
-    return count_with(rows, count, FP4_DONE) < count ? FP4_EXIT_FAILED : FP4_EXIT_DONE;
+    bool pending = false, undone = false;
+    for (const fp4_row *row = rows; row < rows + count; row++) {
+        if (fp4_is_fault(fp4_row_failure(row))) return FP4_EXIT_FAULT;
+        pending |= fp4_row_is(row, FP4_PENDING);
+        undone |= !fp4_row_is(row, FP4_DONE);
+    }
+    if (pending) return FP4_EXIT_STOPPED;
+    return undone ? FP4_EXIT_FAILED : FP4_EXIT_DONE;
 }

@@ -1,0 +1,124 @@
+#include "runner/report/page.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "io/file.h"
+#include "runner/report/reason.h"
+#include "runner/report/rows.h"
+
+/* From page/Embed.cmake: the page up to its data, and after it. */
+extern const unsigned char fp4_page_head[], fp4_page_tail[];
+
+/* How page/page.html starts. Earlier pages are known by it, so it must not change. */
+static const char SIGNATURE[] = "<!DOCTYPE html>\n<!-- Written by fp4run report";
+
+static void set_text(json_t *object, const char *name, const char *text)
+{
+    json_object_set_new(object, name, fp4_json_of(FP4_FIELD_TEXT, text));
+}
+
+/* JSON has no infinity, and the page tells an exact result from an absent one. */
+static void set_real(json_t *object, const char *name, double value)
+{
+    if (isinf(value)) set_text(object, name, value > 0 ? "Infinity" : "-Infinity");
+    if (isfinite(value)) json_object_set_new(object, name, json_real(value));
+}
+
+static json_t *json_of_item(const fp4_line *line)
+{
+    const fp4_row *row = line->row;
+    const fp4_reason reason = fp4_reason_for(line);
+    const int64_t expert = fp4_worst_expert(line);
+    json_t *item = json_pack("{sb}", "bad", reason.bad);
+    set_text(item, "layer", row->layer);
+    set_text(item, "recipe", row->recipe);
+    set_text(item, "op", row->op);
+    set_text(item, "status", row->status);
+    set_text(item, "kernel", row->kernel);
+    set_text(item, "reason", row->error[0] ? row->error : reason.text);
+    set_real(item, "output", row->figures.sqnr_db);
+    set_real(item, "gaussian", line->gaussian_db);
+    set_real(item, "weight", row->figures.weight_sqnr_db);
+    set_real(item, "input", row->figures.input_sqnr_db);
+    set_real(item, "token", row->figures.worst_token_sqnr_db);
+    set_real(item, "expert", expert < 0 ? NAN : line->groups->rows[expert].figures.sqnr_db);
+    set_real(item, "time", row->gemm_us);
+    return item;
+}
+
+/* Takes the reference. With no `<` in it, no name can end the script element that holds it. */
+static void put_json(FILE *out, json_t *value)
+{
+    char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(7));
+    if (!text) fp4_no_memory();
+    for (const char *at = text; *at; at++)
+        strchr("<>&", *at) ? fprintf(out, "\\u%04x", *at) : fputc(*at, out);
+    free(text);
+    json_decref(value);
+}
+
+static char *page_text(const fp4_view *view, const char *title, size_t *size)
+{
+    char *text = NULL;
+    FILE *out = open_memstream(&text, size);
+    if (!out) fp4_no_memory();
+    fprintf(out, "%s{\"title\":", (const char *)fp4_page_head);
+    put_json(out, fp4_json_of(FP4_FIELD_TEXT, title));
+    fputs(",\"items\":[", out);
+    for (int64_t i = 0; i < view->count; i++) {
+        fputs(i ? ",\n" : "\n", out);
+        put_json(out, json_of_item(&view->lines[i]));
+    }
+    fprintf(out, "]}%s", (const char *)fp4_page_tail);
+    if (ferror(out) || fclose(out) != 0) fp4_no_memory();
+    return text;
+}
+
+static bool may_replace(const char *path)
+{
+    struct stat about;
+    if (lstat(path, &about) != 0) return errno == ENOENT;
+    if (!S_ISREG(about.st_mode)) return false;
+    char start[sizeof SIGNATURE] = "";
+    FILE *file = fopen(path, "rb");
+    if (!file) return false;
+    const bool ours = fread(start, sizeof start - 1, 1, file) == 1 && !strcmp(start, SIGNATURE);
+    fclose(file);
+    return ours || about.st_size == 0;
+}
+
+static fp4_status write_whole(const char *path, const char *text, size_t size, fp4_error *err)
+{
+    char *temporary = fp4_text("%s.%d.partial", path, getpid());
+    const int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    fp4_status status = fd < 0 ? fp4_disk_failure(temporary, "create", err)
+                               : fp4_write_at(fd, path, text, (int64_t)size, 0, err);
+    if (fd >= 0) close(fd);
+    if (!status) status = fp4_publish(temporary, path, err);
+    if (status && fd >= 0) unlink(temporary);
+    free(temporary);
+    return status;
+}
+
+fp4_status fp4_write_page(const fp4_view *view, const char *title, const char *path, fp4_error *err)
+{
+    char *target = fp4_follow_links(path);
+    fp4_status status = fp4_check_can_create(target, err);
+    if (!status && !may_replace(target))
+        status = fp4_fail(err, FP4_ERR_INPUT,
+                          "%s: it exists, and is not a page that `fp4run report` wrote; remove it, "
+                          "or choose another name",
+                          path);
+    if (!status) {
+        size_t size;
+        char *text = page_text(view, title, &size);
+        status = write_whole(target, text, size, err);
+        free(text);
+    }
+    free(target);
+    return status;
+}

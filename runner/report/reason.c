@@ -1,0 +1,169 @@
+#include "runner/report/reason.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+
+#include "runner/report/yardstick.h"
+#include "runner/say.h"
+
+/* How far below the Gaussian yardstick is bad. Fewer values scatter more, so get more room. */
+static const double OUTPUT_DB = 1, OPERAND_DB = 1, EXPERT_DB = 3, TOKEN_DB = 6;
+
+/* What Gaussian data stays well under. Rounding a block's scale down clips a few percent. */
+static const double CHANNEL_RATIO = 10, CLIPPED_SHARE = 0.08, FLUSHED_SHARE = 0.01;
+
+enum { MOST_CLAUSES = 4 };
+
+/* Comparisons with an absent figure are false, so it adds no clause. */
+typedef struct {
+    const fp4_line *line;
+    const fp4_figures *figures;
+    fp4_reason reason;
+    int clauses;
+} draft;
+
+FP4_PRINTF(2, 3) static void add(draft *self, const char *format, ...)
+{
+    if (self->clauses == MOST_CLAUSES) return;
+    char clause[96], *text = self->reason.text;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(clause, sizeof clause, format, args);
+    va_end(args);
+    const size_t used = strlen(text);
+    snprintf(text + used, sizeof self->reason.text - used, "%s%s", used ? "; " : "", clause);
+    self->clauses++;
+}
+
+int64_t fp4_worst_expert(const fp4_line *line)
+{
+    int64_t worst = -1;
+    double lowest = INFINITY;
+    for (int64_t g = 0; !line->group && line->groups->rows && g < line->groups->count; g++) {
+        const fp4_group_row *group = &line->groups->rows[g];
+        if (group->rows > 0 && group->figures.sqnr_db < lowest) {
+            lowest = group->figures.sqnr_db;
+            worst = g;
+        }
+    }
+    return worst;
+}
+
+static void judge_output(draft *self)
+{
+    const double sqnr = self->figures->sqnr_db, shortfall = self->line->gaussian_db - sqnr;
+    const int64_t overflows = self->line->row->overflows;
+    if (overflows > 0 && !self->line->group)
+        add(self, "%s overflowed", fp4_counted(overflows, "output").text);
+    else if (overflows > 0 && !(sqnr > -INFINITY))
+        add(self, "its outputs overflowed");
+    else if (sqnr == -INFINITY)
+        add(self, "the exact output is zero, and this one is not");
+    else if (shortfall > OUTPUT_DB)
+        add(self, "%.1f dB below Gaussian", shortfall);
+}
+
+/* A good mean can hide these. Each must also be worse than the output as a whole. */
+static void judge_parts(draft *self)
+{
+    const fp4_line *line = self->line;
+    const fp4_figures *figures = self->figures;
+    if (isnan(line->gaussian_db) || !isfinite(figures->sqnr_db)) return;
+    const double usual = fmin(line->gaussian_db, figures->sqnr_db);
+    const int64_t expert = fp4_worst_expert(line);
+    const fp4_group_row *group = expert < 0 ? NULL : &line->groups->rows[expert];
+    if (group && group->figures.sqnr_db < usual - EXPERT_DB)
+        add(self, "expert %" PRId64 " has %.1f dB on %s", expert, group->figures.sqnr_db,
+            fp4_counted(group->rows, "token").text);
+    if (figures->worst_token_sqnr_db < usual - TOKEN_DB)
+        add(self, "token %" PRId64 " has %.1f dB", figures->worst_token,
+            figures->worst_token_sqnr_db);
+}
+
+/* Names the operand that is furthest below its own format's yardstick. */
+static void blame_operand(draft *self, const fp4_yardstick *yardstick)
+{
+    const fp4_figures *figures = self->figures;
+    const struct {
+        const char *subject;
+        double db, gaussian_db;
+    } operands[] = {{"the weights have", figures->weight_sqnr_db, yardstick->weight_db},
+                    {"the input has", figures->input_sqnr_db, yardstick->input_db},
+                    {"the middle has", figures->middle_sqnr_db, yardstick->input_db}};
+    int worst = -1;
+    double furthest = OPERAND_DB;
+    for (int i = 0; i < FP4_COUNT(operands); i++) {
+        const double shortfall = operands[i].gaussian_db - operands[i].db;
+        if (isfinite(shortfall) && shortfall > furthest) {
+            furthest = shortfall;
+            worst = i;
+        }
+    }
+    if (worst >= 0) add(self, "%s only %.1f dB", operands[worst].subject, operands[worst].db);
+}
+
+static void blame_shares(draft *self, const char *operand, double clipped, double flushed)
+{
+    if (clipped >= CLIPPED_SHARE) add(self, "%.0f%% of %s values clip", 100 * clipped, operand);
+    if (flushed >= FLUSHED_SHARE)
+        add(self, "%.0f%% of %s blocks flush to zero", 100 * flushed, operand);
+}
+
+static void blame_channel(draft *self, const char *operand, int64_t channel, double ratio)
+{
+    if (ratio == INFINITY)
+        add(self, "most %s channels are zero", operand);
+    else if (ratio >= CHANNEL_RATIO)
+        add(self,
+            ratio < 1e6 ? "%s channel %" PRId64 " is %.0fx the median"
+                        : "%s channel %" PRId64 " is %.1ex the median",
+            operand, channel, ratio);
+}
+
+/* Lost values come first, since they are errors for certain; a large channel only may be. */
+static void find_causes(draft *self)
+{
+    const fp4_figures *figures = self->figures;
+    const fp4_yardstick yardstick = fp4_yardstick_for(self->line->row);
+    const int symptoms = self->clauses;
+    blame_shares(self, "input", figures->input_clipped, figures->input_flushed);
+    blame_shares(self, "weight", figures->weight_clipped, figures->weight_flushed);
+    if (yardstick.input_db != INFINITY) { /* outliers do no harm where they are not quantized */
+        const bool middle_first = figures->middle_channel_ratio > figures->channel_ratio;
+        if (!middle_first) blame_channel(self, "input", figures->channel, figures->channel_ratio);
+        blame_channel(self, "middle", figures->middle_channel, figures->middle_channel_ratio);
+        if (middle_first) blame_channel(self, "input", figures->channel, figures->channel_ratio);
+    }
+    blame_operand(self, &yardstick);
+    if (self->clauses == symptoms) add(self, "no operand stands out");
+}
+
+/* For a line that is not bad, but is among the worst that there are. */
+static void reassure(draft *self)
+{
+    const double margin = self->figures->sqnr_db - self->line->gaussian_db;
+    if (self->figures->sqnr_db == INFINITY)
+        add(self, "exact");
+    else if (margin > OUTPUT_DB)
+        add(self, "%.1f dB above Gaussian", margin);
+    else if (!isnan(margin))
+        add(self, "within %.0f dB of Gaussian: the format's own error", OUTPUT_DB);
+    else if (!isnan(self->figures->sqnr_db))
+        add(self, "no yardstick for this recipe");
+}
+
+fp4_reason fp4_reason_for(const fp4_line *line)
+{
+    if (fp4_line_is_idle(line)) return (fp4_reason){.text = FP4_NO_TOKENS};
+    draft self = {.line = line, .figures = fp4_line_figures(line)};
+    if (!fp4_row_is(line->row, FP4_DONE)) return self.reason;
+    judge_output(&self);
+    judge_parts(&self);
+    self.reason.bad = self.clauses > 0;
+    if (!self.reason.bad)
+        reassure(&self);
+    else if (isfinite(self.figures->sqnr_db))
+        find_causes(&self);
+    return self.reason;
+}

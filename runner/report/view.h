@@ -1,0 +1,66 @@
+/* The lines of a result that a report shows, in their order, and the fields of each. */
+#ifndef FP4_RUNNER_REPORT_VIEW_H
+#define FP4_RUNNER_REPORT_VIEW_H
+
+#include "io/results.h"
+#include "runner/job/job.h"
+
+#define FP4_NO_TOKENS "no tokens"
+
+/* As the command line gave it. */
+typedef struct {
+    fp4_texts layers, recipes; /* patterns; none means all */
+    const char *worst, *sort;
+    bool by_expert;
+} fp4_selection;
+
+/* An item, or one of its experts. */
+typedef struct {
+    const fp4_row *row;
+    const fp4_groups *groups;   /* the item's */
+    const fp4_group_row *group; /* NULL for a whole item */
+    int64_t expert;             /* likewise -1 */
+    double gaussian_db;
+} fp4_line;
+
+typedef struct {
+    const char *name;
+    fp4_field_kind kind;
+    enum { FP4_OF_ROW, FP4_OF_GROUP, FP4_OF_LINE } owner;
+    size_t offset;
+} fp4_line_field;
+
+typedef struct {
+    fp4_line *items, *lines; /* all items that match, in the file's order; and what is shown */
+    int64_t item_count, count;
+    fp4_line_field *fields;
+    int field_count;
+    const fp4_line_field *sort; /* or NULL */
+    bool descending, by_expert;
+    int64_t worst; /* or 0 */
+} fp4_view;
+
+/* It points into `results`, which came from `path`. Free it either way; so too a zeroed one. */
+fp4_status fp4_view_make(fp4_view *view, const fp4_results *results, const char *path,
+                         const fp4_selection *selection, fp4_error *err);
+void fp4_view_free(fp4_view *view);
+
+const void *fp4_line_value(const fp4_line *line, const fp4_line_field *field);
+
+static inline bool fp4_view_has_reasons(const fp4_view *view)
+{
+    return view->worst > 0 || view->by_expert;
+}
+
+static inline const fp4_figures *fp4_line_figures(const fp4_line *line)
+{
+    return line->group ? &line->group->figures : &line->row->figures;
+}
+
+/* Whether it is an expert that no token reached. */
+static inline bool fp4_line_is_idle(const fp4_line *line)
+{
+    return line->group && line->group->rows == 0;
+}
+
+#endif

@@ -1,0 +1,42 @@
+#include "runner/report/yardstick.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "quant/alloc.h"
+
+typedef struct {
+    const char *name;
+    double value;
+} entry;
+
+/* One tensor under the format's plain recipe. A built-in recipe's name starts with its format's. */
+static const entry formats[] = {{"nvfp4", 20.44}, {"mxfp4", 19}, {"fp8", 31.5}, {"none", INFINITY}};
+
+/* How many times an op's output carries the noise of its two operands: about once a product. */
+static const entry ops[] = {
+    {"gemm", 0.99}, {"grouped_gemm", 0.99}, {"dual_gemm", 1.96}, {"mlp", 2.9}};
+
+static double look_up(const entry *entries, int count, const char *name)
+{
+    const size_t length = strcspn(name, "-");
+    for (const entry *own = entries; own < entries + count; own++)
+        if (strlen(own->name) == length && strncmp(own->name, name, length) == 0) return own->value;
+    return NAN;
+}
+
+/* Files that lack the operands' recipes had only built-in ones. */
+static double operand_db(const fp4_row *row, const char *recipe)
+{
+    return look_up(formats, FP4_COUNT(formats), recipe[0] ? recipe : row->recipe);
+}
+
+fp4_yardstick fp4_yardstick_for(const fp4_row *row)
+{
+    const double weight = operand_db(row, row->weight_recipe);
+    const double input = operand_db(row, row->input_recipe);
+    const double noise = pow(10, -weight / 10) + pow(10, -input / 10);
+    const double output = -10 * log10(noise * look_up(ops, FP4_COUNT(ops), row->op));
+    /* With nothing quantized, only the output's rounding is left, and that is not to be judged. */
+    return (fp4_yardstick){weight, input, noise > 0 ? output : NAN};
+}
