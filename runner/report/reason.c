@@ -82,15 +82,16 @@ static void judge_parts(draft *self)
 }
 
 /* Names the operand that is furthest below its own format's yardstick. */
-static void blame_operand(draft *self, const fp4_yardstick *yardstick)
+static void blame_operand(draft *self)
 {
+    const fp4_yardstick yardstick = fp4_yardstick_for(self->line->row);
     const fp4_figures *figures = self->figures;
     const struct {
         const char *subject;
         double db, gaussian_db;
-    } operands[] = {{"the weights have", figures->weight_sqnr_db, yardstick->weight_db},
-                    {"the input has", figures->input_sqnr_db, yardstick->input_db},
-                    {"the middle has", figures->middle_sqnr_db, yardstick->input_db}};
+    } operands[] = {{"the weights have", figures->weight_sqnr_db, yardstick.weight_db},
+                    {"the input has", figures->input_sqnr_db, yardstick.input_db},
+                    {"the middle has", figures->middle_sqnr_db, yardstick.input_db}};
     int worst = -1;
     double furthest = OPERAND_DB;
     for (int i = 0; i < FP4_COUNT(operands); i++) {
@@ -121,26 +122,31 @@ static void blame_channel(draft *self, const char *operand, int64_t channel, dou
             operand, channel, ratio);
 }
 
+/* Outliers do no harm where they are not quantized. */
+static void blame_channels(draft *self)
+{
+    const fp4_figures *figures = self->figures;
+    if (fp4_yardstick_for(self->line->row).input_db == INFINITY) return;
+    if (figures->middle_channel_ratio > figures->channel_ratio || isnan(figures->channel_ratio))
+        blame_channel(self, "middle", figures->middle_channel, figures->middle_channel_ratio);
+    else
+        blame_channel(self, "input", figures->channel, figures->channel_ratio);
+}
+
 /* Lost values come first, since they are errors for certain; a large channel only may be. */
 static void find_causes(draft *self)
 {
     const fp4_figures *figures = self->figures;
-    const fp4_yardstick yardstick = fp4_yardstick_for(self->line->row);
     const int symptoms = self->clauses;
     blame_shares(self, "input", figures->input_clipped, figures->input_flushed);
     blame_shares(self, "weight", figures->weight_clipped, figures->weight_flushed);
-    if (yardstick.input_db != INFINITY) { /* outliers do no harm where they are not quantized */
-        const bool middle_first = figures->middle_channel_ratio > figures->channel_ratio;
-        if (!middle_first) blame_channel(self, "input", figures->channel, figures->channel_ratio);
-        blame_channel(self, "middle", figures->middle_channel, figures->middle_channel_ratio);
-        if (middle_first) blame_channel(self, "input", figures->channel, figures->channel_ratio);
-    }
-    blame_operand(self, &yardstick);
+    blame_channels(self);
+    blame_operand(self);
     if (self->clauses == symptoms) add(self, "no operand stands out");
 }
 
-/* For a line that is not bad, but is among the worst that there are. */
-static void reassure(draft *self)
+/* An outlier is named here too, since its large signal can make the SQNR look better than it is. */
+static void describe_sound_line(draft *self)
 {
     const double margin = self->figures->sqnr_db - self->line->gaussian_db;
     if (self->figures->sqnr_db == INFINITY)
@@ -151,6 +157,7 @@ static void reassure(draft *self)
         add(self, "within %.0f dB of Gaussian: the format's own error", OUTPUT_DB);
     else if (!isnan(self->figures->sqnr_db))
         add(self, "no yardstick for this recipe");
+    blame_channels(self);
 }
 
 fp4_reason fp4_reason_for(const fp4_line *line)
@@ -162,7 +169,7 @@ fp4_reason fp4_reason_for(const fp4_line *line)
     judge_parts(&self);
     self.reason.bad = self.clauses > 0;
     if (!self.reason.bad)
-        reassure(&self);
+        describe_sound_line(&self);
     else if (isfinite(self.figures->sqnr_db))
         find_causes(&self);
     return self.reason;

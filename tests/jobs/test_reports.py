@@ -204,7 +204,10 @@ def test_csv_keeps_text_as_text_and_numbers_as_numbers(cpu):
     [
         ({"sqnr_db": 14.0}, "3.5 dB below Gaussian; no operand stands out"),
         ({"sqnr_db": 14.0, "op": "dual_gemm"}, "within 1 dB of Gaussian: the format's own error"),
-        ({"sqnr_db": 25.0, "channel_ratio": 900.0}, "7.5 dB above Gaussian"),
+        (
+            {"sqnr_db": 25.0, "channel": 3, "channel_ratio": 90.0},
+            "7.5 dB above Gaussian; input channel 3 is 90x the median",
+        ),
         ({"sqnr_db": math.inf}, "exact"),
         ({"sqnr_db": 55.0, "recipe": "none"}, "no yardstick for this recipe"),
         ({"sqnr_db": math.nan, "overflows": 7}, "7 outputs overflowed"),
