@@ -10,8 +10,11 @@
 /* How far below the Gaussian yardstick is bad. Fewer values scatter more, so get more room. */
 static const double OUTPUT_DB = 1, OPERAND_DB = 1, EXPERT_DB = 3, TOKEN_DB = 6;
 
-/* What Gaussian data stays well under. Rounding a block's scale down clips a few percent. */
-static const double CHANNEL_RATIO = 10, CLIPPED_SHARE = 0.08, FLUSHED_SHARE = 0.01;
+/* Of the largest channel to the median. A middle is a product, and has longer tails by nature. */
+static const double INPUT_RATIO = 10, MIDDLE_RATIO = 30;
+
+/* Rounding a block's scale down clips over 3 % of any data. */
+static const double CLIPPED_SHARE = 0.08, FLUSHED_SHARE = 0.01;
 
 enum { MOST_CLAUSES = 4 };
 
@@ -115,7 +118,7 @@ static void blame_channel(draft *self, const char *operand, int64_t channel, dou
 {
     if (ratio == INFINITY)
         add(self, "most %s channels are zero", operand);
-    else if (ratio >= CHANNEL_RATIO)
+    else
         add(self,
             ratio < 1e6 ? "%s channel %" PRId64 " is %.0fx the median"
                         : "%s channel %" PRId64 " is %.1ex the median",
@@ -127,10 +130,10 @@ static void blame_channels(draft *self)
 {
     const fp4_figures *figures = self->figures;
     if (fp4_yardstick_for(self->line->row).input_db == INFINITY) return;
-    if (figures->middle_channel_ratio > figures->channel_ratio || isnan(figures->channel_ratio))
-        blame_channel(self, "middle", figures->middle_channel, figures->middle_channel_ratio);
-    else
+    if (figures->channel_ratio >= INPUT_RATIO)
         blame_channel(self, "input", figures->channel, figures->channel_ratio);
+    if (figures->middle_channel_ratio >= MIDDLE_RATIO)
+        blame_channel(self, "middle", figures->middle_channel, figures->middle_channel_ratio);
 }
 
 /* Lost values come first, since they are errors for certain; a large channel only may be. */

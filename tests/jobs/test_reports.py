@@ -13,6 +13,7 @@ import subprocess
 import h5py
 import numpy as np
 import pytest
+from reference import gaussian
 
 GEMM = 'op = "gemm"; input = "random:64x256"; weight = "random:128x256";'
 EXPERTS = 'op = "grouped_gemm"; rows = [40, 0, 24]; input = "t:/x"; weight = "t:/w";'
@@ -148,8 +149,7 @@ def test_nothing_to_rank(cpu):
 
 
 def test_by_expert(cpu):
-    random = np.random.default_rng(0)
-    cpu.put({"x": random.normal(size=(64, 256)), "w": random.normal(size=(3, 32, 256))})
+    cpu.put({"x": gaussian(0, 64, 256), "w": gaussian(1, 3, 32, 256)})
     cpu.job(f'name = "dense"; {GEMM}', f'name = "moe"; {EXPERTS}')
     cpu.run()
     stored = cpu.read("groups/moe/mxfp4")
@@ -213,6 +213,7 @@ def test_csv_keeps_text_as_text_and_numbers_as_numbers(cpu):
         ({"sqnr_db": math.nan, "overflows": 7}, "7 outputs overflowed"),
         ({"channel": 1337, "channel_ratio": 900.2}, "input channel 1337 is 900x the median"),
         ({"middle_channel": 5, "middle_channel_ratio": 80.0}, "middle channel 5 is 80x the median"),
+        ({"channel_ratio": 9.0, "middle_channel_ratio": 29.0}, "no operand stands out"),
         ({"channel_ratio": math.inf}, "most input channels are zero"),
         ({"input_clipped": 0.25}, "25% of input values clip"),
         ({"weight_flushed": 0.5}, "50% of weight blocks flush to zero"),
@@ -232,6 +233,38 @@ def test_reasons(cpu, figures, reason):
     write_result(cpu, [{"sqnr_db": 10.0} | figures])
     [row] = as_json(cpu, "--worst", 1)
     assert row["reason"] in (reason, f"7.5 dB below Gaussian; {reason}")
+
+
+@pytest.mark.parametrize(
+    "operands",
+    [
+        'op = "gemm"; weight = "{0}";',
+        'op = "dual_gemm"; gate = "{0}"; up = "{0}";',
+        'op = "mlp"; gate = "{0}"; up = "{0}"; down = "{0}";',
+    ],
+)
+def test_gaussian_data_meets_its_yardstick(cpu, operands):
+    recipes = """recipes = ("nvfp4", "mxfp4", "fp8",
+        { name = "w4a16"; base = "nvfp4"; inputs = "none"; },
+        { name = "w4a8"; base = "mxfp4"; inputs = "fp8"; });"""
+    weights = operands.format("random:512x512")
+    cpu.job(f'name = "a"; input = "random:256x512"; {weights}', top=recipes)
+    cpu.run()
+    rows = as_json(cpu, "--worst", 5)
+    assert len(rows) == 5
+    for row in rows:
+        assert row["sqnr_db"] == pytest.approx(row["gaussian_sqnr_db"], abs=0.4)
+        assert row["reason"] == "within 1 dB of Gaussian: the format's own error"
+
+
+def test_a_planted_outlier_is_named(cpu):
+    x, w = gaussian(0, 64, 64), gaussian(1, 128, 64)
+    x[:, 37], w[:, 37] = 900 * np.median(np.abs(x).max(0)), 0
+    cpu.put({"x": x, "w": w})
+    cpu.job('name = "a"; op = "gemm"; input = "t:/x"; weight = "t:/w";')
+    cpu.run()
+    reason = as_json(cpu, "--worst", 1)[0]["reason"]
+    assert re.search(r"below Gaussian.*input channel 37 is (89|90)\dx the median", reason)
 
 
 def test_a_good_mean_does_not_hide_a_bad_expert(cpu):
