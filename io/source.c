@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "io/checkpoint.h"
 #include "quant/alloc.h"
 
 static const struct {
@@ -13,6 +14,19 @@ static const struct {
     [FP4_STORED_FP64] = {"fp64", 8},   [FP4_STORED_INTEGER] = {"integer", 8},
     [FP4_STORED_NVFP4] = {"nvfp4", 0}, [FP4_STORED_MXFP4] = {"mxfp4", 0},
 };
+
+fp4_status fp4_source_open(const char *path, fp4_source **source, fp4_error *err)
+{
+    struct stat about;
+    if ((stat(path, &about) == 0 && S_ISDIR(about.st_mode)) || fp4_is_safetensors(path))
+        return fp4_checkpoint_source(path, source, err);
+    const fp4_status status = fp4_hdf5_source(path, source, err);
+    /* Of a file that is neither kind, the name says which message will help. */
+    const char *suffix = strrchr(path, '.');
+    if (status && suffix && strcmp(suffix, ".safetensors") == 0)
+        return fp4_checkpoint_source(path, source, err);
+    return status;
+}
 
 fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, fp4_tensor *tensor,
                            fp4_error *err)
@@ -44,7 +58,7 @@ static void swap_bytes(uint8_t *raw, int64_t count, int size)
 }
 
 /* Rounding to fp32 on the way could make a tie of what is not one. Rounding to odd cannot. */
-static fp4_bf16 double_to_bf16(double x)
+fp4_bf16 fp4_double_to_bf16(double x)
 {
     const float nearest = (float)x;
     if (isnan(x) || nearest == x) return fp4_to_bf16(nearest);
@@ -56,7 +70,7 @@ void fp4_stored_to_bf16(const fp4_tensor *tensor, void *raw, int64_t count, fp4_
 {
     if (tensor->swapped) swap_bytes(raw, count, fp4_stored_size(tensor->stored));
     if (tensor->stored == FP4_STORED_FP64)
-        for (int64_t i = 0; i < count; i++) out[i] = double_to_bf16(((double *)raw)[i]);
+        for (int64_t i = 0; i < count; i++) out[i] = fp4_double_to_bf16(((double *)raw)[i]);
     else if (tensor->stored == FP4_STORED_FP32)
         for (int64_t i = 0; i < count; i++) out[i] = fp4_to_bf16(((float *)raw)[i]);
     else if (tensor->stored == FP4_STORED_FP16)

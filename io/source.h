@@ -48,7 +48,11 @@ struct fp4_source {
     void (*close)(fp4_source *source);
 };
 
-/* On FP4_OK the caller closes *source, after its last use of the source's tensors. */
+/* Opens an HDF5 file, a safetensors file or a checkpoint folder, whichever `path` holds. On FP4_OK
+ * the caller closes *source, after its last use of the source's tensors. */
+fp4_status fp4_source_open(const char *path, fp4_source **source, fp4_error *err);
+
+/* Likewise, for HDF5 only. */
 fp4_status fp4_hdf5_source(const char *path, fp4_source **source, fp4_error *err);
 
 /* N(0,1) data. A tensor's name is its shape, as in "8x4096". It needs no closing. */
@@ -60,6 +64,9 @@ fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, 
 
 int fp4_stored_size(fp4_stored stored); /* 0 if it is quantized */
 const char *fp4_stored_name(fp4_stored stored);
+
+/* To nearest even, in one rounding. */
+fp4_bf16 fp4_double_to_bf16(double x);
 
 /* Rounds a tensor's stored floats to bf16. `raw` is overwritten, and for 2-byte types may be `out`.
  */

@@ -9,7 +9,7 @@ static void open_sources(fp4_agenda *agenda)
     for (int i = 0; i < job->input_count; i++) {
         const fp4_input *input = &job->inputs[i];
         fp4_error err;
-        if (input->path && fp4_hdf5_source(input->path, &agenda->sources[i], &err))
+        if (input->path && fp4_source_open(input->path, &agenda->sources[i], &err))
             fp4_complain(&job->complaints, input->source, "input %s: %s", input->alias, err.text);
     }
 }
