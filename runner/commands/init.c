@@ -1,0 +1,138 @@
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "io/file.h"
+#include "runner/commands/command.h"
+#include "runner/commands/init_job.h"
+
+/* Relative if it lies in the job's folder, so that they can move together; otherwise absolute. Its
+ * last part stays as given, since a link in a cache leads to a file with a meaningless name. */
+static const char *path_from(const char *job, const char *path, fp4_arena *arena)
+{
+    const char *name = basename(path);
+    const bool plain = name[0] && name[0] != '.';
+    const char *above = plain ? fp4_keep(arena, fp4_folder_of(path)) : path;
+    const char *real = fp4_keep(arena, realpath(above, NULL));
+    if (!real) return path;
+    const char *whole =
+        plain ? fp4_keep(arena, fp4_text("%s/%s", real[1] ? real : "", name)) : real;
+    const char *home =
+        job ? fp4_keep(arena, realpath(fp4_keep(arena, fp4_folder_of(job)), NULL)) : NULL;
+    const size_t length = home ? strlen(home) : 0;
+    if (!home || strncmp(whole, home, length) != 0) return whole;
+    if (!whole[length]) return ".";
+    return whole[length] == '/' && whole[length + 1] ? whole + length + 1 : whole;
+}
+
+/* study.cfg gives study-result.h5. */
+static const char *result_name(const char *job, fp4_arena *arena)
+{
+    if (!job) return "result.h5";
+    const char *name = basename(job), *dot = strrchr(name, '.');
+    const int length = (int)(dot && dot > name ? (size_t)(dot - name) : strlen(name));
+    return fp4_keep(arena, fp4_text("%.*s-result.h5", length, name));
+}
+
+static fp4_status write_new(const char *path, const char *text, fp4_error *err)
+{
+    const int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0 && errno == EEXIST)
+        return fp4_fail(err, FP4_ERR_INPUT, "%s: it exists; remove it, or choose another name",
+                        path);
+    if (fd < 0) return fp4_disk_failure(path, "create", err);
+    fp4_status status = fp4_write_at(fd, path, text, (int64_t)strlen(text), 0, err);
+    if (!status) status = fp4_sync(fd, path, err);
+    close(fd);
+    if (status) unlink(path);
+    return status;
+}
+
+/* Whether two names differ at most in numbers that stand between dots. */
+static bool are_alike(const char *a, const char *b)
+{
+    for (; *a && *a == *b; a++, b++) {
+        if (*a != '.' || !isdigit((unsigned char)a[1]) || !isdigit((unsigned char)b[1])) continue;
+        a += strspn(a + 1, "0123456789");
+        b += strspn(b + 1, "0123456789");
+    }
+    return *a == *b;
+}
+
+/* A line for each kind of tensor. The job lists them one by one. */
+static void say_left_out(const fp4_survey *survey)
+{
+    const fp4_checkpoint *all = fp4_checkpoint_of(survey->weights);
+    bool *said = fp4_calloc(all->count, sizeof *said);
+    for (int i = 0; i < all->count; i++) {
+        if (said[i] || !fp4_survey_left_out(survey, i)) continue;
+        const char *name = all->entries[i].tensor->name;
+        double bytes = 0;
+        int others = -1;
+        for (int j = i; j < all->count; j++) {
+            const fp4_safetensor *tensor = all->entries[j].tensor;
+            if (said[j] || !fp4_survey_left_out(survey, j) || !are_alike(name, tensor->name))
+                continue;
+            said[j] = true;
+            bytes += (double)tensor->bytes;
+            others++;
+        }
+        if (others)
+            fp4_say("left out: %s and %d like it, %s", name, others,
+                    fp4_bytes_in_words(bytes).text);
+        else
+            fp4_say("left out: %s, %s", name, fp4_bytes_in_words(bytes).text);
+    }
+    free(said);
+}
+
+static void say_summary(const fp4_survey *survey, const char *job)
+{
+    const fp4_checkpoint *all = fp4_checkpoint_of(survey->weights);
+    double used = 0, total = 0;
+    for (int i = 0; i < all->count; i++) {
+        total += (double)all->entries[i].tensor->bytes;
+        if (survey->used[i]) used += (double)all->entries[i].tensor->bytes;
+    }
+    say_left_out(survey);
+    if (survey->unrecorded)
+        fp4_say("warning: left out %s with no input in %s",
+                fp4_counted(survey->unrecorded, "block").text, survey->activations->path);
+    if (!survey->model.family)
+        fp4_say("warning: %s is not a known model type; check that its blocks are "
+                "down(%s(gate(x)) * up(x))",
+                survey->model.type, survey->model.activation);
+    fp4_say("%s has %s, with %s of the checkpoint's %s", job ? job : "the job",
+            fp4_counted(survey->block_count, "block").text, fp4_bytes_in_words(used).text,
+            fp4_bytes_in_words(total).text);
+}
+
+static fp4_status write_job(fp4_survey *survey, const char *job, fp4_error *err)
+{
+    fp4_arena *arena = &survey->arena;
+    const fp4_job_paths paths = {
+        .output = result_name(job, arena),
+        .weights = path_from(job, survey->weights->path, arena),
+        .activations =
+            survey->activations ? path_from(job, survey->activations->path, arena) : NULL};
+    const char *text = fp4_keep(arena, fp4_job_for(survey, &paths));
+    if (!job) {
+        fputs(text, stdout);
+        return FP4_OK;
+    }
+    const fp4_status status = fp4_check_can_create(job, err);
+    return status ? status : write_new(job, text, err);
+}
+
+fp4_exit fp4_command_init(const fp4_arguments *arguments)
+{
+    fp4_survey survey;
+    fp4_error err;
+    const char *folder = arguments->operands.items[0], *job = arguments->job.output;
+    fp4_status status = fp4_survey_make(&survey, folder, arguments->activations, &err);
+    if (!status) status = write_job(&survey, job, &err);
+    if (!status) say_summary(&survey, job);
+    fp4_survey_free(&survey);
+    return fp4_conclude(status, &err);
+}
