@@ -10,6 +10,8 @@ add_library(fp4_runner STATIC say.c
   work/load_small.c work/operands.c work/outcome.c work/pass.c work/pipeline.c work/prepare.c
   work/queue.c work/result_file.c work/seat.c work/stage.c work/station.c work/transfer.c
   work/world.c work/writer.c)
+target_sources(fp4_runner PRIVATE commands/init.c commands/init_job.c commands/init_model.c
+  commands/init_survey.c)
 target_compile_definitions(fp4_runner PUBLIC FP4_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fp4_runner PUBLIC fp4_io fp4_kernels MPI::MPI_C PkgConfig::libconfig
   PkgConfig::jansson)

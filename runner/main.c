@@ -7,6 +7,8 @@
 #include "runner/commands/flags.h"
 
 static const fp4_command commands[] = {
+    {"init", "CHECKPOINT_FOLDER", 1, 1, "job activations",
+     "Write a job for a checkpoint's feed-forward blocks", fp4_command_init},
     {"run", "JOB", 1, 1, "output backend kernel fresh only set",
      "Run a job, alone or under an MPI launcher, and print its table", fp4_command_run},
     {"check", "JOB", 1, 1, "output only set",

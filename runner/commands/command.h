@@ -7,6 +7,7 @@
 
 typedef struct {
     fp4_texts operands;
+    const char *activations;
     fp4_job_request job; /* its path is the first operand */
     const char *backend, *kernel, *seed;
     bool fresh, json, status, help;
@@ -22,6 +23,7 @@ typedef struct {
 } fp4_command;
 
 fp4_exit fp4_command_run(const fp4_arguments *arguments);
+fp4_exit fp4_command_init(const fp4_arguments *arguments);
 fp4_exit fp4_command_check(const fp4_arguments *arguments);
 fp4_exit fp4_command_report(const fp4_arguments *arguments);
 fp4_exit fp4_command_synth(const fp4_arguments *arguments);

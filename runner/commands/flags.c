@@ -19,6 +19,10 @@ static const char BACKENDS[] = "auto|cpu|cuda|hip";
 static const flag flags[] = {
     {"output", "OUT", TEXT, AT(job.output), .letter = 'o',
      .help = "the result file, in place of the job's `output`"},
+    {"job", "JOB", TEXT, AT(job.output), .letter = 'o',
+     .help = "a new file for the job, in place of standard output"},
+    {"activations", "FILE", TEXT, AT(activations),
+     .help = "what scripts/capture.py recorded, in place of random inputs"},
     {"backend", BACKENDS, TEXT, AT(backend), .help = "auto takes a GPU where there is one"},
     {"kernel", "NAME", TEXT, AT(kernel),
      .help = "a kernel, or a family such as sm90; see `fp4run devices`"},
