@@ -1,9 +1,14 @@
 #!/usr/bin/env python3
 """Runs a Hugging Face model on a text file, and writes its feed-forward weights and their real
-inputs to OUT.h5 as bf16, with a job file OUT.cfg beside it. Needs torch, transformers and h5py."""
+inputs and routing to OUT.h5, with a job file OUT.cfg beside it. Needs torch, transformers and h5py.
+"""
 
 import argparse
+import inspect
 import os
+import re
+import shutil
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -32,13 +37,10 @@ output  = {output};
 inputs  = {{ model = {tensors}; }};
 recipes = ["nvfp4", "mxfp4"];
 layers  = (
-  {{ name = "ffn{{i}}"; each = {{ i = "0..{last}"; }}; op = "dual_gemm";
-    activation = "{activation}"; input = "model:/layers/{{i}}/input";
-    gate = "model:/layers/{{i}}/gate"; up = "model:/layers/{{i}}/up"; }},
-  {{ name = "down{{i}}"; each = {{ i = "0..{last}"; }}; op = "gemm";
-    input = "model:/layers/{{i}}/middle"; weight = "model:/layers/{{i}}/down"; }}
+{layers}
 );
 """
+BUILT = Path(__file__).resolve().parents[1] / "build/fp4run"
 
 
 class CaptureError(Exception):
@@ -47,14 +49,21 @@ class CaptureError(Exception):
 
 @dataclass
 class Block:
-    """One gated feed-forward block, and what has gone into it."""
+    """A gated feed-forward block or a layer's experts, and what has gone into it."""
 
     name: str
-    gate: torch.nn.Linear
-    up: torch.nn.Linear
-    down: torch.nn.Linear
-    inputs: list[torch.Tensor] = field(default_factory=list)
-    middles: list[torch.Tensor] = field(default_factory=list)
+    weights: dict[str, torch.Tensor]  # by the job's name for each, with the biases
+    taps: dict[torch.nn.Module, tuple[str, ...]]  # what to call each module's arguments
+    layout: str = ""  # of fused experts, as a job states it
+    layer: int = 0
+    seen: dict[str, list[torch.Tensor]] = field(default_factory=dict)
+
+    @property
+    def shared(self) -> bool:
+        return self.name.endswith((".shared_expert", ".shared_experts"))
+
+    def group(self, layer: object) -> str:
+        return f"/layers/{layer}/shared" if self.shared else f"/layers/{layer}"
 
 
 def positive(text: str) -> int:
@@ -71,10 +80,22 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--tokens", type=positive, default=2048, help="at most (default 2048)")
     parser.add_argument("--context", type=positive, default=512, help="per sequence (default 512)")
     parser.add_argument("--layers", type=positive, help="only the first so many")
+    parser.add_argument(
+        "--activations-only",
+        action="store_true",
+        help="leave the weights in the checkpoint, where the job and `fp4run export` find them",
+    )
+    parser.add_argument(
+        "--program", help="the fp4run that writes that job (default: build/fp4run, or the PATH's)"
+    )
     return parser.parse_args()
 
 
 def find_activation(config: Any) -> str:
+    if config.model_type == "gpt_oss":  # whose hidden_act says silu, and is not used
+        if (getattr(config, "swiglu_alpha", 1.702), config.swiglu_limit) != (1.702, 7):
+            raise CaptureError("swiglu_alpha and swiglu_limit must be gpt-oss's own, 1.702 and 7")
+        return "swiglu_clamped"
     settings = ("hidden_activation", "hidden_act", "dense_act_fn")
     name = next((getattr(config, s) for s in settings if getattr(config, s, None)), None)
     if name not in ACTIVATIONS:
@@ -84,31 +105,82 @@ def find_activation(config: Any) -> str:
     return ACTIVATIONS[name]
 
 
-def find_blocks(model: torch.nn.Module) -> list[Block]:
-    blocks = []
+def dense_block(name: str, module: torch.nn.Module) -> Block | None:
+    for naming in NAMINGS:
+        parts: list[Any] = [getattr(module, part, None) for part in naming]
+        if all(isinstance(part, torch.nn.Linear) for part in parts):
+            named = list(zip(("gate", "up", "down"), parts, strict=True))
+            weights = {role: getattr(part, "weight", None) for role, part in named}
+            weights |= {f"{role}_bias": part.bias for role, part in named if part.bias is not None}
+            return Block(name, weights, {parts[0]: ("input",), parts[2]: ("middle",)})
+    return None
+
+
+def expert_block(name: str, module: Any, model_type: str) -> Block | None:
+    """transformers keeps a layer's experts in one module, which states its layout."""
+    if not name.endswith(".experts") or not hasattr(module, "gate_up_proj"):
+        return None
+    gating = getattr(type(module), "_apply_gate", None)
+    plain = getattr(gating, "__name__", None) == "_default_apply_gate"
+    known = (plain or model_type == "gpt_oss") and hasattr(module, "is_transposed")
+    if not known or getattr(module, "has_post_expert_norm", False):
+        print(f"capture.py: left out {name}, whose arithmetic is its own", file=sys.stderr)
+        return None
+    weights = {"gate_up": module.gate_up_proj, "down": module.down_proj}
+    if module.has_bias:
+        weights |= {"gate_up_bias": module.gate_up_proj_bias, "down_bias": module.down_proj_bias}
+    order = "halves" if module.is_concatenated else "interleaved"
+    layout = f'gate_up_order = "{order}"; transposed = {str(module.is_transposed).lower()};'
+    return Block(name, weights, {module: ("input", "topk_ids", "topk_weights")}, layout)
+
+
+def find_blocks(model: Any) -> list[Block]:
+    blocks: list[Block] = []
     for name, module in model.named_modules():
-        for naming in NAMINGS:
-            parts: list[Any] = [getattr(module, part, None) for part in naming]
-            if all(isinstance(part, torch.nn.Linear) for part in parts):
-                blocks.append(Block(name, *parts))
+        block = dense_block(name, module) or expert_block(name, module, model.config.model_type)
+        if block:
+            number = re.search(r"\blayers\.(\d+)\.", name)
+            block.layer = int(number[1]) if number else len(blocks)
+            blocks.append(block)
     if not blocks:
         raise CaptureError("the model has no gated feed-forward block; choose one like Llama or T5")
-    if any(part.bias is not None for b in blocks for part in (b.gate, b.up, b.down)):
-        raise CaptureError("the feed-forward blocks have biases; choose a model without them")
     return blocks
 
 
-def recorder(seen: list[torch.Tensor]) -> Callable[[torch.nn.Module, Any], None]:
-    return lambda _, inputs: seen.append(inputs[0].flatten(0, -2).to(torch.bfloat16))
+def recorder(block: Block, names: tuple[str, ...]) -> Callable[..., None]:
+    types = {"topk_ids": torch.int32, "topk_weights": torch.float32}
+
+    def record(module: torch.nn.Module, arguments: Any, keywords: Any) -> None:
+        given = inspect.signature(module.forward).bind(*arguments, **keywords).args
+        for name, values in zip(names, given[: len(names)], strict=True):
+            kept = values.flatten(0, -2).to(types.get(name, torch.bfloat16), copy=True)
+            block.seen.setdefault(name, []).append(kept)
+
+    return record
 
 
-def run_model(model: Any, blocks: list[Block], ids: torch.Tensor, context: int) -> None:
+def run_model(model: Any, blocks: list[Block], ids: torch.Tensor, context: int) -> list[Block]:
+    """Gives the blocks that a token reached."""
     for block in blocks:
-        block.gate.register_forward_pre_hook(recorder(block.inputs))
-        block.down.register_forward_pre_hook(recorder(block.middles))
+        for module, names in block.taps.items():
+            module.register_forward_pre_hook(recorder(block, names), with_kwargs=True)
     with torch.inference_mode():
         for sequence in ids.split(context):
             model(input_ids=sequence[None])
+    reached = [block for block in blocks if block.seen]
+    if not reached:
+        raise CaptureError("no token reached a feed-forward block; raise --layers")
+    return reached
+
+
+def separate(blocks: list[Block], activations_only: bool) -> None:
+    """Numbers the blocks in turn if some layer has several."""
+    if len({block.group(block.layer) for block in blocks}) == len(blocks):
+        return
+    if activations_only:
+        raise CaptureError("a layer has several feed-forward blocks; leave --activations-only out")
+    for index, block in enumerate(blocks):
+        block.layer = index
 
 
 def bf16_type() -> Any:
@@ -127,20 +199,79 @@ def write_tensor(group: Any, name: str, values: torch.Tensor) -> None:
     dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, bits, mtype=stored)
 
 
-def write_blocks(path: Path, blocks: list[Block]) -> None:
+def write_blocks(path: Path, blocks: list[Block], activations_only: bool) -> None:
     partial = Path(f"{path}.partial")
     try:
         with h5py.File(partial, "w") as file:
-            for index, block in enumerate(blocks):
-                group = file.create_group(f"layers/{index}")
+            for block in blocks:
+                group = file.require_group(block.group(block.layer))
                 group.attrs["module"] = block.name
-                write_tensor(group, "input", torch.cat(block.inputs))
-                write_tensor(group, "middle", torch.cat(block.middles))
-                for name in ("gate", "up", "down"):
-                    write_tensor(group, name, getattr(block, name).weight)
+                for name, pieces in block.seen.items():
+                    if name.startswith("topk_"):
+                        group[name] = torch.cat(pieces).numpy()
+                    else:
+                        write_tensor(group, name, torch.cat(pieces))
+                for name, values in {} if activations_only else block.weights.items():
+                    write_tensor(group, name, values)
         partial.rename(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def block_layers(block: Block, activation: str) -> list[tuple[str, str]]:
+    """The name and the settings of each layer that runs a block from OUT.h5."""
+
+    def tensors(names: dict[str, str]) -> str:
+        there = {key: name for key, name in names.items() if name in (*block.weights, *block.seen)}
+        group = block.group("{i}")
+        return "".join(f'\n    {key} = "model:{group}/{name}";' for key, name in there.items())
+
+    gated = f'activation = "{activation}";'
+    if block.layout:
+        everything = tensors({name: name for name in (*block.seen, *block.weights)})
+        return [("moe", f'op = "mlp"; {gated}\n    {block.layout}{everything}')]
+    front = tensors({name: name for name in ("input", "gate", "up", "gate_bias", "up_bias")})
+    back = tensors({"input": "middle", "weight": "down", "bias": "down_bias"})
+    prefix = "shared_" if block.shared else ""
+    return [
+        (f"{prefix}ffn", f'op = "dual_gemm"; {gated}{front}'),
+        (f"{prefix}down", f'op = "gemm";{back}'),
+    ]
+
+
+def job_layers(blocks: list[Block], activation: str) -> str:
+    alike: dict[tuple[str, str], list[int]] = {}
+    for block in blocks:
+        for layer in block_layers(block, activation):
+            alike.setdefault(layer, []).append(block.layer)
+    entries = []
+    for (name, settings), numbers in alike.items():
+        unbroken = numbers == list(range(numbers[0], numbers[-1] + 1))
+        each = f'"{numbers[0]}..{numbers[-1]}"' if unbroken else str(numbers)
+        entries.append(f'  {{ name = "{name}{{i}}"; each = {{ i = {each}; }}; {settings} }}')
+    return ",\n".join(entries)
+
+
+def find_program(given: str | None) -> str:
+    found = shutil.which(given) if given else shutil.which(BUILT) or shutil.which("fp4run")
+    if not found:
+        raise CaptureError(f"cannot run {given or 'fp4run'}; build it, or name it with --program")
+    return found
+
+
+def checkpoint_folder(model: str) -> Path:
+    if Path(model).is_dir():
+        return Path(model)
+    return Path(transformers.utils.cached_file(model, "config.json")).parent
+
+
+def run_init(program: str, model: str, *flags: str | Path) -> str:
+    """Gives the messages of `fp4run init`, which alone knows the names in checkpoints."""
+    command = [program, "init", *flags, "--", checkpoint_folder(model)]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if done.returncode != 0:
+        raise CaptureError(done.stderr.strip() or f"{program} ended with status {done.returncode}")
+    return done.stderr
 
 
 def quoted(text: str) -> str:
@@ -160,6 +291,16 @@ def read_text(path: Path) -> str:
     return text
 
 
+def load_model(name: str, activations_only: bool) -> Any:
+    quantized = getattr(transformers.AutoConfig.from_pretrained(name), "quantization_config", None)
+    options = {}
+    if quantized and not activations_only:
+        raise CaptureError("the model is quantized; add --activations-only, which keeps its bytes")
+    if quantized and quantized.get("quant_method") == "mxfp4":  # its kernels hide the routing
+        options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
+    return transformers.AutoModel.from_pretrained(name, dtype=torch.bfloat16, **options)
+
+
 def capture(arguments: argparse.Namespace) -> None:
     stem = str(arguments.out).removesuffix(".h5")
     tensors, job = Path(f"{stem}.h5"), Path(f"{stem}.cfg")
@@ -168,29 +309,34 @@ def capture(arguments: argparse.Namespace) -> None:
     if not os.access(tensors.parent, os.W_OK):
         raise CaptureError(f"cannot write in folder {tensors.parent}; create it, or choose another")
     text = read_text(arguments.text)
+    program = find_program(arguments.program) if arguments.activations_only else None
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     ids = torch.tensor(tokenizer(text, verbose=False)["input_ids"][: arguments.tokens])
-    model = transformers.AutoModel.from_pretrained(arguments.model, dtype=torch.bfloat16)
+    model = load_model(arguments.model, arguments.activations_only)
     activation = find_activation(model.config)
+    if program:
+        run_init(program, arguments.model)  # so that a refusal comes before the long part
     if model.config.is_encoder_decoder:
         model = model.get_encoder()
-    blocks = find_blocks(model)[: arguments.layers]
-    run_model(model, blocks, ids, arguments.context)
-    blocks = [block for block in blocks if block.inputs]  # an expert may have had no token
+    blocks = [b for b in find_blocks(model) if not arguments.layers or b.layer < arguments.layers]
+    blocks = run_model(model, blocks, ids, arguments.context)
+    separate(blocks, arguments.activations_only)
 
-    write_blocks(tensors, blocks)
-    job.write_text(
-        JOB.format(
-            model=quoted(arguments.model),
-            tokens=len(ids),
-            last=len(blocks) - 1,
-            tensors=quoted(tensors.name),
-            output=quoted(f"{tensors.stem}-result.h5"),
-            activation=activation,
-        ),
-        encoding="utf-8",
-    )
+    write_blocks(tensors, blocks, arguments.activations_only)
+    if program:
+        sys.stderr.write(run_init(program, arguments.model, "--activations", tensors, "-o", job))
+    else:
+        job.write_text(
+            JOB.format(
+                model=quoted(arguments.model),
+                tokens=len(ids),
+                tensors=quoted(tensors.name),
+                output=quoted(f"{tensors.stem}-result.h5"),
+                layers=job_layers(blocks, activation),
+            ),
+            encoding="utf-8",
+        )
     print(f"wrote {len(blocks)} blocks on {len(ids)} tokens; next: fp4run run {job}")
 
 
