@@ -4,6 +4,8 @@
 
 #include "io/checkpoint.h"
 
+enum { FP4_MOST_PARTS = 3 };
+
 typedef struct {
     const fp4_entry *values; /* the codes, or a plain tensor; NULL if the name is unknown */
     const fp4_entry *scales, *tensor_scale; /* NULL where there are none */

@@ -65,8 +65,8 @@ static fp4_status examine_plain(const fp4_entry *entry, bool integers, fp4_tenso
 /* Each file counts once. */
 static void stamp(const fp4_parts *parts, fp4_tensor *tensor)
 {
-    const fp4_entry *all[] = {parts->values, parts->scales, parts->tensor_scale};
-    for (int i = 0; i < FP4_COUNT(all) && all[i]; i++) {
+    const fp4_entry *all[FP4_MOST_PARTS] = {parts->values, parts->scales, parts->tensor_scale};
+    for (int i = 0; i < FP4_MOST_PARTS && all[i]; i++) {
         if (i > 0 && (all[i]->file == all[0]->file || all[i]->file == all[i - 1]->file)) continue;
         const struct stat *about = &all[i]->file->opened;
         tensor->file_bytes += about->st_size;

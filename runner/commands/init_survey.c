@@ -74,8 +74,8 @@ static fp4_status take(fp4_survey *survey, const fp4_block *block, int expert, c
     const fp4_checkpoint *checkpoint = fp4_checkpoint_of(survey->weights);
     char *name = name_of(survey, block, expert, part);
     const fp4_parts parts = fp4_parts_find(checkpoint, name);
-    const fp4_entry *entries[] = {parts.values, parts.scales, parts.tensor_scale};
-    for (int i = 0; i < FP4_COUNT(entries); i++)
+    const fp4_entry *entries[FP4_MOST_PARTS] = {parts.values, parts.scales, parts.tensor_scale};
+    for (int i = 0; i < FP4_MOST_PARTS; i++)
         if (entries[i]) survey->used[entries[i] - checkpoint->entries] = true;
     const fp4_status status = fp4_tensor_find(survey->weights, name, false, tensor, err);
     fp4_keep(&survey->arena, tensor->name);
@@ -182,7 +182,7 @@ static fp4_status take_activations(fp4_survey *survey, fp4_block *block, const f
 
 static fp4_status add_block(fp4_survey *survey, fp4_block block, fp4_error *err)
 {
-    fp4_tensor input;
+    fp4_tensor input = {0};
     fp4_error absent;
     if (survey->activations && find_recorded(survey, &block, "input", &input, &absent)) {
         if (survey->unrecorded++ == 0) *err = absent; /* for the case that all are absent */

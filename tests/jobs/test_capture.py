@@ -135,7 +135,6 @@ def test_a_dense_mlp_agrees_with_transformers(anywhere, name):
 
 
 def test_packed_gpt_oss_agrees_with_transformers(anywhere, capture):
-    pytest.importorskip("accelerate")
     folder = anywhere.path / "model"
     save_model("gpt-oss", folder)
     pack_gpt_oss(folder)

@@ -97,6 +97,15 @@ def test_the_fingerprint_covers_the_shards_of_every_part(cpu):
     assert len(set(prints[:4])) == 4 and prints[4] == prints[3]
 
 
+def test_a_shard_that_changes_during_the_run_is_noticed(cpu):
+    save_tensors(cpu.path / "model", {"w": weight(), "v": weight()}, shards=2)
+    job(cpu, GEMM.replace('"a";', '"a{i}"; each = { i = "0..29"; };'))
+    cpu.with_faulty_disk()
+    shard = "model-00001-of-00002.safetensors"
+    cpu.run(status=1, DISK_TOUCH=cpu.path / "model" / shard)
+    assert f"{shard}: it changed during the run" in cpu.rows()[-1]["error"]
+
+
 def arbitrary_bytes(recipe, *shape):
     """Bytes that no quantizer would choose, so that quantizing again cannot bring them back."""
     random = np.random.default_rng(0)
