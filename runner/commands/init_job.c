@@ -30,7 +30,7 @@ static void put_path(FILE *out, const char *setting, const char *path)
     fputs("\";", out);
 }
 
-static void put_inputs(FILE *out, const fp4_survey *survey, const fp4_block *block, piece which)
+static void put_inputs(FILE *out, const fp4_survey *survey, const fp4_ffn *block, piece which)
 {
     const fp4_model *model = &survey->model;
     const bool routed = block->naming->routed;
@@ -47,7 +47,7 @@ static void put_inputs(FILE *out, const fp4_survey *survey, const fp4_block *blo
     if (block->has_topk_weights) fputs(" topk_weights = \"x:/layers/{i}/topk_weights\";", out);
 }
 
-static void put_weights(FILE *out, const fp4_survey *survey, const fp4_block *block, piece which)
+static void put_weights(FILE *out, const fp4_survey *survey, const fp4_ffn *block, piece which)
 {
     const fp4_naming *naming = block->naming;
     const char *format = NULL;
@@ -75,7 +75,7 @@ static void put_weights(FILE *out, const fp4_survey *survey, const fp4_block *bl
 }
 
 /* All of a layer but its name and `each`, for free(). NULL if the block has no such piece. */
-static char *layer_body(const fp4_survey *survey, const fp4_block *block, piece which)
+static char *layer_body(const fp4_survey *survey, const fp4_ffn *block, piece which)
 {
     static const char *const ops[] = {[WHOLE] = "mlp", [FRONT] = "dual_gemm", [BACK] = "gemm"};
     if (block->has_middle == (which == WHOLE)) return NULL;

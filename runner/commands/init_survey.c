@@ -37,7 +37,7 @@ static int tensors_per_part(const fp4_survey *survey, const fp4_naming *naming)
 }
 
 /* For free(). */
-static char *name_of(const fp4_survey *survey, const fp4_block *block, int expert, const char *part)
+static char *name_of(const fp4_survey *survey, const fp4_ffn *block, int expert, const char *part)
 {
     char *stem = fp4_template_fill_g(block->naming->stem, expert);
     char *name = fp4_text("%s%d.%s%s", survey->prefix, block->layer, stem, part);
@@ -46,7 +46,7 @@ static char *name_of(const fp4_survey *survey, const fp4_block *block, int exper
 }
 
 /* Whether any expert has the part. */
-static bool has_part(const fp4_survey *survey, const fp4_block *block, const char *part)
+static bool has_part(const fp4_survey *survey, const fp4_ffn *block, const char *part)
 {
     bool found = false;
     for (int g = 0; part && !found && g < tensors_per_part(survey, block->naming); g++) {
@@ -58,7 +58,7 @@ static bool has_part(const fp4_survey *survey, const fp4_block *block, const cha
 }
 
 /* A `down` alone is no sign of a naming: ungated blocks, and other fused ones, have it too. */
-static bool is_there(const fp4_survey *survey, const fp4_block *block)
+static bool is_there(const fp4_survey *survey, const fp4_ffn *block)
 {
     const char *const *names = block->naming->weights;
     if (block->naming->routed && has_part(survey, block, names[FP4_PART_DOWN])) return true;
@@ -68,7 +68,7 @@ static bool is_there(const fp4_survey *survey, const fp4_block *block)
 }
 
 /* Looks one tensor up, and counts what it is made of as used. */
-static fp4_status take(fp4_survey *survey, const fp4_block *block, int expert, const char *part,
+static fp4_status take(fp4_survey *survey, const fp4_ffn *block, int expert, const char *part,
                        fp4_tensor *tensor, fp4_error *err)
 {
     const fp4_checkpoint *checkpoint = fp4_checkpoint_of(survey->weights);
@@ -87,7 +87,7 @@ static fp4_status take(fp4_survey *survey, const fp4_block *block, int expert, c
 }
 
 /* The layout is already decided. A shape can only show that it is wrong. */
-static fp4_status check_shape(const fp4_survey *survey, const fp4_block *block, fp4_part part,
+static fp4_status check_shape(const fp4_survey *survey, const fp4_ffn *block, fp4_part part,
                               const fp4_tensor *tensor, fp4_error *err)
 {
     const fp4_model *model = &survey->model;
@@ -107,7 +107,7 @@ static fp4_status check_shape(const fp4_survey *survey, const fp4_block *block, 
                     hidden_is_last ? "" : ", ...");
 }
 
-static fp4_status take_part(fp4_survey *survey, fp4_block *block, fp4_part part, fp4_error *err)
+static fp4_status take_part(fp4_survey *survey, fp4_ffn *block, fp4_part part, fp4_error *err)
 {
     const fp4_naming *naming = block->naming;
     block->biased[part] = has_part(survey, block, naming->biases[part]);
@@ -128,7 +128,7 @@ static fp4_status take_part(fp4_survey *survey, fp4_block *block, fp4_part part,
     return status;
 }
 
-static fp4_status take_weights(fp4_survey *survey, fp4_block *block, fp4_error *err)
+static fp4_status take_weights(fp4_survey *survey, fp4_ffn *block, fp4_error *err)
 {
     const fp4_model *model = &survey->model;
     const char *folder = survey->weights->path;
@@ -148,7 +148,7 @@ static fp4_status take_weights(fp4_survey *survey, fp4_block *block, fp4_error *
     return status;
 }
 
-static fp4_status find_recorded(fp4_survey *survey, const fp4_block *block, const char *what,
+static fp4_status find_recorded(fp4_survey *survey, const fp4_ffn *block, const char *what,
                                 fp4_tensor *tensor, fp4_error *err)
 {
     char *name = fp4_text("/layers/%d%s/%s", block->layer, fp4_recorded_under(block->naming), what);
@@ -159,7 +159,7 @@ static fp4_status find_recorded(fp4_survey *survey, const fp4_block *block, cons
     return status;
 }
 
-static fp4_status take_activations(fp4_survey *survey, fp4_block *block, const fp4_tensor *input,
+static fp4_status take_activations(fp4_survey *survey, fp4_ffn *block, const fp4_tensor *input,
                                    fp4_error *err)
 {
     fp4_tensor other;
@@ -180,7 +180,7 @@ static fp4_status take_activations(fp4_survey *survey, fp4_block *block, const f
     return status;
 }
 
-static fp4_status add_block(fp4_survey *survey, fp4_block block, fp4_error *err)
+static fp4_status add_block(fp4_survey *survey, fp4_ffn block, fp4_error *err)
 {
     fp4_tensor input = {0};
     fp4_error absent;
@@ -215,7 +215,7 @@ static fp4_status add_layer(fp4_survey *survey, int layer, fp4_error *err)
                         survey->weights->path, survey->model.layers, survey->prefix, layer);
     fp4_status status = FP4_OK;
     for (int i = 0; !status && i < FP4_COUNT(namings); i++) {
-        const fp4_block block = {.naming = &namings[i], .layer = layer};
+        const fp4_ffn block = {.naming = &namings[i], .layer = layer};
         if (is_there(survey, &block)) status = add_block(survey, block, err);
     }
     return status;

@@ -21,14 +21,14 @@ typedef struct {
     fp4_stored stored[FP4_PARTS];
     bool biased[FP4_PARTS], transposed;
     bool has_middle, has_topk_weights; /* among the activations */
-} fp4_block;
+} fp4_ffn;
 
 typedef struct {
     fp4_arena arena;
     fp4_source *weights, *activations; /* the second may be NULL */
     fp4_model model;
     const char *prefix; /* such as "model.layers." */
-    fp4_block *blocks;
+    fp4_ffn *blocks;
     int block_count;
     int unrecorded; /* blocks that are left out, since the activations lack them */
     bool *used;     /* for each of the checkpoint's entries */
