@@ -14,7 +14,8 @@ const fp4_option fp4_options[] = {
     {"output", FP4_IN_JOB, FP4_OPTION_TEXT, AT(output),
      .help = "The result file. `-o` overrides it."},
     {"inputs", FP4_IN_JOB, FP4_OPTION_STRUCTURE,
-     .help = "HDF5 files by alias: `{ w = \"weights.h5\"; }`."},
+     .help =
+         "HDF5 or safetensors files, or checkpoint folders, by alias: `{ w = \"weights.h5\"; }`."},
     {"layers", FP4_IN_JOB, FP4_OPTION_STRUCTURE, .required = true,
      .help = "A list of layers: `( { ... }, { ... } )`."},
     {"seed", FP4_IN_JOB, FP4_OPTION_INTEGER, AT(seed), .initial = "0", .least = INT64_MIN,
