@@ -1,0 +1,83 @@
+#include "runner/export/export.h"
+
+#include <math.h>
+
+#include "runner/commands/command.h"
+
+static fp4_status read_limit(const char *text, double *limit, fp4_error *err)
+{
+    if (!text) return FP4_OK;
+    char *end;
+    *limit = strtod(text, &end);
+    if (end != text && !*end && isfinite(*limit)) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "--min-sqnr %s: give a number of dB, such as 15", text);
+}
+
+static fp4_status write_folder(fp4_export *plan, const char *path, fp4_error *err)
+{
+    fp4_new_folder folder;
+    fp4_status status = fp4_folder_begin(path, &folder, err);
+    if (!status) status = fp4_export_copy_small_files(plan, &folder, err);
+    if (!status) status = fp4_export_write_config(plan, &folder, err);
+    if (!status) status = fp4_export_write_shards(plan, &folder, err);
+    return fp4_folder_end(&folder, status, err);
+}
+
+/* Whether a recipe gives inputs the scales that a loader would, but for the last bit. */
+static bool is_loaders_rule(const char *recipe)
+{
+    static const char *const alike[] = {"",
+                                        "none",
+                                        "nvfp4",
+                                        "nvfp4-torchao",
+                                        "nvfp4-transformer-engine",
+                                        "nvfp4-compressed-tensors",
+                                        "mxfp4",
+                                        "mxfp4-compressed-tensors"};
+    for (int i = 0; i < FP4_COUNT(alike); i++)
+        if (strcmp(recipe, alike[i]) == 0) return true;
+    return false;
+}
+
+static void sum_up(const fp4_export *plan, const char *path)
+{
+    const char *input_recipe = plan->layers[0]->input_recipe;
+    for (int i = 0; i < plan->spared_count; i++)
+        fp4_say("%s stays unquantized: %.2f dB", plan->spared[i]->layer,
+                plan->spared[i]->figures.sqnr_db);
+    if (plan->split_scales > 0)
+        fp4_say("warning: %s of gate and up have two tensor scales, and vLLM wants one; for vLLM, "
+                "export a recipe with shared_scale = true",
+                fp4_counted(plan->split_scales, "pair").text);
+    if (!is_loaders_rule(input_recipe))
+        fp4_say("warning: a loader quantizes inputs by its own plain rule, not by %s, so its "
+                "errors will differ from the result's",
+                input_recipe);
+    fp4_say(
+        "wrote %s: %s of %s in %s %s, and %s of tensors in all", path,
+        fp4_counted(plan->weight_count, "weight").text,
+        fp4_counted(plan->layer_count, "layer").text, plan->format == FP4_NVFP4 ? "NVFP4" : "MXFP4",
+        plan->quantizes_inputs ? "W4A4" : "W4A16", fp4_bytes_in_words((double)plan->bytes).text);
+}
+
+fp4_exit fp4_command_export(const fp4_arguments *arguments)
+{
+    const char *const *operands = arguments->operands.items;
+    fp4_export plan = {.result_path = operands[0],
+                       .checkpoint_path = operands[1],
+                       .recipe = arguments->recipe,
+                       .min_sqnr_db = NAN};
+    fp4_error err;
+    fp4_status status = read_limit(arguments->min_sqnr, &plan.min_sqnr_db, &err);
+    if (!status) status = fp4_export_choose_layers(&plan, &err);
+    if (!status) status = fp4_export_open_checkpoint(&plan, &err);
+    if (!status) status = fp4_export_match_weights(&plan, &err);
+    if (!status) status = write_folder(&plan, operands[2], &err);
+    if (!status) sum_up(&plan, operands[2]);
+
+    fp4_saved_close(plan.result);
+    for (int i = 0; i < plan.shard_count; i++) fp4_safetensors_close(&plan.shards[i]);
+    json_decref(plan.config);
+    fp4_arena_free(&plan.arena);
+    return fp4_conclude(status, &err);
+}

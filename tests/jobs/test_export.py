@@ -1,0 +1,368 @@
+"""`fp4run export`, read back by safetensors, and by transformers with compressed-tensors."""
+
+import json
+import math
+import resource
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from reference import dequantize, gaussian, quantize
+
+torch = pytest.importorskip("torch")
+safetensors = pytest.importorskip("safetensors.torch")
+
+MLP = "model.layers.{i}.mlp"
+GATE_UP = f'gate = "w:{MLP}.gate_proj.weight"; up = "w:{MLP}.up_proj.weight";'
+EACH = 'each = { i = "0..1"; };'
+LLAMA = (
+    f'name = "ffn{{i}}"; {EACH} op = "dual_gemm"; input = "t:/x"; {GATE_UP}',
+    f'name = "down{{i}}"; {EACH} op = "gemm"; input = "t:/h"; weight = "w:{MLP}.down_proj.weight";',
+)
+PLACES = {
+    f"{MLP.format(i=i)}.{name}_proj": (f"{layer}{i}", role)
+    for i in range(2)
+    for name, layer, role in [
+        ("gate", "ffn", "gate"),
+        ("up", "ffn", "up"),
+        ("down", "down", "weight"),
+    ]
+}
+X, H = gaussian(1, 24, 64), gaussian(2, 24, 96, size=0.1)
+GEMM = 'name = "a"; op = "gemm"; input = "t:/x"; weight = "w:a.weight";'
+DUAL = 'name = "a"; op = "dual_gemm"; input = "t:/x"; gate = "w:a.weight"; up = "w:b.weight";'
+A, B = gaussian(3, 64, 64), gaussian(4, 64, 64, size=4)
+
+
+def changed(base, settings):
+    return f'{{ name = "mine"; base = "{base}"; {settings} }}'
+
+
+def study(folder, layers, recipes='"nvfp4"', status=0):
+    folder.put({"x": X, "h": H})
+    folder.job(*layers, top=f'recipes = ({recipes}); save = ["quantized"];')
+    job = folder.path / "job.cfg"
+    job.write_text(job.read_text().replace('t = "in.h5";', 't = "in.h5"; w = "model";'))
+    folder.run(status=status)
+
+
+def checkpoint(folder, tensors, dtype=torch.bfloat16, config=None):
+    (folder.path / "model").mkdir(exist_ok=True)
+    (folder.path / "model/config.json").write_text(json.dumps(config or {}))
+    tensors = {name: torch.tensor(values).to(dtype) for name, values in tensors.items()}
+    safetensors.save_file(tensors, folder.path / "model/model.safetensors")
+
+
+def export(folder, *flags, **options):
+    return folder.call("export", "out.h5", "model", "new", *flags, **options).stderr
+
+
+def refusal(folder, *flags):
+    before = set(folder.path.iterdir())
+    message = export(folder, *flags, status=2)
+    assert set(folder.path.iterdir()) == before
+    return message
+
+
+def tensors_in(path):
+    files = sorted(path.glob("*.safetensors"))
+    return {name: t for file in files for name, t in safetensors.load_file(file).items()}
+
+
+def random_model(folder, kind="Llama", shard="1GB", **settings):
+    transformers = pytest.importorskip("transformers")
+    pytest.importorskip("compressed_tensors")
+    torch.manual_seed(0)
+    sizes = dict(vocab_size=99, hidden_size=64, intermediate_size=96, num_hidden_layers=2)
+    heads = dict(num_attention_heads=2, num_key_value_heads=2)
+    config = getattr(transformers, f"{kind}Config")(**sizes, **heads, **settings)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(folder.path / "model", max_shard_size=shard)
+    return model
+
+
+def load(folder):
+    from transformers import AutoModelForCausalLM
+
+    model, report = AutoModelForCausalLM.from_pretrained(
+        folder.path / "new", output_loading_info=True
+    )
+    assert not any(report.values()), report
+    assert model(torch.arange(8)[None]).logits.isfinite().all()  # which unpacks the weights
+    return model
+
+
+def assert_same_weight(loaded, folder, path, form):
+    """The loader rounds to bf16, so it must have the nearest one, up to fp32's own rounding."""
+    parts = [folder.read(f"quantized/{path}/{p}") for p in ("codes", "scales", "tensor_scale")]
+    ours = torch.tensor(dequantize(*parts, form, loaded.shape[1]))
+    low, high = ((ours * (1 + side * 2.0**-21)).bfloat16() for side in (-1, 1))
+    assert ((loaded == low) | (loaded == high)).all()
+
+
+@pytest.mark.parametrize(
+    ("base", "settings", "preset"),
+    [
+        ("nvfp4", "", "NVFP4"),
+        ("mxfp4", "", "MXFP4"),
+        ("nvfp4-4over6", 'inputs = "none"; shared_scale = true;', "NVFP4A16"),
+        ("mxfp4-mse", 'inputs = "none";', "MXFP4A16"),
+    ],
+)
+def test_transformers_loads_our_weights(cpu, base, settings, preset):
+    nv = base.startswith("nvfp4")
+    original = random_model(cpu, shard="30KB" if nv else "1GB", tie_word_embeddings=nv)
+    study(cpu, LLAMA, changed(base, settings))
+    export(cpu)
+    model = load(cpu)
+    from compressed_tensors.quantization import preset_name_to_scheme
+
+    standard = preset_name_to_scheme(preset, ["Linear"])
+    for name, (layer, role) in PLACES.items():
+        module = model.get_submodule(name)
+        assert_same_weight(module.weight, cpu, f"{layer}/mine/{role}", base[:5])
+        for operand in "weights", "input_activations":
+            ours, theirs = (getattr(s, operand) for s in (module.quantization_scheme, standard))
+            for key in "num_bits", "type", "strategy", "group_size", "dynamic", "scale_dtype":
+                assert getattr(ours, key, None) == getattr(theirs, key, None)
+        if preset == "NVFP4":
+            amax = np.abs(H if role == "weight" else X).max()
+            assert module.input_global_scale.item() == np.float32(2688) / amax
+    for name, values in original.state_dict().items():
+        if name.removesuffix(".weight") not in PLACES:
+            assert torch.equal(model.state_dict()[name], values)
+
+
+def test_layers_under_the_limit_stay_as_they_are(cpu):
+    original = random_model(cpu)
+    study(cpu, LLAMA, '"mxfp4", "nvfp4"')
+    sqnr = {row["layer"]: row["sqnr_db"] for row in cpu.rows() if row["recipe"] == "nvfp4"}
+    limit = sorted(sqnr.values())[1]
+    message = export(cpu, "--recipe", "nvfp4", "--min-sqnr", repr(limit))
+    assert f"{min(sqnr, key=sqnr.get)} stays unquantized" in message
+    model = load(cpu)
+    for name, (layer, role) in PLACES.items():
+        weight, spared = model.get_submodule(name).weight, sqnr[layer] < limit
+        assert torch.equal(weight, original.get_submodule(name).weight) == spared
+        if not spared:
+            assert_same_weight(weight, cpu, f"{layer}/nvfp4/{role}", "nvfp4")
+
+
+@pytest.mark.parametrize("form", ["nvfp4", "mxfp4"])
+def test_experts_with_tensors_of_their_own(cpu, form):
+    random_model(cpu, "Mixtral", num_local_experts=3)
+    w = "w:model.layers.{i}.block_sparse_moe.experts.{g}"
+    layer = f"""name = "moe{{i}}"; {EACH} op = "mlp"; input = "t:/x";
+        groups = 3; rows = [10, 0, 14];
+        gate = "{w}.w1.weight"; up = "{w}.w3.weight"; down = "{w}.w2.weight";"""
+    study(cpu, [layer], changed(form, 'inputs = "none";'))
+    export(cpu)
+    for i, block in enumerate(load(cpu).model.layers):
+        for g in range(3):
+            gate, up = block.mlp.experts.gate_up_proj[g].chunk(2)
+            for role, weight in (
+                ("gate", gate),
+                ("up", up),
+                ("down", block.mlp.experts.down_proj[g]),
+            ):
+                assert_same_weight(weight, cpu, f"moe{i}/mine/{role}/{g}", form)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_a_large_weight_goes_in_pieces(cpu, dtype):
+    weight, other = gaussian(5, 40_001, 64), gaussian(6, 3, 1_000_001)
+    checkpoint(cpu, {"a.weight": weight, "other": other}, dtype)
+    study(cpu, [GEMM])
+    export(cpu)
+    old, new = tensors_in(cpu.path / "model"), tensors_in(cpu.path / "new")
+    codes, scales, _ = quantize(old["a.weight"].bfloat16().float().numpy(), "nvfp4")
+    assert np.array_equal(new["a.weight_packed"], codes)
+    assert np.array_equal(new["a.weight_scale"].view(torch.uint8), scales)
+    assert torch.equal(new["other"], old["other"]) and "a.weight" not in new
+
+
+def test_the_global_scale_is_one_to_divide_by(cpu):
+    checkpoint(cpu, {"a.weight": np.full((4, 64), 0.75)})
+    study(cpu, [GEMM], changed("nvfp4", "input_amax = 8.0;"))
+    export(cpu)
+    new = tensors_in(cpu.path / "new")
+    assert new["a.weight_global_scale"].dtype == torch.float32
+    assert new["a.weight_global_scale"].tolist() == [3584]
+    assert new["a.input_global_scale"].tolist() == [336]
+
+
+def test_compressed_tensors_recipe_gives_its_own_global_scale(cpu):
+    pytest.importorskip("compressed_tensors")
+    from compressed_tensors.quantization.utils import generate_gparam
+
+    checkpoint(cpu, {f"{i}.weight": A * (1 + i / 32) for i in range(32)})
+    layer = 'name = "{i}"; each = { i = "0..31"; }; op = "gemm"; input = "t:/x";'
+    study(cpu, [layer + 'weight = "w:{i}.weight";'], '"nvfp4-compressed-tensors"')
+    export(cpu)
+    new = tensors_in(cpu.path / "new")
+    for name, weight in tensors_in(cpu.path / "model").items():
+        assert new[f"{name}_global_scale"] == generate_gparam(weight.min(), weight.max())
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_gate_and_up_keep_their_scales(cpu, shared):
+    checkpoint(cpu, {"a.weight": np.full((4, 64), 0.125), "b.weight": np.full((4, 64), 0.5)})
+    study(cpu, [DUAL], changed("nvfp4", f"shared_scale = {shared};"))
+    assert ("shared_scale = true" in export(cpu)) != shared
+    new = tensors_in(cpu.path / "new")
+    assert new["a.weight_global_scale"] == 2688 / (0.5 if shared else 0.125)
+    assert new["b.weight_global_scale"] == 2688 / 0.5
+
+
+@pytest.mark.parametrize("recipe", ["nvfp4-stochastic", "nvfp4-2d", "nvfp4-mse", "mxfp4-modelopt"])
+def test_other_rules_export_with_a_warning_about_inputs(cpu, recipe):
+    checkpoint(cpu, {"a.weight": A})
+    study(cpu, [GEMM], f'"{recipe}"')
+    assert ("its own plain rule" in export(cpu)) == (recipe != "nvfp4-2d")
+    codes = cpu.read(f"quantized/a/{recipe}/weight/codes")
+    assert np.array_equal(tensors_in(cpu.path / "new")["a.weight_packed"], codes)
+
+
+def test_small_files_are_copied_and_old_weights_are_not(cpu):
+    checkpoint(cpu, {"a.weight": A}, config={"name": "é", "eps": 1e-5})
+    (cpu.path / "blob").write_text("words")
+    (cpu.path / "model/tokenizer.json").symlink_to("../blob")
+    (cpu.path / "model/pytorch_model.bin").write_text("old")
+    (cpu.path / "model/onnx").mkdir()
+    study(cpu, [GEMM])
+    cpu.call("export", "out.h5", "model/", "new/")
+    new = cpu.path / "new"
+    assert {f.name for f in new.iterdir()} == {"config.json", "model.safetensors", "tokenizer.json"}
+    assert (new / "tokenizer.json").read_text() == "words"
+    assert not (new / "tokenizer.json").is_symlink()
+    assert json.loads((new / "config.json").read_text()).items() > {("name", "é"), ("eps", 1e-5)}
+
+
+@pytest.mark.parametrize(
+    ("recipes", "flags", "words"),
+    [
+        (changed("mxfp4", "hadamard = 32;"), [], "without `hadamard`"),
+        ('"fp8"', [], "its weights are fp8"),
+        (changed("nvfp4", 'weights = "none";'), [], "its weights are not quantized"),
+        (changed("nvfp4", 'inputs = "fp8";'), [], "mixes nvfp4 weights with fp8 inputs"),
+        (changed("nvfp4", 'inputs = "mxfp4";'), [], "mixes nvfp4 weights with mxfp4 inputs"),
+        ('"nvfp4", "mxfp4"', [], "--recipe: nvfp4, mxfp4"),
+        ('"nvfp4"', ["--recipe", "nvfp8"], 'no recipe "nvfp8"; choose one of nvfp4'),
+        ('"nvfp4"', ["--min-sqnr", "99"], "no layer reaches 99 dB"),
+        ('"nvfp4"', ["--min-sqnr", "15dB"], "give a number"),
+    ],
+)
+def test_recipes_and_flags_that_are_refused(cpu, recipes, flags, words):
+    checkpoint(cpu, {"a.weight": A})
+    study(cpu, [GEMM], recipes)
+    assert words in refusal(cpu, *flags)
+
+
+def own_recipe(base):
+    return f"recipes = ({changed(base, '')});"
+
+
+@pytest.mark.parametrize(
+    ("layers", "words"),
+    [
+        ([GEMM + "save = [];"], "layer a has no saved weights"),
+        ([GEMM + "accuracy = false;"], "no output SQNR"),
+        ([GEMM + "transposed = true;"], "is not what layer a quantized"),
+        ([GEMM, GEMM.replace('"a"', '"b"')], "a.weight is a weight of layer a too"),
+        ([GEMM.replace("w:a.weight", "t:/x")], "has no tensor /x"),
+        ([GEMM.replace("t:/x", "random:4x40").replace("a.w", "odd.w")], "whole number of blocks"),
+        ([GEMM.replace("t:/x", "t:/zeros")], "no input but zeros reached a"),
+        (
+            ['name = "a"; op = "grouped_gemm"; input = "t:/x"; weight = "w:e"; rows = [20, 4];'],
+            "e [2, 64, 64] is not a linear module's",
+        ),
+        (
+            [
+                'name = "a"; op = "dual_gemm"; input = "t:/x"; gate_up = "w:a.weight";'
+                'gate_up_order = "halves";'
+            ],
+            "it is [32, 64], but a.weight is [64, 64]: fused",
+        ),
+        (
+            [GEMM + own_recipe("nvfp4"), DUAL.replace('"a"', '"b"') + own_recipe("mxfp4")],
+            "one scheme",
+        ),
+    ],
+)
+def test_layers_that_are_refused(cpu, layers, words):
+    checkpoint(cpu, {"a.weight": A, "b.weight": B, "odd.weight": A[:, :40], "e": np.stack([A, B])})
+    cpu.put({"zeros": np.zeros((2, 64))})
+    study(cpu, layers)
+    assert words in refusal(cpu, *(["--min-sqnr", "0"] if "SQNR" in words else []))
+
+
+def test_a_failed_layer_is_refused(cpu):
+    checkpoint(cpu, {"a.weight": np.where(A > 3, np.nan, A)})
+    study(cpu, [GEMM], status=1)
+    assert "layer a under nvfp4: it failed" in refusal(cpu)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config", "words"),
+    [
+        ({"a.weight": A + B / 400}, {}, "is not what layer a quantized"),
+        ({"a.weight": np.where(abs(A) == abs(A).max(), 9 * A, A)}, {}, "has the maximum"),
+        ({"aa.weight": A}, {}, "no tensor a.weight (the nearest is aa.weight)"),
+        ({"a.weight": A, "a.weight_scale": B}, {}, "has a tensor a.weight_scale already"),
+        ({"a.weight": A}, {"quantization_config": {}}, "quantized already"),
+    ],
+)
+def test_another_checkpoint_is_refused(cpu, tensors, config, words):
+    checkpoint(cpu, {"a.weight": A})
+    study(cpu, [GEMM])
+    checkpoint(cpu, tensors, config=config)
+    assert words in refusal(cpu)
+
+
+def test_nothing_is_overwritten_or_left_behind(cpu):
+    checkpoint(cpu, {"a.weight": A, "other": gaussian(7, 100, 1000)})
+    study(cpu, [GEMM])
+    (cpu.path / "new").mkdir()
+    assert "new: it exists" in refusal(cpu)
+    (cpu.path / "new").rmdir()
+    full = subprocess.run(
+        [cpu.program, "export", "out.h5", "model", "new"],
+        cwd=cpu.path,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+        capture_output=True,
+        text=True,
+    )
+    assert full.returncode == 3 and "make room" in full.stderr
+    assert not list(cpu.path.glob("new*"))
+    shutil.rmtree(cpu.path / "model")
+    assert "model: no such folder" in refusal(cpu)
+
+
+def test_perplexity_is_transformers_own_loss(cpu):
+    tokenizers = pytest.importorskip("tokenizers")
+    original = random_model(cpu, initializer_range=0.2)
+    from transformers import PreTrainedTokenizerFast
+
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(i): i for i in range(99)}, "0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(cpu.path / "model")
+    ids = torch.randint(99, (2, 16))
+    (cpu.path / "text").write_text(" ".join(map(str, ids.flatten().tolist())))
+    study(cpu, LLAMA)
+    export(cpu)
+    script = [
+        sys.executable,
+        ROOT / "scripts/perplexity.py",
+        "text",
+        "model",
+        "new",
+        "--context=16",
+    ]
+    lines = subprocess.check_output(script, cwd=cpu.path, text=True).splitlines()
+    assert len(lines) == 2 and "inputs unquantized" in lines[0] and "inputs quantized" in lines[1]
+    for line, model in zip(lines, (original, load(cpu)), strict=True):
+        loss = sum(model(row[None], labels=row[None]).loss.item() for row in ids) / 2
+        assert float(line.split()[2]) == pytest.approx(math.exp(loss), rel=1e-2)
