@@ -6,3 +6,4 @@ target_link_libraries(fp4_io PUBLIC fp4_quant HDF5::HDF5 PkgConfig::jansson)
 if(HDF5_IS_PARALLEL)
   target_link_libraries(fp4_io PUBLIC MPI::MPI_C) # its headers include mpi.h
 endif()
+target_sources(fp4_io PRIVATE quantized.c safetensors_writer.c)

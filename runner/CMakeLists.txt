@@ -14,6 +14,9 @@ add_library(fp4_runner STATIC say.c
 include(report/page/Embed.cmake)
 target_sources(fp4_runner PRIVATE commands/init.c commands/init_job.c commands/init_model.c
   commands/init_survey.c)
+target_sources(fp4_runner PRIVATE commands/export.c export/checkpoint.c export/config.c
+  export/folder.c export/layers.c export/pack.c export/shards.c export/small_files.c
+  export/weights.c)
 target_compile_definitions(fp4_runner PUBLIC FP4_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fp4_runner PUBLIC fp4_io fp4_kernels MPI::MPI_C PkgConfig::libconfig
   PkgConfig::jansson)

@@ -17,6 +17,8 @@ static const fp4_command commands[] = {
      "Show a result file, also while its job runs", fp4_command_report},
     {"synth", "OUT.h5 NAME=SHAPE...", 2, INT_MAX, "seed",
      "Write Gaussian bf16 tensors, as in x=256x1024, to a new file", fp4_command_synth},
+    {"export", "RESULT CHECKPOINT NEW", 3, 3, "one-recipe min-sqnr",
+     "Write a result's weights to a new folder, in compressed-tensors' format", fp4_command_export},
     {"devices", "", 0, 0, "backend", "Show which device and kernels each rank gets",
      fp4_command_devices},
     {"selftest", "", 0, 0, "backend", "Hold every kernel against the reference on this machine",

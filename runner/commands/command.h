@@ -15,7 +15,8 @@ typedef struct {
     fp4_selection selection; /* report's; its layers are job.only */
     const char *html;
     bool csv;
-    char *line; /* as a shell would take it */
+    const char *recipe, *min_sqnr; /* export's */
+    char *line;                    /* as a shell would take it */
 } fp4_arguments;
 
 typedef struct {
@@ -33,5 +34,6 @@ fp4_exit fp4_command_report(const fp4_arguments *arguments);
 fp4_exit fp4_command_synth(const fp4_arguments *arguments);
 fp4_exit fp4_command_devices(const fp4_arguments *arguments);
 fp4_exit fp4_command_selftest(const fp4_arguments *arguments);
+fp4_exit fp4_command_export(const fp4_arguments *arguments);
 
 #endif

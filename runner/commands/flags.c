@@ -10,6 +10,7 @@ typedef struct {
     size_t offset;
     const char *help;
     char letter;
+    const char *key; /* what a command lists it as, if another flag has its name */
 } flag;
 
 #define AT(member) offsetof(fp4_arguments, member)
@@ -45,6 +46,10 @@ static const flag flags[] = {
      .help = "a row for each expert of the grouped layers"},
     {"status", "", SWITCH, AT(status), .help = "exit as `run` would have"},
     {"seed", "N", TEXT, AT(seed), .help = "the same seed gives the same data (default 0)"},
+    {"recipe", "NAME", TEXT, AT(recipe), .key = "one-recipe",
+     .help = "the recipe to export, if the result has several"},
+    {"min-sqnr", "DB", TEXT, AT(min_sqnr),
+     .help = "leave the layers whose output SQNR is lower unquantized"},
     {"help", "", SWITCH, AT(help), .letter = 'h', .help = "print this"},
 };
 
@@ -62,7 +67,8 @@ static bool lists(const char *list, const char *word, const char *separator)
 
 static bool takes(const fp4_command *command, const flag *candidate)
 {
-    return candidate->letter == 'h' || lists(command->flags, candidate->name, " ");
+    const char *key = candidate->key ? candidate->key : candidate->name;
+    return candidate->letter == 'h' || lists(command->flags, key, " ");
 }
 
 static void append(fp4_texts *texts, const char *text)
