@@ -39,6 +39,13 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path}: byte {error.start} is not UTF-8; convert the file") from error
 
 
+def load(name: str) -> Any:
+    """With bf16 weights, but computing in fp32, which is several times faster on most CPUs."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+    model(input_ids=torch.zeros((1, 1), dtype=torch.long))  # the first call unpacks the weights
+    return torch.nn.Module.float(model)  # its own float() takes them to be packed still
+
+
 def losses(model: Any, ids: torch.Tensor, context: int) -> torch.Tensor:
     """Of every token but each sequence's first."""
     each = []
@@ -59,7 +66,7 @@ def measure(name: str, text: str, arguments: argparse.Namespace) -> str:
     ids = torch.tensor(tokenizer(text, verbose=False)["input_ids"][: arguments.tokens])
     if len(ids) < 2:
         raise ValueError(f"{arguments.text}: it has fewer than 2 tokens; give a longer text")
-    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
+    model = load(name)
     perplexity = math.exp(losses(model, ids, arguments.context).mean().item())
     inputs = "quantized" if quantizes_inputs(model) else "unquantized"
     return f"{name}: perplexity {perplexity:.2f} on {len(ids)} tokens, inputs {inputs}"

@@ -49,6 +49,9 @@ static void sum_up(const fp4_export *plan, const char *path)
         fp4_say("warning: %s of gate and up have two tensor scales, and vLLM wants one; for vLLM, "
                 "export a recipe with shared_scale = true",
                 fp4_counted(plan->split_scales, "pair").text);
+    if (plan->expert_count > 0 && plan->format == FP4_NVFP4)
+        fp4_say("warning: transformers 5.27 drops the global scales of experts without an error; "
+                "use another loader, or export MXFP4");
     if (!is_loaders_rule(input_recipe))
         fp4_say("warning: a loader quantizes inputs by its own plain rule, not by %s, so its "
                 "errors will differ from the result's",

@@ -40,7 +40,7 @@ typedef struct {
     int layer_count, spared_count;
     fp4_format format;
     bool quantizes_inputs;
-    int weight_count;
+    int weight_count, expert_count;
     int split_scales; /* pairs of gate and up that have two tensor scales */
 
     int64_t bytes; /* of the tensors that were written */

@@ -64,12 +64,11 @@ static fp4_status check_fit(const fp4_saved *saved, const fp4_safetensor *tensor
     return FP4_OK;
 }
 
-/* The largest magnitude of what a weight multiplies, or NaN if the result lacks it. */
+/* The maximum, static or found, that a weight's input was scaled by; NaN if the result lacks it. */
 static float input_amax(const fp4_export *plan, const fp4_row *row, const char *role,
                         const char *group)
 {
     const bool middle = strcmp(role, "down") == 0;
-    if (!middle && row->input_amax > 0) return (float)row->input_amax;
     char *operand =
         fp4_text("/quantized/%s/%s/%s", row->layer, row->recipe, middle ? "middle" : "input");
     char *shared = fp4_text("%s/amax", operand), *own = fp4_text("%s%s/amax", operand, group);
@@ -112,6 +111,7 @@ static fp4_status match(fp4_export *plan, fp4_packed_weight *weight, fp4_error *
         fp4_keep(&plan->arena, fp4_text("%.*s", fp4_module_length(original->tensor), name));
     original->packed = weight;
     plan->weight_count++;
+    plan->expert_count += strstr(name, ".experts.") != NULL;
     return FP4_OK;
 }
 

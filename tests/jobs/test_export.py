@@ -151,24 +151,40 @@ def test_layers_under_the_limit_stay_as_they_are(cpu):
             assert_same_weight(weight, cpu, f"{layer}/nvfp4/{role}", "nvfp4")
 
 
-@pytest.mark.parametrize("form", ["nvfp4", "mxfp4"])
-def test_experts_with_tensors_of_their_own(cpu, form):
-    random_model(cpu, "Mixtral", num_local_experts=3)
+def export_experts(folder, recipe):
+    random_model(folder, "Mixtral", num_local_experts=3)
     w = "w:model.layers.{i}.block_sparse_moe.experts.{g}"
     layer = f"""name = "moe{{i}}"; {EACH} op = "mlp"; input = "t:/x";
         groups = 3; rows = [10, 0, 14];
         gate = "{w}.w1.weight"; up = "{w}.w3.weight"; down = "{w}.w2.weight";"""
-    study(cpu, [layer], changed(form, 'inputs = "none";'))
-    export(cpu)
+    study(folder, [layer], recipe)
+    return export(folder)
+
+
+def test_transformers_loads_mxfp4_experts(cpu):
+    export_experts(cpu, '"mxfp4"')
     for i, block in enumerate(load(cpu).model.layers):
+        experts = block.mlp.experts
         for g in range(3):
-            gate, up = block.mlp.experts.gate_up_proj[g].chunk(2)
-            for role, weight in (
-                ("gate", gate),
-                ("up", up),
-                ("down", block.mlp.experts.down_proj[g]),
-            ):
-                assert_same_weight(weight, cpu, f"moe{i}/mine/{role}/{g}", form)
+            weights = *experts.gate_up_proj[g].chunk(2), experts.down_proj[g]
+            for role, weight in zip(("gate", "up", "down"), weights, strict=True):
+                assert_same_weight(weight, cpu, f"moe{i}/mxfp4/{role}/{g}", "mxfp4")
+
+
+def test_compressed_tensors_unpacks_nvfp4_experts(cpu):
+    assert "drops the global scales" in export_experts(cpu, changed("nvfp4", 'inputs = "none";'))
+    from compressed_tensors.compressors import BaseCompressor
+    from compressed_tensors.quantization import preset_name_to_scheme
+
+    unpack = BaseCompressor.get_value_from_registry("nvfp4-pack-quantized").decompress
+    new, scheme = tensors_in(cpu.path / "new"), preset_name_to_scheme("NVFP4A16", ["Linear"])
+    for g in range(3):
+        for role, name in ("gate", "w1"), ("up", "w3"), ("down", "w2"):
+            module = f"model.layers.1.block_sparse_moe.experts.{g}.{name}."
+            state = {k.removeprefix(module): t for k, t in new.items() if k.startswith(module)}
+            assert_same_weight(
+                unpack(state, scheme)["weight"], cpu, f"moe1/mine/{role}/{g}", "nvfp4"
+            )
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
@@ -364,5 +380,6 @@ def test_perplexity_is_transformers_own_loss(cpu):
     lines = subprocess.check_output(script, cwd=cpu.path, text=True).splitlines()
     assert len(lines) == 2 and "inputs unquantized" in lines[0] and "inputs quantized" in lines[1]
     for line, model in zip(lines, (original, load(cpu)), strict=True):
+        torch.nn.Module.float(model)
         loss = sum(model(row[None], labels=row[None]).loss.item() for row in ids) / 2
-        assert float(line.split()[2]) == pytest.approx(math.exp(loss), rel=1e-2)
+        assert float(line.split()[2]) == pytest.approx(math.exp(loss), abs=0.01)

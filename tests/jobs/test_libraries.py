@@ -10,7 +10,7 @@ RECIPES = {
     "modelopt-nvfp4": "nvfp4",
     "modelopt-mxfp4": "mxfp4-modelopt",
     "torchao-nvfp4": "nvfp4-torchao",
-    "torchao-mxfp4-floor": "mxfp4-floor",
+    "torchao-mxfp4-floor": "mxfp4-torchao",
     "torchao-mxfp4-even": "mxfp4",
     "torchao-mxfp4-rceil": "mxfp4-rceil",
     "torchao-mxfp4-ceil": "mxfp4-ceil",
@@ -54,16 +54,36 @@ def quantized(folder, recipe):
             yield name, [folder.read(f"{path}/{p}") for p in ("codes", "scales", "tensor_scale")]
 
 
-@pytest.mark.parametrize("library", RECIPES)
-def test_bytes_are_the_librarys(anywhere, library):
+def nibbles(packed):
+    return np.stack([packed & 15, packed >> 4], -1).reshape(len(packed), -1)
+
+
+def excused(library, recipe, x, scales):
+    """The values whose codes are known to differ; README.md beside the vectors says why."""
+    step = np.repeat(2.0 ** (scales - 127.0), 32, -1) if "mxfp4" in library else None
+    if library.startswith("torchao-mxfp4") and recipe != "mxfp4-torchao":
+        return (step == 2.0**-127) & (x != 0)
+    if library == "compressed-tensors-mxfp4":
+        return (x < 0) & (x >= -(2.0**-134) * step)
+    return np.zeros(x.shape, bool)
+
+
+@pytest.mark.parametrize(
+    ("library", "recipe"), [*RECIPES.items(), ("torchao-mxfp4-floor", "mxfp4-floor")]
+)
+def test_bytes_are_the_librarys(anywhere, library, recipe):
     wanted = recorded(library)
-    differ = {
-        f"{name} {part}: {np.sum(ours != theirs)}"
-        for name, got in quantized(anywhere, RECIPES[library])
-        for part, ours, theirs in zip(("codes", "scales", "factor"), got, wanted[name], strict=True)
-        if not np.array_equal(ours, theirs)
-    }
-    assert sorted(differ) == []
+    for name, (codes, scales, tensor_scale) in quantized(anywhere, recipe):
+        their_codes, their_scales, their_tensor_scale = wanted[name]
+        if name == "all-zero" and library in ("modelopt-nvfp4", "torchao-nvfp4"):
+            assert np.all(their_scales & 0x7F == 0x7F)  # they divide 0 by 0
+            assert tensor_scale == 1 and not codes.any() and np.all(scales < 0x7F)
+            continue
+        assert tensor_scale == their_tensor_scale, name
+        assert np.array_equal(scales, their_scales), name
+        skipped = excused(library, recipe, TENSORS[name], scales)
+        assert name in ("least-scale", "underflow") or not skipped.any()
+        assert np.array_equal(nibbles(codes)[~skipped], nibbles(their_codes)[~skipped]), name
 
 
 def test_the_vectors_tell_the_libraries_apart():
