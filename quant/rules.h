@@ -60,6 +60,20 @@ FP4_HOST_DEVICE fp4_tensor_scales fp4_encode_first(float amax, float top)
     return scales;
 }
 
+FP4_HOST_DEVICE float fp4_in_bf16(float x)
+{
+    return fp4_from_bf16(fp4_to_bf16(x));
+}
+
+/* As compressed-tensors finds it for a bf16 tensor: by a reciprocal, and 1 if it overflows. */
+FP4_HOST_DEVICE fp4_tensor_scales fp4_encode_in_bf16(float amax, float top)
+{
+    const float wanted = fp4_in_bf16(fp4_in_bf16(1 / fmaxf(amax, FLT_MIN)) * top);
+    const float encode = wanted <= FLT_MAX ? wanted : 1;
+    const fp4_tensor_scales scales = {1 / encode, encode};
+    return scales;
+}
+
 FP4_HOST_DEVICE fp4_tensor_scales fp4_unscaled(float amax, float top)
 {
     return fp4_decode_first(0, top);
@@ -123,6 +137,18 @@ FP4_HOST_DEVICE fp4_choice fp4_mx_modelopt(fp4_block block)
     return fp4_mx_choice(fp4_mx_rceil(block).byte, FP4_TIES_DOWN);
 }
 
+/* torchao's default. It divides by no less than 2^-126, though byte 0 stands for half that. */
+FP4_HOST_DEVICE fp4_choice fp4_mx_torchao(fp4_block block)
+{
+    const fp4_choice choice = fp4_mx_floor(block);
+    return fp4_choose(choice.byte, fminf(choice.step, 0x1p126f), false, FP4_TO_EVEN);
+}
+
+FP4_HOST_DEVICE fp4_choice fp4_mx_compressed_tensors(fp4_block block)
+{
+    return fp4_mx_choice(fp4_mxfp4_scale(block.amax), FP4_TO_EVEN_PLUS_ZERO);
+}
+
 /* NVFP4 */
 
 FP4_HOST_DEVICE fp4_choice fp4_nv_choice(uint32_t byte, fp4_tensor_scales tensor)
@@ -150,9 +176,9 @@ FP4_HOST_DEVICE fp4_choice fp4_nv_transformer_engine(fp4_block block)
 
 FP4_HOST_DEVICE fp4_choice fp4_nv_compressed_tensors(fp4_block block)
 {
-    const uint32_t wanted = fp4_to_e4m3(block.tensor.encode * (block.amax / 6));
+    const uint32_t wanted = fp4_to_e4m3(block.tensor.encode * fp4_in_bf16(block.amax / 6));
     const uint32_t byte = wanted ? wanted : 0x20;
-    return fp4_choose(byte, fp4_from_e4m3(byte) / block.tensor.encode, true, FP4_TO_EVEN);
+    return fp4_choose(byte, fp4_from_e4m3(byte) / block.tensor.encode, true, FP4_TO_EVEN_PLUS_ZERO);
 }
 
 FP4_HOST_DEVICE fp4_choice fp4_4over6_candidate(fp4_block block, float wanted, float *error)
@@ -237,10 +263,13 @@ FP4_HOST_DEVICE fp4_choice fp4_nv_mse(fp4_block block)
     ROW(CEIL, "mxfp4-ceil", FP4_MXFP4, 1, CEIL, fp4_unscaled, 1, fp4_mx_ceil)                      \
     ROW(MX_MSE, "mxfp4-mse", FP4_MXFP4, 1, MX_MSE, fp4_unscaled, 1, fp4_mx_mse)                    \
     ROW(MX_MO, "mxfp4-modelopt", FP4_MXFP4, 1, MX_MO, fp4_unscaled, 1, fp4_mx_modelopt)            \
+    ROW(MX_AO, "mxfp4-torchao", FP4_MXFP4, 1, MX_AO, fp4_unscaled, 1, fp4_mx_torchao)              \
+    ROW(MX_CT, "mxfp4-compressed-tensors", FP4_MXFP4, 1, MX_CT, fp4_unscaled, 1,                   \
+        fp4_mx_compressed_tensors)                                                                 \
     ROW(AO, "nvfp4-torchao", FP4_NVFP4, 1, AO, fp4_decode_first, 2688, fp4_nv_torchao)             \
     ROW(TE, "nvfp4-transformer-engine", FP4_NVFP4, 1, TE, fp4_encode_first, 2688,                  \
         fp4_nv_transformer_engine)                                                                 \
-    ROW(CT, "nvfp4-compressed-tensors", FP4_NVFP4, 1, CT, fp4_encode_first, 2688,                  \
+    ROW(CT, "nvfp4-compressed-tensors", FP4_NVFP4, 1, CT, fp4_encode_in_bf16, 2688,                \
         fp4_nv_compressed_tensors)                                                                 \
     ROW(FOUR, "nvfp4-4over6", FP4_NVFP4, 1, FOUR, fp4_encode_first, 1536, fp4_nv_4over6)           \
     ROW(TILE, "nvfp4-2d", FP4_NVFP4, 16, NV, fp4_decode_first, 2688, fp4_nv_modelopt)              \
