@@ -54,20 +54,23 @@ static fp4_dims dims_of(hid_t group, const char *name)
     return dims;
 }
 
-static float number_in(hid_t group, const char *name)
+static float number_in(hid_t group, const char *name, hsize_t index)
 {
-    const hid_t dataset = H5Dopen2(group, name, H5P_DEFAULT), space = H5Dget_space(dataset);
+    const hid_t dataset = H5Dopen2(group, name, H5P_DEFAULT), from = H5Dget_space(dataset);
+    const hid_t to = H5Screate(H5S_SCALAR);
+    const int rank = H5Sget_simple_extent_ndims(from);
     float number = NAN;
-    if (H5Sget_simple_extent_npoints(space) == 1)
-        H5Dread(dataset, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, &number);
-    fp4_hdf5_close(space);
+    if (rank == 0 || (rank == 1 && H5Sselect_elements(from, H5S_SELECT_SET, 1, &index) >= 0))
+        H5Dread(dataset, H5T_NATIVE_FLOAT, to, from, H5P_DEFAULT, &number);
+    fp4_hdf5_close(to);
+    fp4_hdf5_close(from);
     fp4_hdf5_close(dataset);
     return number;
 }
 
-float fp4_saved_number(const fp4_saved_file *file, const char *path)
+float fp4_saved_number(const fp4_saved_file *file, const char *path, int64_t group)
 {
-    return number_in(file->id, path);
+    return number_in(file->id, path, group);
 }
 
 /* 0 if the group lacks it. */
@@ -102,8 +105,8 @@ fp4_status fp4_saved_describe(const fp4_saved_file *file, const char *path, fp4_
     const hid_t group = H5Gopen2(file->id, path, H5P_DEFAULT);
     char source[LONGEST_SOURCE] = "";
     *saved = (fp4_saved){.path = fp4_text("%s", path),
-                         .tensor_scale = number_in(group, "tensor_scale"),
-                         .amax = number_in(group, "amax")};
+                         .tensor_scale = number_in(group, "tensor_scale", 0),
+                         .amax = number_in(group, "amax", 0)};
     const bool whole =
         read_shape(group, saved) && fp4_hdf5_read_text(group, "source", source, sizeof source);
     saved->source = fp4_text("%s", source);

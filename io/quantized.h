@@ -14,7 +14,7 @@ typedef struct {
     char *source;  /* alias:name */
     fp4_dims dims; /* of its values, with the true K */
     fp4_format format;
-    float tensor_scale, amax; /* NaN for stacked weights, which have several */
+    float tensor_scale, amax; /* of the first matrix, if they are stacked */
 } fp4_saved;
 
 /* On FP4_OK the caller closes *file. Closing NULL does nothing. */
@@ -23,8 +23,8 @@ void fp4_saved_close(fp4_saved_file *file);
 
 bool fp4_saved_exists(const fp4_saved_file *file, const char *path);
 
-/* The number in a dataset, or NaN if there is no dataset of one number at `path`. */
-float fp4_saved_number(const fp4_saved_file *file, const char *path);
+/* A group's number in a dataset that has one for each, or one for all. NaN if there is none. */
+float fp4_saved_number(const fp4_saved_file *file, const char *path, int64_t group);
 
 /* Free its path and source either way. */
 fp4_status fp4_saved_describe(const fp4_saved_file *file, const char *path, fp4_saved *saved,

@@ -41,9 +41,9 @@ static const char *operand_recipe(const fp4_row *row, const char *named)
 static bool is_four_bit(const char *name, fp4_format *format)
 {
     const fp4_recipe *recipe = fp4_recipe_find(name);
-    if (!recipe) return false;
+    if (!recipe || !fp4_recipe_is_fp4(recipe)) return false;
     *format = recipe->format;
-    return *format == FP4_NVFP4 || *format == FP4_MXFP4;
+    return true;
 }
 
 static fp4_status check_recipe(fp4_export *plan, const fp4_row *row, fp4_error *err)

@@ -9,6 +9,9 @@
 /* What a block's largest code times its largest scale comes to. */
 #define NVFP4_RANGE (6.0f * 448.0f)
 
+/* In place of a group's number, for an operand that is one tensor. */
+enum { WHOLE = -1 };
+
 /* The reciprocal may be an ulp off, so look first for the number that the recipe began with:
  * compressed-tensors' own, which is a bf16, or a whole range over the maximum. */
 float fp4_global_scale(float tensor_scale, float amax)
@@ -64,28 +67,11 @@ static fp4_status check_fit(const fp4_saved *saved, const fp4_safetensor *tensor
     return FP4_OK;
 }
 
-/* The maximum, static or found, that a weight's input was scaled by; NaN if the result lacks it. */
-static float input_amax(const fp4_export *plan, const fp4_row *row, const char *role,
-                        const char *group)
-{
-    const bool middle = strcmp(role, "down") == 0;
-    char *operand =
-        fp4_text("/quantized/%s/%s/%s", row->layer, row->recipe, middle ? "middle" : "input");
-    char *shared = fp4_text("%s/amax", operand), *own = fp4_text("%s%s/amax", operand, group);
-    const float amax =
-        fp4_saved_number(plan->result, fp4_saved_exists(plan->result, own) ? own : shared);
-    free(own);
-    free(shared);
-    free(operand);
-    return amax;
-}
-
 static fp4_status set_input_scale(fp4_packed_weight *weight, float amax, fp4_error *err)
 {
     if (isnan(amax))
         return fp4_fail(err, FP4_ERR_INPUT,
-                        "the result lacks the maximum of %s's input; run it as a gemm on that "
-                        "input, or export a recipe with inputs = \"none\"",
+                        "it lacks the maximum of %s's input; run the job again with --fresh",
                         weight->module);
     weight->input_global_scale = NVFP4_RANGE / amax;
     if (weight->input_global_scale <= FLT_MAX) return FP4_OK;
@@ -116,26 +102,31 @@ static fp4_status match(fp4_export *plan, fp4_packed_weight *weight, fp4_error *
 }
 
 static const char *operand_path(fp4_export *plan, const fp4_row *row, const char *role,
-                                const char *group)
+                                int64_t group)
 {
-    return fp4_keep(&plan->arena,
-                    fp4_text("/quantized/%s/%s/%s%s", row->layer, row->recipe, role, group));
+    const char *whole =
+        fp4_keep(&plan->arena, fp4_text("/quantized/%s/%s/%s", row->layer, row->recipe, role));
+    return group == WHOLE ? whole : fp4_keep(&plan->arena, fp4_text("%s/%" PRId64, whole, group));
 }
 
-static bool has_own_scale(fp4_export *plan, const fp4_packed_weight *up, const char *group)
+/* From a group's own tensor if it has one, or else from the layer's. NaN if the result lacks it. */
+static float operand_number(fp4_export *plan, const fp4_row *row, const char *role, int64_t group,
+                            const char *name)
 {
-    char *path = fp4_text("%s/tensor_scale", operand_path(plan, up->row, "gate", group));
-    const bool differs = fp4_saved_number(plan->result, path) != up->saved.tensor_scale;
+    const char *operand = operand_path(plan, row, role, group);
+    if (!fp4_saved_exists(plan->result, operand)) operand = operand_path(plan, row, role, WHOLE);
+    char *path = fp4_text("%s/%s", operand, name);
+    const float number = fp4_saved_number(plan->result, path, fp4_max(group, 0));
     free(path);
-    return differs;
+    return number;
 }
 
-/* `group` is "/7" for one of several tensors, and otherwise empty. */
-static fp4_status add_weight(fp4_export *plan, const fp4_row *row, const char *role,
-                             const char *group, fp4_error *err)
+static fp4_status add_weight(fp4_export *plan, const fp4_row *row, const char *role, int64_t group,
+                             fp4_error *err)
 {
     fp4_packed_weight *weight = fp4_arena_array(&plan->arena, 1, sizeof *weight);
     const char *path = operand_path(plan, row, role, group);
+    const char *input = strcmp(role, "down") == 0 ? "middle" : "input";
     fp4_status status = fp4_saved_describe(plan->result, path, &weight->saved, err);
     fp4_keep(&plan->arena, weight->saved.path);
     fp4_keep(&plan->arena, weight->saved.source);
@@ -143,8 +134,10 @@ static fp4_status add_weight(fp4_export *plan, const fp4_row *row, const char *r
     weight->row = row;
     status = match(plan, weight, err);
     if (!status && plan->quantizes_inputs && plan->format == FP4_NVFP4)
-        status = set_input_scale(weight, input_amax(plan, row, role, group), err);
-    if (strcmp(role, "up") == 0) plan->split_scales += has_own_scale(plan, weight, group);
+        status = set_input_scale(weight, operand_number(plan, row, input, group, "amax"), err);
+    if (strcmp(role, "up") == 0)
+        plan->split_scales +=
+            operand_number(plan, row, "gate", group, "tensor_scale") != weight->saved.tensor_scale;
     if (status) fp4_error_prefix(err, "%s: %s", plan->result_path, path);
     return status;
 }
@@ -152,15 +145,12 @@ static fp4_status add_weight(fp4_export *plan, const fp4_row *row, const char *r
 static fp4_status add_operand(fp4_export *plan, const fp4_row *row, const char *role,
                               fp4_error *err)
 {
-    if (!fp4_saved_exists(plan->result, operand_path(plan, row, role, ""))) return FP4_OK;
-    if (!fp4_saved_exists(plan->result, operand_path(plan, row, role, "/0")))
-        return add_weight(plan, row, role, "", err);
+    if (!fp4_saved_exists(plan->result, operand_path(plan, row, role, WHOLE))) return FP4_OK;
+    if (!fp4_saved_exists(plan->result, operand_path(plan, row, role, 0)))
+        return add_weight(plan, row, role, WHOLE, err);
     fp4_status status = FP4_OK;
-    for (int64_t g = 0; !status && g < row->groups; g++) {
-        char group[24];
-        snprintf(group, sizeof group, "/%" PRId64, g);
-        status = add_weight(plan, row, role, group, err);
-    }
+    for (int64_t g = 0; !status && g < row->groups; g++)
+        status = add_weight(plan, row, role, g, err);
     return status;
 }
 

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 from conftest import ROOT
-from reference import dequantize, gaussian, quantize
+from reference import dequantize, gaussian, quantize, rounded, silu
 
 torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors.torch")
@@ -172,7 +172,7 @@ def test_transformers_loads_mxfp4_experts(cpu):
 
 
 def test_compressed_tensors_unpacks_nvfp4_experts(cpu):
-    assert "drops the global scales" in export_experts(cpu, changed("nvfp4", 'inputs = "none";'))
+    assert "drops the global scales" in export_experts(cpu, changed("nvfp4", ""))
     from compressed_tensors.compressors import BaseCompressor
     from compressed_tensors.quantization import preset_name_to_scheme
 
@@ -181,10 +181,26 @@ def test_compressed_tensors_unpacks_nvfp4_experts(cpu):
     for g in range(3):
         for role, name in ("gate", "w1"), ("up", "w3"), ("down", "w2"):
             module = f"model.layers.1.block_sparse_moe.experts.{g}.{name}."
+            amax = cpu.read("quantized/moe1/mine/middle/amax") if role == "down" else abs(X).max()
+            assert new[f"{module}input_global_scale"].item() == np.float32(2688) / amax
             state = {k.removeprefix(module): t for k, t in new.items() if k.startswith(module)}
             assert_same_weight(
                 unpack(state, scheme)["weight"], cpu, f"moe1/mine/{role}/{g}", "nvfp4"
             )
+
+
+def test_experts_with_inputs_of_their_own_have_input_scales_of_their_own(cpu):
+    checkpoint(cpu, {f"{name}{g}.weight": A for name in "gud" for g in range(2)})
+    cpu.put({"x0": X, "x1": 4 * X})
+    weights = 'gate = "w:g{g}.weight"; up = "w:u{g}.weight"; down = "w:d{g}.weight";'
+    study(cpu, ['name = "a"; op = "mlp"; groups = 2; input = "t:/x{g}";' + weights])
+    export(cpu)
+    new = tensors_in(cpu.path / "new")
+    for g, x in enumerate((X, 4 * X)):
+        product = rounded(x, "nvfp4") @ rounded(A, "nvfp4").T
+        middle = silu(product) * product
+        assert new[f"u{g}.input_global_scale"].item() == np.float32(2688) / abs(x).max()
+        assert 2688 / new[f"d{g}.input_global_scale"] == pytest.approx(abs(middle).max(), 2**-8)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
