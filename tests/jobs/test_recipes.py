@@ -29,6 +29,8 @@ LIBRARIES = [
     "nvfp4-transformer-engine",
     "nvfp4-compressed-tensors",
     "mxfp4-modelopt",
+    "mxfp4-torchao",
+    "mxfp4-compressed-tensors",
 ]
 ALL = [*TABLE, *LIBRARIES]
 
