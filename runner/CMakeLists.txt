@@ -1,22 +1,21 @@
-add_library(fp4_runner STATIC say.c
-  commands/check.c commands/devices.c commands/flags.c commands/report.c commands/run.c
-  commands/synth.c
-  job/complaints.c job/each.c job/job.c job/operands.c job/options.c job/override.c
-  job/settings.c job/template.c job/text.c job/values.c
+add_library(fp4_runner STATIC
+  say.c
+  commands/check.c commands/devices.c commands/export.c commands/flags.c commands/init.c
+  commands/report.c commands/run.c commands/synth.c
+  export/checkpoint.c export/config.c export/folder.c export/layers.c export/pack.c export/shards.c
+  export/small_files.c export/weights.c
+  init/job.c init/model.c init/survey.c
+  job/complaints.c job/each.c job/job.c job/operands.c job/options.c job/override.c job/settings.c
+  job/template.c job/text.c job/values.c
   plan/agenda.c plan/arguments.c plan/fingerprint.c plan/item.c plan/layer.c plan/routing.c
   plan/rows.c plan/sizes.c plan/tensors.c
-  report/grid.c report/json.c report/progress.c report/table.c
-  report/csv.c report/page.c report/reason.c report/view.c report/yardstick.c
+  report/csv.c report/grid.c report/json.c report/page.c report/progress.c report/reason.c
+  report/table.c report/view.c report/yardstick.c
   work/channels.c work/compute.c work/dealer.c work/figures.c work/ledger.c work/load.c
   work/load_small.c work/operands.c work/outcome.c work/pass.c work/pipeline.c work/prepare.c
-  work/queue.c work/result_file.c work/seat.c work/stage.c work/station.c work/transfer.c
-  work/world.c work/writer.c)
+  work/queue.c work/result_file.c work/resume.c work/seat.c work/signals.c work/stage.c
+  work/station.c work/transfer.c work/world.c work/writer.c)
 include(report/page/Embed.cmake)
-target_sources(fp4_runner PRIVATE commands/init.c commands/init_job.c commands/init_model.c
-  commands/init_survey.c)
-target_sources(fp4_runner PRIVATE commands/export.c export/checkpoint.c export/config.c
-  export/folder.c export/layers.c export/pack.c export/shards.c export/small_files.c
-  export/weights.c)
 target_compile_definitions(fp4_runner PUBLIC FP4_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fp4_runner PUBLIC fp4_io fp4_kernels MPI::MPI_C PkgConfig::libconfig
   PkgConfig::jansson)

@@ -10,7 +10,7 @@ static const fp4_command commands[] = {
     {"init", "CHECKPOINT_FOLDER", 1, 1, "job activations",
      "Write a job for a checkpoint's feed-forward blocks", fp4_command_init},
     {"run", "JOB", 1, 1, "output backend kernel fresh only set",
-     "Run a job, alone or under an MPI launcher, and print its table", fp4_command_run},
+     "Run a job, or what is left of it, and print its table", fp4_command_run},
     {"check", "JOB", 1, 1, "output only set",
      "List every error in a job and its inputs, then its sizes", fp4_command_check},
     {"report", "OUT", 1, 1, "json csv html worst sort only recipe by-expert status",

@@ -27,7 +27,7 @@ static const flag flags[] = {
     {"backend", BACKENDS, TEXT, AT(backend), .help = "auto takes a GPU where there is one"},
     {"kernel", "NAME", TEXT, AT(kernel),
      .help = "a kernel, or a family such as sm90; see `fp4run devices`"},
-    {"fresh", "", SWITCH, AT(fresh), .help = "start over, in place of an existing result"},
+    {"fresh", "", SWITCH, AT(fresh), .help = "discard what an earlier run has finished"},
     {"only", "PATTERN", TEXTS, AT(job.only),
      .help = "only the layers that match, as in 'ffn1*'; repeatable"},
     {"set", "NAME=VALUE", TEXTS, AT(job.overrides),

@@ -2,13 +2,18 @@
 #include "runner/plan/fingerprint.h"
 #include "runner/report/rows.h"
 #include "runner/work/dealer.h"
+#include "runner/work/signals.h"
 
 static void summarize(const fp4_result_file *file, int64_t items, double seconds)
 {
     double bytes = 0;
-    for (int64_t i = 0; i < items; i++) bytes += (double)fp4_max(file->rows[i].read_bytes, 0);
-    fp4_say("wrote %s in %.3f s, having read %s (%.2f GB/s)", file->path, seconds,
-            fp4_bytes_in_words(bytes).text, 1e-9 * bytes / seconds);
+    for (int64_t i = 0; i < items; i++)
+        bytes += file->wanted[i] ? (double)fp4_max(file->rows[i].read_bytes, 0) : 0;
+    if (fp4_rows_exit(file->rows, items) == FP4_EXIT_STOPPED)
+        fp4_say("stopped on a signal; run the same command to do the rest of %s", file->path);
+    else if (file->wanted_count > 0)
+        fp4_say("wrote %s in %.3f s, having read %s (%.2f GB/s)", file->path, seconds,
+                fp4_bytes_in_words(bytes).text, 1e-9 * bytes / seconds);
 }
 
 /* In these functions only rank 0 speaks, and only its exit status counts. */
@@ -27,8 +32,11 @@ static fp4_exit run_on(const fp4_station *station, const fp4_agenda *agenda,
     fp4_status status =
         fp4_result_file_create(&file, agenda, station, arguments->line, arguments->fresh, &err);
     if (!status) {
-        fp4_station_announce(station);
-        status = fp4_work_through(agenda, station, &file, &err);
+        const int64_t kept = agenda->item_count - file.wanted_count;
+        if (file.rows && kept > 0)
+            fp4_say("%s has %s; keeping that", file.path, fp4_counted(kept, "finished item").text);
+        if (file.wanted_count > 0) fp4_station_announce(station);
+        if (file.wanted_count > 0) status = fp4_work_through(agenda, station, &file, &err);
         if (file.rows) fp4_print_table(file.rows, agenda->item_count);
         fflush(stdout);
         if (file.rows && !status) summarize(&file, agenda->item_count, fp4_now() - start);
@@ -68,6 +76,9 @@ static fp4_exit run_agenda(const fp4_world *world, const fp4_agenda *agenda,
 
 fp4_exit fp4_command_run(const fp4_arguments *arguments)
 {
+    fp4_error err;
+    if (fp4_check_launch(&err)) return fp4_conclude(FP4_ERR_INPUT, &err);
+    fp4_catch_stop_signals();
     const fp4_world world = fp4_world_join();
     fp4_agenda agenda;
     const int first_unhappy = fp4_world_first(&world, !fp4_agenda_make(&agenda, &arguments->job));

@@ -96,13 +96,13 @@ static fp4_status compute(fp4_computer *computer, const fp4_prepared *shared, fp
     return status;
 }
 
-fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, int recipe)
+fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, int recipe, bool first)
 {
     const fp4_loaded *loaded = shared->loaded;
     fp4_outcome *outcome = fp4_outcome_new(&computer->station->device, loaded->layer, recipe);
     outcome->row.rank = computer->station->world.rank;
-    outcome->row.read_s = recipe == 0 ? loaded->read_s : 0;
-    outcome->row.read_bytes = recipe == 0 ? (int64_t)fp4_layer_read_bytes(loaded->layer) : 0;
+    outcome->row.read_s = first ? loaded->read_s : 0;
+    outcome->row.read_bytes = first ? (int64_t)fp4_layer_read_bytes(loaded->layer) : 0;
     fp4_error err = loaded->failure;
     const fp4_status status =
         loaded->status ? loaded->status : compute(computer, shared, outcome, &err);

@@ -14,7 +14,8 @@ typedef struct {
     fp4_roofline roofline;
 } fp4_computer;
 
-/* The outcome's row is done, or failed. */
-fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, int recipe);
+/* The outcome's row is done, or failed. The layer's `first` accounts for reading it. */
+fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, int recipe,
+                         bool first);
 
 #endif

@@ -5,8 +5,9 @@
 #include "runner/plan/sizes.h"
 #include "runner/work/ledger.h"
 #include "runner/work/pipeline.h"
+#include "runner/work/signals.h"
 
-enum { TAG_LAYER, TAG_STOP, TAG_RECEIPT, TAG_BYE };
+enum { TAG_LAYER, TAG_STOP, TAG_RECEIPT, TAG_SIGNALLED, TAG_BYE };
 
 /* MPI's own waits spin, which would take a core from the work. */
 enum { POLL_US = 500, LONE_POLL_US = 100000, MOST_IN_A_COMMIT = 4096 };
@@ -22,9 +23,10 @@ typedef struct {
     fp4_pipeline *pipeline;
     fp4_ledger ledger;
     card *deck;
-    int dealt, finished;
-    int *held; /* unfinished layers, for each rank */
-    int gone;  /* ranks that have said goodbye */
+    int cards, dealt, finished;
+    bool signalled; /* some other rank was */
+    int *held;      /* unfinished layers, for each rank */
+    int gone;       /* ranks that have said goodbye */
 } dealer;
 
 static int largest_first(const void *a, const void *b)
@@ -34,19 +36,20 @@ static int largest_first(const void *a, const void *b)
                                   : x->layer - y->layer;
 }
 
-static card *make_deck(const fp4_agenda *agenda)
+static void make_deck(dealer *self, const fp4_result_file *file)
 {
-    card *deck = fp4_calloc(agenda->layer_count, sizeof *deck);
-    for (int i = 0; i < agenda->layer_count; i++)
-        deck[i] = (card){fp4_layer_effort(&agenda->layers[i]), i};
-    qsort(deck, agenda->layer_count, sizeof *deck, largest_first);
-    return deck;
+    const fp4_layer *layers = self->agenda->layers;
+    self->deck = fp4_calloc(self->agenda->layer_count, sizeof *self->deck);
+    for (int i = 0; i < self->agenda->layer_count; i++)
+        if (fp4_next_wanted(file, &layers[i], 0) >= 0)
+            self->deck[self->cards++] = (card){fp4_layer_effort(&layers[i]), i};
+    qsort(self->deck, self->cards, sizeof *self->deck, largest_first);
 }
 
 /* A busy rank gets layers to read ahead, but not the last few, which wait for whoever is free. */
 static bool wants_more(const dealer *self, int rank)
 {
-    const int left = self->agenda->layer_count - self->dealt, held = self->held[rank];
+    const int left = self->cards - self->dealt, held = self->held[rank];
     if (left == 0 || self->world->size == 1) return left > 0;
     return held < FP4_LAYERS_IN_FLIGHT && left >= held * self->world->size;
 }
@@ -79,6 +82,7 @@ static void hear_others(dealer *self)
     fp4_message message;
     while (self->ledger.waiting_count < MOST_IN_A_COMMIT &&
            fp4_world_receive(self->world, &message)) {
+        self->signalled |= message.tag == TAG_SIGNALLED;
         self->gone += message.tag == TAG_BYE;
         if (message.tag == TAG_RECEIPT)
             accept_receipt(self, message.from, message.bytes);
@@ -112,10 +116,11 @@ static void stop_all(dealer *self)
 
 static fp4_status lead(dealer *self, fp4_result_file *file, fp4_error *err)
 {
-    self->ledger = fp4_ledger_open(file, self->agenda->item_count);
-    self->deck = make_deck(self->agenda);
+    self->ledger = fp4_ledger_open(file);
+    make_deck(self, file);
     self->held = fp4_calloc(self->world->size, sizeof *self->held);
-    while (!self->ledger.fault && self->finished < self->agenda->layer_count) {
+    while (!self->ledger.fault && self->finished < self->cards && !self->signalled &&
+           !fp4_stop_is_asked()) {
         deal(self); /* before the commit, so that no rank waits for the disk */
         fp4_ledger_commit(&self->ledger);
         fp4_progress_tick(&self->ledger.progress);
@@ -136,7 +141,11 @@ static void forward(fp4_receipt *receipt)
 
 static void follow(const dealer *self)
 {
-    for (bool stopped = false; !stopped;) {
+    for (bool stopped = false, told = false; !stopped;) {
+        if (!told && fp4_stop_is_asked()) {
+            fp4_world_send(0, TAG_SIGNALLED, NULL, 0);
+            told = true;
+        }
         fp4_message message;
         while (fp4_world_receive(self->world, &message)) {
             stopped |= message.tag == TAG_STOP;

@@ -6,7 +6,8 @@
 #include "runner/work/result_file.h"
 
 /* All ranks call it. A failed item is told of in its row, and the rest go on. A failed disk or
- * device stops every rank, and is rank 0's status. */
+ * device stops every rank, and is rank 0's status. So does a signal to any rank, which leaves rows
+ * pending. */
 fp4_status fp4_work_through(const fp4_agenda *agenda, const fp4_station *station,
                             fp4_result_file *file, fp4_error *err);
 

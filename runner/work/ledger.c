@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-fp4_ledger fp4_ledger_open(fp4_result_file *file, int64_t items)
+fp4_ledger fp4_ledger_open(fp4_result_file *file)
 {
-    return (fp4_ledger){.file = file, .progress = fp4_progress_start(items)};
+    return (fp4_ledger){.file = file, .progress = fp4_progress_start(file->wanted_count)};
 }
 
 static void note_fault(fp4_ledger *ledger, fp4_status status, const fp4_error *err)
@@ -65,6 +65,7 @@ static void write_row(fp4_ledger *ledger, int64_t item, fp4_row *row)
     fp4_error err;
     if (ledger->broken && fp4_row_is(row, FP4_DONE))
         fp4_row_settle(row, FP4_ERR_DISK, &ledger->why);
+    row->attempts = file->rows[item].attempts + 1;
     fp4_row_seal(row);
     const fp4_status status =
         fp4_write_at(file->fd, file->path, row, size, file->rows_offset + item * size, &err);

@@ -16,7 +16,7 @@ typedef struct {
     fp4_error why;
 } fp4_ledger;
 
-fp4_ledger fp4_ledger_open(fp4_result_file *file, int64_t items);
+fp4_ledger fp4_ledger_open(fp4_result_file *file);
 
 /* Writes the receipt's fragments, and takes it over. */
 void fp4_ledger_enter(fp4_ledger *ledger, fp4_receipt *receipt);

@@ -5,7 +5,6 @@ fp4_outcome *fp4_outcome_new(const fp4_device *device, const fp4_layer *layer, i
     fp4_outcome *outcome = fp4_calloc(1, sizeof *outcome);
     *outcome = (fp4_outcome){.layer = layer, .recipe = recipe, .pool.device = device};
     fp4_item_row(layer, recipe, &outcome->row);
-    outcome->row.attempts = 1;
     FP4_SET_TEXT(outcome->row.backend, device->backend->name);
     return outcome;
 }

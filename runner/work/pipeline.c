@@ -73,9 +73,12 @@ static void compute_layer(fp4_pipeline *self, fp4_computer *computer, fp4_loaded
     const fp4_settings *settings = loaded->layer->settings;
     fp4_prepared shared;
     fp4_prepare(&shared, loaded);
-    for (int recipe = 0; recipe < settings->recipe_count && !self->stopping; recipe++) {
+    const fp4_result_file *file = self->writer.file;
+    const int first = fp4_next_wanted(file, loaded->layer, 0);
+    for (int recipe = first; recipe >= 0 && !self->stopping;
+         recipe = fp4_next_wanted(file, loaded->layer, recipe + 1)) {
         backend->begin_range(settings->recipes[recipe].name);
-        fp4_outcome *outcome = fp4_compute(computer, &shared, recipe);
+        fp4_outcome *outcome = fp4_compute(computer, &shared, recipe, recipe == first);
         backend->end_range();
         /* The writer's thread is idle then, and must not disturb the next recipe's timing. */
         if (runs_alone(self, loaded->layer))
@@ -108,7 +111,8 @@ static void *write_outcomes(void *context)
 {
     fp4_pipeline *self = context;
     for (fp4_outcome *outcome; (outcome = fp4_queue_take(&self->outcomes));) {
-        const bool last = outcome->recipe == outcome->layer->settings->recipe_count - 1;
+        const bool last =
+            fp4_next_wanted(self->writer.file, outcome->layer, outcome->recipe + 1) < 0;
         write_outcome(self, outcome);
         return_permits(self, last);
     }

@@ -8,6 +8,7 @@
 #include "io/results.h"
 #include "runner/plan/item.h"
 #include "runner/plan/layer.h"
+#include "runner/work/resume.h"
 
 static bool is_same_file(const char *path, const struct stat *other)
 {
@@ -16,10 +17,11 @@ static bool is_same_file(const char *path, const struct stat *other)
            about.st_ino == other->st_ino;
 }
 
-/* Counts the finished items of a result that is in the way; -1 if there is none. */
-static fp4_status examine(const fp4_agenda *agenda, int64_t *done, fp4_error *err)
+/* Gives the rows of a result that is in the way, for free(); none if there is none. */
+static fp4_status examine(const fp4_agenda *agenda, fp4_row **rows, int64_t *count, fp4_error *err)
 {
-    *done = -1;
+    *rows = NULL;
+    *count = 0;
     const fp4_job *job = &agenda->job;
     const char *path = job->output;
     struct stat about;
@@ -35,23 +37,21 @@ static fp4_status examine(const fp4_agenda *agenda, int64_t *done, fp4_error *er
                             "%s: it is the job's input `%s`; choose another output", path,
                             job->inputs[i].alias);
 
-    fp4_row *rows;
-    int64_t count;
-    if (fp4_results_read(path, &rows, &count, err))
+    if (fp4_results_read(path, rows, count, err))
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s: it exists, and is no result file that this fp4run can read; remove "
                         "it, or choose another output",
                         path);
-    *done = 0;
-    for (int64_t i = 0; i < count; i++) *done += fp4_row_is(&rows[i], FP4_DONE);
-    free(rows);
     return FP4_OK;
 }
 
 fp4_status fp4_result_file_check(const fp4_agenda *agenda, fp4_error *err)
 {
-    int64_t done;
-    return examine(agenda, &done, err);
+    fp4_row *rows;
+    int64_t count;
+    const fp4_status status = examine(agenda, &rows, &count, err);
+    free(rows);
+    return status;
 }
 
 static void count_datasets(fp4_result_file *file, const fp4_agenda *agenda)
@@ -94,7 +94,6 @@ static void add_item(fp4_result_file *file, fp4_skeleton *skeleton, const fp4_la
         free(path);
     }
     free(datasets);
-    fp4_item_row(layer, recipe, &file->rows[item]);
     fp4_row_seal(&file->rows[item]);
 }
 
@@ -109,7 +108,6 @@ static fp4_status build(fp4_result_file *file, const fp4_agenda *agenda, const f
     fp4_skeleton_add_text(skeleton, "command", command);
     file->ranks_offset =
         fp4_skeleton_add(skeleton, "ranks", FP4_ELEMENT_RANK_ROW, &ranks, station->ranks);
-    file->rows = fp4_calloc(agenda->item_count, sizeof *file->rows);
     for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
          layer++)
         for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++)
@@ -117,25 +115,42 @@ static fp4_status build(fp4_result_file *file, const fp4_agenda *agenda, const f
     file->rows_offset =
         fp4_skeleton_add(skeleton, "results", FP4_ELEMENT_RESULT_ROW, &items, file->rows);
     fp4_status status = fp4_skeleton_close(skeleton, err);
+    if (!status && file->wanted_count < agenda->item_count)
+        status = fp4_resume_data(file, agenda, temporary, err);
     if (!status) status = fp4_publish(temporary, file->path, err);
     if (status) unlink(temporary);
     free(temporary);
     return status;
 }
 
+static void list_wanted(fp4_result_file *file, int64_t items)
+{
+    file->wanted_count = 0;
+    for (int64_t i = 0; i < items; i++)
+        file->wanted_count += file->wanted[i] = !fp4_row_is(&file->rows[i], FP4_DONE);
+}
+
+/* Takes the lock, and decides what is left to do. */
 static fp4_status claim(fp4_result_file *file, const fp4_agenda *agenda, bool fresh, fp4_error *err)
 {
-    int64_t done = -1;
+    fp4_row *earlier = NULL;
+    int64_t count = 0;
     fp4_status status = fp4_lock_take(&file->lock, file->path, err);
     if (file->lock.unsupported)
         fp4_say("warning: %s cannot be locked (%s); make sure that no other run writes it",
                 file->path, strerror(file->lock.unsupported));
-    if (!status) status = examine(agenda, &done, err);
-    if (status || fresh || done < 0) return status;
-    return fp4_fail(
-        err, FP4_ERR_INPUT,
-        "%s: it holds %s; pass --fresh to discard that and start over, or choose another output",
-        file->path, fp4_counted(done, "finished item").text);
+    if (!status) status = examine(agenda, &earlier, &count, err);
+    file->rows = fp4_calloc(agenda->item_count, sizeof *file->rows);
+    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
+         layer++)
+        for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++)
+            fp4_item_row(layer, recipe, &file->rows[layer->first_item + recipe]);
+    if (!status && earlier && !fresh) status = fp4_resume_rows(file, agenda, earlier, count, err);
+    free(earlier);
+    list_wanted(file, agenda->item_count);
+    /* Unfinished rows that the job no longer names would keep `report --status` from saying 0. */
+    file->is_whole = file->wanted_count == 0 && count == agenda->item_count;
+    return status;
 }
 
 /* A folder that is local to a node may hold another file of the same name. */
@@ -160,11 +175,17 @@ fp4_status fp4_result_file_create(fp4_result_file *file, const fp4_agenda *agend
     const fp4_world *world = &station->world;
     *file = (fp4_result_file){.path = fp4_follow_links(agenda->job.output), .fd = -1};
     count_datasets(file, agenda);
+    file->wanted = fp4_calloc(agenda->item_count, sizeof *file->wanted);
     fp4_status status = FP4_OK;
-    if (world->rank == 0) status = claim(file, agenda, fresh, err);
-    if (world->rank == 0 && !status) status = build(file, agenda, station, command, err);
+    if (world->rank == 0) {
+        status = claim(file, agenda, fresh, err);
+        if (!status && !file->is_whole) status = build(file, agenda, station, command, err);
+        list_wanted(file, agenda->item_count);
+    }
     status = fp4_world_agree(world, status, err);
-    if (status) return status;
+    fp4_world_broadcast(world, 0, &file->wanted_count, sizeof file->wanted_count);
+    if (status || file->wanted_count == 0) return status;
+    fp4_world_broadcast(world, 0, file->wanted, agenda->item_count * sizeof *file->wanted);
     fp4_world_broadcast(world, 0, file->offsets,
                         file->first_dataset[agenda->item_count] * sizeof *file->offsets);
     fp4_world_broadcast(world, 0, &file->ranks_offset, sizeof file->ranks_offset);
@@ -178,5 +199,13 @@ void fp4_result_file_close(fp4_result_file *file)
     free(file->path);
     free(file->first_dataset);
     free(file->offsets);
+    free(file->wanted);
     free(file->rows);
+}
+
+int fp4_next_wanted(const fp4_result_file *file, const fp4_layer *layer, int recipe)
+{
+    for (; recipe < layer->settings->recipe_count; recipe++)
+        if (file->wanted[layer->first_item + recipe]) return recipe;
+    return -1;
 }

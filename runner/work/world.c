@@ -14,6 +14,17 @@ static bool has_launcher(void)
     return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
 }
 
+fp4_status fp4_check_launch(fp4_error *err)
+{
+    /* Not SLURM_NTASKS, which a deliberate single run in a batch script sees too. */
+    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
+    if (has_launcher() || !tasks || strtol(tasks, NULL, 10) <= 1) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "srun started %s tasks without PMIx, so each would run the whole job; use srun "
+                    "--mpi=pmix, or mpirun",
+                    tasks);
+}
+
 fp4_world fp4_world_join(void)
 {
     fp4_world world = {.rank = 0, .size = 1};

@@ -19,6 +19,9 @@ typedef struct {
     size_t size;
 } fp4_message;
 
+/* FP4_ERR_INPUT if Slurm has started several tasks that would each take itself for rank 0. */
+fp4_status fp4_check_launch(fp4_error *err);
+
 fp4_world fp4_world_join(void);
 
 /* Gives every rank rank 0's exit status. */

@@ -138,7 +138,7 @@ void fp4_write_outcome(fp4_writer *writer, fp4_outcome *outcome)
         fp4_row_settle(&outcome->row, save(writer, outcome, &err), &err);
     fp4_receipt *receipt = current_receipt(writer);
     receipt->item = outcome->layer->first_item + outcome->recipe;
-    receipt->ends_layer = outcome->recipe == outcome->layer->settings->recipe_count - 1;
+    receipt->ends_layer = fp4_next_wanted(writer->file, outcome->layer, outcome->recipe + 1) < 0;
     receipt->row = outcome->row;
     hand_in(writer);
 }

@@ -71,13 +71,6 @@ def test_the_fingerprint_follows_settings_and_inputs_and_nothing_else(folder):
     assert len(seen | {fingerprint()}) == len(changes) + 2
 
 
-def test_an_existing_result_needs_fresh(folder):
-    folder.run()
-    before = folder.out.read_bytes()
-    assert "--fresh" in folder.run(status=2).stderr
-    assert folder.out.read_bytes() == before
-
-
 def test_a_second_writer_is_refused(folder):
     with open(folder.path / "out.h5.lock", "w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)

@@ -4,6 +4,7 @@
  *   DISK_SHORT   the most bytes that one write moves
  *   DISK_FULL    writes fail from this one on
  *   DISK_KILL    the process is killed halfway through this write
+ *   DISK_SIGNAL  is raised at the first write
  *   DISK_TOUCH   a file that every write gives a new time
  *   DISK_SYNC    syncs fail from this one on */
 #include <errno.h>
@@ -49,6 +50,7 @@ EXPORTED ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
     if (!is_watched(fd)) return syscall(SYS_pwrite64, fd, buf, n, offset);
     const long number = ++writes;
     const char *touched = getenv("DISK_TOUCH");
+    if (number == 1 && getenv("DISK_SIGNAL")) raise((int)setting("DISK_SIGNAL"));
     if (touched) utimensat(AT_FDCWD, touched, NULL, 0);
     if (number >= setting("DISK_FULL")) {
         errno = ENOSPC;

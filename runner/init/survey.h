@@ -1,9 +1,9 @@
 /* Finds a checkpoint's feed-forward blocks by their tensors' names. */
-#ifndef FP4_RUNNER_COMMANDS_INIT_SURVEY_H
-#define FP4_RUNNER_COMMANDS_INIT_SURVEY_H
+#ifndef FP4_RUNNER_INIT_SURVEY_H
+#define FP4_RUNNER_INIT_SURVEY_H
 
 #include "io/checkpoint.h"
-#include "runner/commands/init_model.h"
+#include "runner/init/model.h"
 #include "runner/job/arena.h"
 
 typedef enum { FP4_PART_GATE, FP4_PART_UP, FP4_PART_GATE_UP, FP4_PART_DOWN, FP4_PARTS } fp4_part;

@@ -1,4 +1,4 @@
-#include "runner/commands/init_job.h"
+#include "runner/init/job.h"
 
 #include "runner/job/template.h"
 #include "runner/say.h"

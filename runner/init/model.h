@@ -1,6 +1,6 @@
 /* What a checkpoint's config.json says of its feed-forward blocks. */
-#ifndef FP4_RUNNER_COMMANDS_INIT_MODEL_H
-#define FP4_RUNNER_COMMANDS_INIT_MODEL_H
+#ifndef FP4_RUNNER_INIT_MODEL_H
+#define FP4_RUNNER_INIT_MODEL_H
 
 #include "quant/error.h"
 

@@ -1,8 +1,8 @@
 /* The text of a job for a surveyed checkpoint. */
-#ifndef FP4_RUNNER_COMMANDS_INIT_JOB_H
-#define FP4_RUNNER_COMMANDS_INIT_JOB_H
+#ifndef FP4_RUNNER_INIT_JOB_H
+#define FP4_RUNNER_INIT_JOB_H
 
-#include "runner/commands/init_survey.h"
+#include "runner/init/survey.h"
 
 /* As the job is to spell them. */
 typedef struct {

@@ -1,4 +1,4 @@
-#include "runner/commands/init_survey.h"
+#include "runner/init/survey.h"
 
 #include "io/checkpoint_parts.h"
 #include "runner/job/template.h"

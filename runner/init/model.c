@@ -1,4 +1,4 @@
-#include "runner/commands/init_model.h"
+#include "runner/init/model.h"
 
 #include "io/safetensors.h"
 #include "quant/alloc.h"

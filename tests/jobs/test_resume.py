@@ -1,0 +1,131 @@
+"""Stopping, being killed, and going on."""
+
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import time
+
+import h5py
+import numpy as np
+import pytest
+from conftest import MPIRUN
+from whole_runs import LAYERS, SAVE_ALL, assert_done_items_equal, tensors
+
+KILLS = int(os.environ.get("FP4RUN_KILLS", "12"))
+
+
+@pytest.fixture
+def whole(cpu):
+    cpu.job(LAYERS, top=SAVE_ALL)
+    cpu.run()
+    return tensors(cpu.out)
+
+
+def finished(folder):
+    return [row for row in folder.rows() if row["status"] == "done"] if folder.out.exists() else []
+
+
+def test_a_finished_job_is_left_as_it_is(cpu, whole):
+    before = cpu.out.read_bytes()
+    cpu.job(LAYERS + "/* a comment */", top=SAVE_ALL)
+    assert "20 done" in cpu.run(ranks=2).stdout and cpu.out.read_bytes() == before
+
+
+@pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT])
+def test_a_signal_stops_the_run_and_other_ranks_finish_it(cpu, number):
+    cpu.job(LAYERS.replace("500, 700", ", ".join(map(str, range(500, 900, 2)))), top="save = [];")
+    cpu.with_faulty_disk()
+    assert "stopped on a signal" in cpu.run(status=75, DISK_SIGNAL=int(number)).stderr
+    cpu.call("report", "out.h5", "--status", status=75)
+    before = finished(cpu)
+    cpu.run(ranks=2)
+    assert before and len(finished(cpu)) == 208 and all(row in finished(cpu) for row in before)
+
+
+def test_a_signal_to_another_rank_stops_them_all(cpu):
+    cpu.job(LAYERS.replace("500, 700", ", ".join(map(str, range(500, 900, 2)))), top="")
+    cpu.with_faulty_disk()
+    second = [":", "-n", 1, "env", f"DISK_SIGNAL={int(signal.SIGUSR1)}", cpu.program, "run"]
+    cpu.run(*second, "job.cfg", "--backend", "cpu", ranks=1, status=75)
+    assert 0 < len(finished(cpu)) < 208
+
+
+def test_only_what_is_new_changed_or_failed_runs(cpu):
+    layer = 'name = "{x}"; each = { x = ["a", "b"]; }; op = "gemm"; weight = "random:8x32";'
+    layer += 'input = "t:{x}";'
+    other = 'name = "c"; op = "gemm"; input = "random:4x32"; weight = "random:8x32";'
+    cpu.put({"a": np.ones((4, 32)), "b": np.full((4, 32), np.nan)})
+    cpu.job(layer, other, top="")
+    cpu.run(status=1)
+    first = cpu.rows()
+    cpu.job(layer, other + 'output_type = "fp32";')
+    cpu.run(status=1)
+    rows = {(row["layer"], row["recipe"]): row for row in cpu.rows()}
+    assert rows["a", "nvfp4"] == first[0] and rows["a", "mxfp4"]["read_bytes"] == 4 * 32 * 2
+    assert [rows["b", recipe]["attempts"] for recipe in ("nvfp4", "mxfp4")] == [2, 1]
+    assert rows["c", "nvfp4"]["checksum"] != first[2]["checksum"]
+    resumed = tensors(cpu.out)
+    cpu.run("--fresh", status=1)
+    assert tensors(cpu.out) == resumed
+
+
+def test_finished_items_are_not_discarded_unasked(cpu, whole):
+    before = cpu.out.read_bytes()
+    for arguments in (["--only", "m1"], ["--set", "recipes=nvfp4"]):
+        assert "would discard" in cpu.run(*arguments, status=2).stderr
+    assert cpu.out.read_bytes() == before
+
+
+def test_an_item_whose_data_is_gone_runs_again(cpu, whole):
+    with h5py.File(cpu.out, "a") as file:
+        del file["outputs/m40/nvfp4"]
+    assert "its item runs again" in cpu.run("--set", 'recipes=["nvfp4", "mxfp4", "fp8"]').stderr
+    assert whole.items() <= tensors(cpu.out).items()
+
+
+def test_many_tasks_without_pmix_are_refused(cpu):
+    cpu.job(LAYERS)
+    assert "--mpi=pmix" in cpu.run(status=2, SLURM_STEP_NUM_TASKS=4, SLURM_PROCID=2).stderr
+    assert not cpu.out.exists()
+    cpu.run("--only", "m1", SLURM_NTASKS=4)
+
+
+def kill_soon(folder, ranks, seconds):
+    """From when the run takes its lock, so that many kills fall while the file is being made."""
+    lock = folder.path / "out.h5.lock"
+    lock.unlink(missing_ok=True)
+    command = [folder.program, "run", "job.cfg", "--backend", "cpu"]
+    launcher = [*MPIRUN, "-n", str(ranks)] if ranks > 1 else []
+    env = {**folder.env, "ASAN_OPTIONS": "detect_leaks=0"}
+    quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    child = subprocess.Popen(
+        [*launcher, *command], cwd=folder.path, env=env, start_new_session=True, **quiet
+    )
+    while not lock.exists() and child.poll() is None:
+        time.sleep(0.0005)
+    time.sleep(seconds)
+    for pid in filter(str.isdigit, os.listdir("/proc")):  # ranks have process groups of their own
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(int(pid)) == child.pid:
+                os.kill(int(pid), signal.SIGKILL)
+    child.communicate()
+
+
+def test_kills_at_random_moments_lose_nothing(cpu, whole):
+    chance = random.Random(1)
+    start = time.monotonic()
+    cpu.run("--fresh")
+    duration = time.monotonic() - start
+    cpu.out.unlink()
+    for _ in range(KILLS):
+        before = finished(cpu)
+        kill_soon(cpu, chance.randint(1, 4), duration * chance.random())
+        after = finished(cpu)
+        assert all(row in after for row in before)
+        if after and assert_done_items_equal(cpu, whole) == 20:
+            assert tensors(cpu.out) == whole
+            cpu.out.unlink()
+    cpu.run(ranks=2)
+    assert tensors(cpu.out) == whole
