@@ -11,10 +11,10 @@ add_library(fp4_runner STATIC
   plan/rows.c plan/sizes.c plan/tensors.c
   report/csv.c report/grid.c report/json.c report/page.c report/progress.c report/reason.c
   report/table.c report/view.c report/yardstick.c
-  work/channels.c work/compute.c work/dealer.c work/figures.c work/ledger.c work/load.c
-  work/load_small.c work/operands.c work/outcome.c work/pass.c work/pipeline.c work/prepare.c
-  work/queue.c work/result_file.c work/resume.c work/seat.c work/signals.c work/stage.c
-  work/station.c work/transfer.c work/world.c work/writer.c)
+  run/channels.c run/compute.c run/dealer.c run/figures.c run/ledger.c run/load.c
+  run/load_small.c run/operands.c run/outcome.c run/pass.c run/pipeline.c run/prepare.c
+  run/queue.c run/result_file.c run/resume.c run/seat.c run/signals.c run/stage.c
+  run/station.c run/transfer.c run/world.c run/writer.c)
 include(report/page/Embed.cmake)
 target_compile_definitions(fp4_runner PUBLIC FP4_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fp4_runner PUBLIC fp4_io fp4_kernels MPI::MPI_C PkgConfig::libconfig

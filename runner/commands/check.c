@@ -1,7 +1,7 @@
 #include "runner/commands/command.h"
 #include "runner/plan/item.h"
 #include "runner/plan/sizes.h"
-#include "runner/work/pipeline.h"
+#include "runner/run/pipeline.h"
 
 static double saved_bytes(const fp4_layer *layer)
 {

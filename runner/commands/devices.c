@@ -2,7 +2,7 @@
 #include "kernels/check/conformance.h"
 #include "runner/commands/command.h"
 #include "runner/report/grid.h"
-#include "runner/work/station.h"
+#include "runner/run/station.h"
 
 enum { VARIANTS_TO_TRY = 4 };
 

@@ -1,8 +1,8 @@
 #include "runner/commands/command.h"
 #include "runner/plan/fingerprint.h"
 #include "runner/report/rows.h"
-#include "runner/work/dealer.h"
-#include "runner/work/signals.h"
+#include "runner/run/dealer.h"
+#include "runner/run/signals.h"
 
 static void summarize(const fp4_result_file *file, int64_t items, double seconds)
 {

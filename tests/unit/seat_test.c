@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 #include <stdio.h>
 
-#include "runner/work/seat.h"
+#include "runner/run/seat.h"
 
 enum { RANKS = 8 };
 

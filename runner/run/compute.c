@@ -1,0 +1,111 @@
+#include "runner/run/compute.h"
+
+#include "runner/plan/sizes.h"
+
+static void record_baseline(const fp4_prepared *shared, fp4_outcome *outcome)
+{
+    const int count = shared->timing.repeats;
+    const fp4_summary summary = fp4_summarize(shared->baseline_us, count);
+    FP4_SET_TEXT(outcome->row.baseline, shared->baseline);
+    outcome->row.baseline_us = summary.median;
+    outcome->row.baseline_p5_us = summary.p5;
+    outcome->row.baseline_p95_us = summary.p95;
+    outcome->samples[1] = fp4_arena_array(&outcome->arena, count, sizeof(double));
+    memcpy(outcome->samples[1], shared->baseline_us, count * sizeof(double));
+}
+
+static fp4_status record_roofline(fp4_computer *computer, const fp4_kernel *kernel, fp4_row *row,
+                                  fp4_error *err)
+{
+    if (!computer->has_roofline) {
+        const fp4_status status =
+            fp4_roofline_measure(&computer->station->device, &computer->roofline, err);
+        if (status) return status;
+        computer->has_roofline = true;
+    }
+    row->peak_gbps = computer->roofline.gbps;
+    row->peak_tflops = computer->roofline.tflops * kernel->rate;
+    if (!isnan(row->peak_tflops))
+        row->roofline = fmax(row->tflops / row->peak_tflops, row->gbps / row->peak_gbps);
+    return FP4_OK;
+}
+
+static fp4_status record_speed(fp4_computer *computer, const fp4_prepared *shared,
+                               const fp4_meter *meter, fp4_outcome *outcome, fp4_error *err)
+{
+    const int repeats = shared->timing.repeats;
+    const fp4_summary gemm_us = fp4_summarize(meter->samples_us, (int)fp4_max(repeats, 1));
+    fp4_row *row = &outcome->row;
+    row->weight_quantize_us = meter->times.weight_quantize_us;
+    row->input_quantize_us = meter->times.input_quantize_us;
+    row->input_and_gemm_us = meter->times.input_and_gemm_us;
+    row->gemm_us = gemm_us.median;
+    row->tflops = 1e-6 * meter->flops / row->gemm_us;
+    row->gbps = 1e-3 * meter->bytes / row->gemm_us;
+    if (repeats == 0) return FP4_OK;
+
+    row->gemm_p5_us = gemm_us.p5;
+    row->gemm_p95_us = gemm_us.p95;
+    FP4_SET_TEXT(row->cache, fp4_cache_names[outcome->layer->settings->timing.cache]);
+    if (shared->baseline) record_baseline(shared, outcome);
+    return record_roofline(computer, meter->kernel, row, err);
+}
+
+static void record_choices(const fp4_pass *pass, fp4_row *row)
+{
+    if (pass->meter.kernel) FP4_SET_TEXT(row->kernel, pass->meter.kernel->name);
+    FP4_SET_TEXT(row->tiling, pass->meter.tiling);
+    for (int i = 0; pass->how.recipe->input_amax && i < pass->input.source->count; i++)
+        row->input_amax = fmax(row->input_amax, pass->input.amax[i]);
+    if (pass->how.fell_back && pass->how.recipe->may_fall_back)
+        fp4_row_note(row, "dynamic scale where calibration was empty");
+}
+
+static fp4_status keep_quantized(fp4_pass *pass, fp4_error *err)
+{
+    const int stages = pass->how.loaded->layer->stage_count;
+    const fp4_named_recipe *recipe = pass->how.recipe;
+    fp4_status status =
+        fp4_recipe_is_fp4(recipe->inputs) ? fp4_need_result(&pass->how, &pass->input, err) : FP4_OK;
+    for (int s = 0; !status && s < stages && fp4_recipe_is_fp4(recipe->weights); s++)
+        status = fp4_need_result(&pass->how, &pass->weights[s], err);
+    return status;
+}
+
+static fp4_status compute(fp4_computer *computer, const fp4_prepared *shared, fp4_outcome *outcome,
+                          fp4_error *err)
+{
+    const fp4_layer *layer = outcome->layer;
+    const fp4_settings *settings = layer->settings;
+    outcome->samples[0] = fp4_arena_array(&outcome->arena, shared->timing.repeats, sizeof(double));
+    outcome->groups = fp4_arena_array(&outcome->arena, layer->group_count, sizeof(fp4_group_row));
+    memcpy(outcome->groups, shared->groups, layer->group_count * sizeof(fp4_group_row));
+    outcome->row.figures = shared->whole.figures;
+    fp4_pass pass = {.how = {shared->loaded, &settings->recipes[outcome->recipe], &outcome->pool,
+                             &outcome->arena},
+                     .meter = {&shared->timing, computer->station->kernel, outcome->samples[0]}};
+    fp4_status status = fp4_pass_run(&pass, settings->output_type, err);
+    record_choices(&pass, &outcome->row);
+    if (!status) status = record_speed(computer, shared, &pass.meter, outcome, err);
+    if (!status && settings->accuracy)
+        status =
+            fp4_measure_pass(&pass, &shared->exact, &outcome->row.figures, outcome->groups, err);
+    if (!status && (settings->save & FP4_SAVE_QUANTIZED)) status = keep_quantized(&pass, err);
+    if (!status) fp4_outcome_pack(outcome, &pass);
+    fp4_pass_close(&pass);
+    return status;
+}
+
+fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, int recipe, bool first)
+{
+    const fp4_loaded *loaded = shared->loaded;
+    fp4_outcome *outcome = fp4_outcome_new(&computer->station->device, loaded->layer, recipe);
+    outcome->row.rank = computer->station->world.rank;
+    outcome->row.read_s = first ? loaded->read_s : 0;
+    outcome->row.read_bytes = first ? (int64_t)fp4_layer_read_bytes(loaded->layer) : 0;
+    fp4_error err = loaded->failure;
+    const fp4_status status =
+        loaded->status ? loaded->status : compute(computer, shared, outcome, &err);
+    fp4_row_settle(&outcome->row, status, &err);
+    return outcome;
+}

@@ -1,0 +1,189 @@
+#include "runner/run/load.h"
+
+#include "kernels/operand.h"
+#include "runner/plan/layer.h"
+#include "runner/say.h"
+
+enum { ALIGNMENT = 256 };
+
+static void add_step(fp4_loaded *loaded, fp4_step step)
+{
+    loaded->steps = fp4_grow(loaded->steps, loaded->step_count, sizeof step);
+    loaded->steps[loaded->step_count++] = step;
+}
+
+/* Hands out pieces of one block, since a GPU's allocator is slow. */
+static void *carve(char **block, int64_t bytes)
+{
+    void *piece = *block;
+    *block += fp4_round_up(bytes, ALIGNMENT);
+    return piece;
+}
+
+static bool needs_rearranging(const fp4_layer *layer, const fp4_argument *argument)
+{
+    return argument->transposed ||
+           (argument->fused && layer->settings->gate_up_order == FP4_INTERLEAVED);
+}
+
+/* Where an argument's [rows][columns] matrix is, within the one that was stored. */
+static void *take_matrix(fp4_loaded *loaded, const fp4_argument *argument, char *stored,
+                         int64_t rows, int64_t columns, int size, char **block)
+{
+    const bool interleaved =
+        argument->fused && loaded->layer->settings->gate_up_order == FP4_INTERLEAVED;
+    const int64_t row_stride = argument->transposed ? 1 : columns;
+    const int64_t first_row = !argument->second ? 0 : interleaved ? 1 : rows;
+    char *from = stored + first_row * row_stride * size;
+    if (!needs_rearranging(loaded->layer, argument)) return from;
+    const fp4_step step = {
+        FP4_STEP_REARRANGE,
+        rows,
+        columns,
+        carve(block, rows * columns * size),
+        from,
+        .rearrange = {.row_stride = row_stride * (interleaved ? 2 : 1),
+                      .column_stride = argument->transposed ? rows * (argument->fused ? 2 : 1) : 1,
+                      .bytes = size == 1}};
+    add_step(loaded, step);
+    return step.to;
+}
+
+/* Room for a role's tensors, and for their matrices rearranged, at that many bytes an element. */
+static char *take_block(fp4_loaded *loaded, const fp4_argument *argument, int size)
+{
+    const int copies = needs_rearranging(loaded->layer, argument) ? 2 : 1;
+    int64_t bytes = 0;
+    for (int t = 0; t < argument->count; t++)
+        bytes += copies * size * fp4_dims_count(&argument->tensors[t].dims) +
+                 8L * ALIGNMENT * fp4_max(argument->stacked, 1);
+    return fp4_pool_take(&loaded->pool, bytes);
+}
+
+/* The sides of a stage that one argument holds: itself, and the next if the two are fused. */
+static int sides_in(const fp4_argument *argument)
+{
+    return argument->fused ? 2 : 1;
+}
+
+static void lay_out(fp4_loaded *loaded, fp4_transfer *transfer, fp4_role role)
+{
+    const fp4_argument *argument = &loaded->layer->arguments[role];
+    char *block = take_block(loaded, argument, sizeof(fp4_bf16));
+    if (!block) return;
+    fp4_bf16 **stored = fp4_calloc(argument->count, sizeof(fp4_bf16 *));
+    for (int t = 0; t < argument->count; t++) {
+        stored[t] =
+            carve(&block, fp4_dims_count(&argument->tensors[t].dims) * (int64_t)sizeof(fp4_bf16));
+        fp4_transfer_add(transfer, &argument->tensors[t], stored[t]);
+    }
+    const int matrices = (int)fp4_max(argument->stacked, 1);
+    for (int side = 0; side < sides_in(argument); side++)
+        for (int i = 0; i < argument->count * matrices; i++) {
+            const fp4_dims dims = fp4_argument_dims(argument, i / matrices);
+            const int64_t rows = fp4_dims_rows(&dims) / matrices, k = fp4_dims_columns(&dims);
+            fp4_bf16 *from = stored[i / matrices] + i % matrices * rows * k * sides_in(argument);
+            fp4_operand_add(
+                fp4_operand_for(loaded, role),
+                take_matrix(loaded, argument + side, (char *)from, rows, k, sizeof *from, &block),
+                rows, k);
+        }
+    free(stored);
+}
+
+/* Gives a tensor's matrices, in `given`, their own bytes. */
+static fp4_status load_bytes(fp4_loaded *loaded, fp4_role role, int t, char **block, fp4_error *err)
+{
+    const fp4_argument *argument = &loaded->layer->arguments[role];
+    const fp4_tensor *tensor = &argument->tensors[t];
+    const fp4_device *device = loaded->pool.device;
+    const fp4_format format = tensor->stored == FP4_STORED_NVFP4 ? FP4_NVFP4 : FP4_MXFP4;
+    const int64_t across = fp4_row_blocks(format, fp4_dims_columns(&tensor->dims)),
+                  wide = fp4_code_bytes(format, across);
+    const int64_t all_rows = fp4_dims_rows(&tensor->dims), bytes = all_rows * (wide + across);
+    const int matrices = (int)fp4_max(argument->stacked, 1);
+    uint8_t *host = fp4_calloc(bytes, 1);
+    float *factors = fp4_calloc(matrices, sizeof *factors);
+    char *codes = carve(block, bytes), *scales = codes + all_rows * wide;
+    fp4_status status =
+        tensor->source->read_quantized(tensor, host, host + all_rows * wide, factors, err);
+    if (!status) status = device->backend->upload(device, codes, host, bytes, err);
+    for (int side = 0; side < sides_in(argument); side++)
+        for (int i = 0; i < matrices; i++) {
+            fp4_matrix *to = &loaded->given[role == FP4_DOWN]
+                                  .matrices[fp4_matrix_index(loaded->layer, role + side, t) + i];
+            const int64_t first = i * all_rows / matrices;
+            to->codes = take_matrix(loaded, argument + side, codes + first * wide, to->rows, wide,
+                                    1, block);
+            to->scales = take_matrix(loaded, argument + side, scales + first * across, to->rows,
+                                     across, 1, block);
+            to->tensor.decode = factors[i];
+        }
+    free(factors);
+    free(host);
+    return status;
+}
+
+static fp4_status load_given(fp4_loaded *loaded, int stage, fp4_error *err)
+{
+    const fp4_stage *own = &loaded->layer->stages[stage];
+    const fp4_operand *weights = &loaded->weights[stage];
+    fp4_status status = FP4_OK;
+    if (fp4_stored_size(fp4_stage_stored(loaded->layer, stage)) > 0) return FP4_OK;
+    for (int i = 0; i < weights->count; i++)
+        fp4_operand_add(&loaded->given[stage], NULL, weights->matrices[i].rows,
+                        weights->matrices[i].k);
+    for (fp4_role role = own->weights; !status && role < own->weights + own->sides; role++) {
+        const fp4_argument *argument = &loaded->layer->arguments[role];
+        if (argument->second) continue;
+        char *block = take_block(loaded, argument, 1);
+        status = fp4_pool_check(&loaded->pool, err);
+        for (int t = 0; !status && t < argument->count; t++)
+            status = load_bytes(loaded, role, t, &block, err);
+    }
+    return status;
+}
+
+static fp4_status plan_gather(fp4_loaded *loaded, fp4_error *err)
+{
+    const fp4_routing *routing = &loaded->layer->routing;
+    const fp4_matrix *input = loaded->input.matrices;
+    fp4_status status = FP4_OK;
+    fp4_step step = {FP4_STEP_GATHER, routing->rows, input->k, .from = input->values};
+    step.to = fp4_pool_take(&loaded->pool, routing->rows * input->k * (int64_t)sizeof(fp4_bf16));
+    step.source_rows = fp4_pool_upload(&loaded->pool, routing->row_tokens,
+                                       routing->rows * (int64_t)sizeof(int64_t), &status, err);
+    fp4_operand_add(&loaded->gathered, step.to, routing->rows, input->k);
+    add_step(loaded, step);
+    return status;
+}
+
+fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer *layer)
+{
+    const double start = fp4_now();
+    fp4_loaded *loaded = fp4_calloc(1, sizeof *loaded);
+    *loaded = (fp4_loaded){.layer = layer, .pool.device = transfer->device};
+    fp4_error *err = &loaded->failure;
+    for (fp4_role role = FP4_INPUT; role <= FP4_CALIBRATION; role++)
+        if (layer->arguments[role].count && !layer->arguments[role].second)
+            lay_out(loaded, transfer, role);
+    if (loaded->pool.refused) transfer->chunk_count = 0;
+    fp4_status status = fp4_transfer_run(transfer, err);
+    if (!status) status = fp4_pool_check(&loaded->pool, err);
+    for (int s = 0; !status && s < layer->stage_count; s++) status = load_given(loaded, s, err);
+    if (!status && layer->settings->topk_ids) status = plan_gather(loaded, err);
+    loaded->status = status ? status : fp4_load_small_tensors(loaded, err);
+    loaded->read_s = fp4_now() - start;
+    return loaded;
+}
+
+void fp4_loaded_free(fp4_loaded *loaded)
+{
+    fp4_operand *operands[] = {&loaded->input,      &loaded->calibration, &loaded->gathered,
+                               &loaded->weights[0], &loaded->weights[1],  &loaded->given[0],
+                               &loaded->given[1]};
+    for (int i = 0; i < FP4_COUNT(operands); i++) fp4_operand_free(operands[i]);
+    fp4_pool_release(&loaded->pool);
+    free(loaded->steps);
+    free(loaded);
+}

@@ -1,0 +1,110 @@
+#include "runner/run/world.h"
+
+#include <mpi.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "quant/alloc.h"
+#include "quant/number.h"
+
+enum { MOST_MESSAGE_BYTES = 1 << 30 }; /* MPI counts are int */
+
+static bool has_launcher(void)
+{
+    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
+}
+
+fp4_status fp4_check_launch(fp4_error *err)
+{
+    /* Not SLURM_NTASKS, which a deliberate single run in a batch script sees too. */
+    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
+    if (has_launcher() || !tasks || strtol(tasks, NULL, 10) <= 1) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "srun started %s tasks without PMIx, so each would run the whole job; use srun "
+                    "--mpi=pmix, or mpirun",
+                    tasks);
+}
+
+fp4_world fp4_world_join(void)
+{
+    fp4_world world = {.rank = 0, .size = 1};
+    if (!has_launcher()) return world;
+    int provided;
+    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &world.size);
+    return world;
+}
+
+fp4_exit fp4_world_leave(const fp4_world *world, fp4_exit status)
+{
+    fflush(stdout); /* a launcher kills every rank once one has left with a failure */
+    fp4_world_broadcast(world, 0, &status, sizeof status);
+    if (has_launcher()) MPI_Finalize();
+    return status;
+}
+
+int fp4_world_first(const fp4_world *world, bool yes)
+{
+    int first = yes ? world->rank : world->size;
+    if (world->size > 1) MPI_Allreduce(MPI_IN_PLACE, &first, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
+    return first < world->size ? first : -1;
+}
+
+fp4_status fp4_world_agree(const fp4_world *world, fp4_status status, fp4_error *err)
+{
+    const int first = fp4_world_first(world, status != FP4_OK);
+    if (first < 0) return FP4_OK;
+    if (first > 0 && first == world->rank) fp4_error_prefix(err, "rank %d", first);
+    fp4_world_broadcast(world, first, &status, sizeof status);
+    fp4_world_broadcast(world, first, err, sizeof *err);
+    return status;
+}
+
+void fp4_world_broadcast(const fp4_world *world, int from, void *bytes, size_t size)
+{
+    for (size_t done = 0; world->size > 1 && done < size; done += MOST_MESSAGE_BYTES)
+        MPI_Bcast((char *)bytes + done, (int)fp4_min((int64_t)(size - done), MOST_MESSAGE_BYTES),
+                  MPI_BYTE, from, MPI_COMM_WORLD);
+}
+
+void *fp4_world_gather(const fp4_world *world, const void *own, size_t size)
+{
+    void *all = memcpy(fp4_calloc(world->size, size), own, size);
+    if (world->size > 1)
+        MPI_Allgather(own, (int)size, MPI_BYTE, all, (int)size, MPI_BYTE, MPI_COMM_WORLD);
+    return all;
+}
+
+void fp4_world_send(int to, int tag, const void *bytes, size_t size)
+{
+    MPI_Send(bytes, (int)size, MPI_BYTE, to, tag, MPI_COMM_WORLD);
+}
+
+void fp4_world_post(int to, int tag, const void *bytes, size_t size)
+{
+    MPI_Request request;
+    MPI_Isend(bytes, (int)size, MPI_BYTE, to, tag, MPI_COMM_WORLD, &request);
+    MPI_Request_free(&request);
+}
+
+bool fp4_world_receive(const fp4_world *world, fp4_message *message)
+{
+    MPI_Status about;
+    int there = 0, size = 0;
+    if (world->size > 1) MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, MPI_COMM_WORLD, &there, &about);
+    if (!there) return false;
+    MPI_Get_count(&about, MPI_BYTE, &size);
+    *message = (fp4_message){about.MPI_SOURCE, about.MPI_TAG, fp4_calloc(size, 1), size};
+    MPI_Recv(message->bytes, size, MPI_BYTE, message->from, message->tag, MPI_COMM_WORLD,
+             MPI_STATUS_IGNORE);
+    return true;
+}
+
+void fp4_mpi_version(char *text, size_t size)
+{
+    char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+    int length;
+    MPI_Get_library_version(version, &length);
+    snprintf(text, size, "%.*s", (int)strcspn(version, ",\n"), version);
+}
