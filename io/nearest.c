@@ -5,7 +5,7 @@
 
 #include "quant/number.h"
 
-enum { LONGEST = 255 };
+enum { LONGEST = 255, SHORTEST_PREFIX = 3 };
 
 /* Levenshtein's distance, whatever the letters' case. */
 static int distance(const char *a, const char *b)
@@ -27,7 +27,9 @@ static int distance(const char *a, const char *b)
 
 void fp4_nearest_offer(fp4_nearest *nearest, const char *name)
 {
-    const int found = distance(nearest->wanted, name);
+    const size_t length = strlen(nearest->wanted);
+    const bool cut_short = length >= SHORTEST_PREFIX && strncmp(name, nearest->wanted, length) == 0;
+    const int found = (int)fp4_min(distance(nearest->wanted, name), cut_short ? 2 : LONGEST);
     if (nearest->best[0] && found >= nearest->distance) return;
     nearest->distance = found;
     snprintf(nearest->best, sizeof nearest->best, "%s", name);

@@ -52,6 +52,9 @@ static void sum_up(const fp4_export *plan, const char *path)
     if (plan->expert_count > 0 && plan->format == FP4_NVFP4)
         fp4_say("warning: transformers 5.27 drops the global scales of experts without an error; "
                 "use another loader, or export MXFP4");
+    if (plan->expert_count > 0 && plan->spared_count > 0)
+        fp4_say("warning: transformers 5.27 loads experts only if those of every layer are "
+                "quantized; use another loader, or leave out --min-sqnr");
     if (!is_loaders_rule(input_recipe))
         fp4_say("warning: a loader quantizes inputs by its own plain rule, not by %s, so its "
                 "errors will differ from the result's",

@@ -33,6 +33,18 @@ static fp4_status not_found(const fp4_export *plan, const char *name, fp4_error 
                     plan->checkpoint_path, name, nearest.best);
 }
 
+/* A checkpoint does not say which matrices belong to Linear modules, the only ones that a loader
+ * unpacks. It would give any other random values. */
+static bool is_no_linear(const fp4_export *plan, const char *name)
+{
+    static const char *const marks[] = {"embed",         "wte.",     "wpe.",
+                                        "shared.weight", ".router.", ".gate.weight"};
+    for (int i = 0; i < FP4_COUNT(marks); i++)
+        if (strstr(name, marks[i])) return true;
+    return strstr(name, "lm_head.") &&
+           json_is_true(json_object_get(plan->config, "tie_word_embeddings"));
+}
+
 static fp4_status check_fit(const fp4_saved *saved, const fp4_safetensor *tensor, fp4_error *err)
 {
     const int block = fp4_block_size(saved->format);
@@ -67,7 +79,8 @@ static fp4_status check_fit(const fp4_saved *saved, const fp4_safetensor *tensor
     return FP4_OK;
 }
 
-static fp4_status set_input_scale(fp4_packed_weight *weight, float amax, fp4_error *err)
+static fp4_status set_input_scale(fp4_packed_weight *weight, float amax, bool is_middle,
+                                  fp4_error *err)
 {
     if (isnan(amax))
         return fp4_fail(err, FP4_ERR_INPUT,
@@ -77,8 +90,8 @@ static fp4_status set_input_scale(fp4_packed_weight *weight, float amax, fp4_err
     if (weight->input_global_scale <= FLT_MAX) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT,
                     "no input but zeros reached %s, so it has no input scale; capture more tokens, "
-                    "give `input_amax`, or export a recipe with inputs = \"none\"",
-                    weight->module);
+                    "%sor export a recipe with inputs = \"none\"",
+                    weight->module, is_middle ? "" : "give `input_amax`, ");
 }
 
 static fp4_status match(fp4_export *plan, fp4_packed_weight *weight, fp4_error *err)
@@ -87,6 +100,11 @@ static fp4_status match(fp4_export *plan, fp4_packed_weight *weight, fp4_error *
     const char *name = colon ? colon + 1 : weight->saved.source;
     fp4_original *original = fp4_export_find(plan, name);
     if (!original) return not_found(plan, name, err);
+    if (is_no_linear(plan, name))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "%s is an embedding, a tied head or a router, which loaders do not unpack; "
+                        "drop the layer from the job",
+                        name);
     const fp4_status status = check_fit(&weight->saved, original->tensor, err);
     if (status) return status;
     if (original->packed)
@@ -121,20 +139,42 @@ static float operand_number(fp4_export *plan, const fp4_row *row, const char *ro
     return number;
 }
 
+/* A static scale from made-up data would clip the real inputs, or waste their range. */
+static fp4_status check_real_input(fp4_export *plan, const fp4_row *row, int64_t group,
+                                   fp4_error *err)
+{
+    const char *path = operand_path(plan, row, "input", group);
+    if (!fp4_saved_exists(plan->result, path)) path = operand_path(plan, row, "input", WHOLE);
+    fp4_saved input = {0};
+    const fp4_status status = fp4_saved_describe(plan->result, path, &input, err);
+    fp4_keep(&plan->arena, input.path);
+    fp4_keep(&plan->arena, input.source);
+    if (status || strncmp(input.source, "random:", strlen("random:")) != 0) return status;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "its input scale would come from %s; run on captured activations, or export "
+                    "MXFP4 or a recipe with inputs = \"none\"",
+                    input.source);
+}
+
 static fp4_status add_weight(fp4_export *plan, const fp4_row *row, const char *role, int64_t group,
                              fp4_error *err)
 {
     fp4_packed_weight *weight = fp4_arena_array(&plan->arena, 1, sizeof *weight);
     const char *path = operand_path(plan, row, role, group);
-    const char *input = strcmp(role, "down") == 0 ? "middle" : "input";
+    const bool is_down = strcmp(role, "down") == 0;
+    const bool needs_scale = plan->quantizes_inputs && plan->format == FP4_NVFP4;
     fp4_status status = fp4_saved_describe(plan->result, path, &weight->saved, err);
     fp4_keep(&plan->arena, weight->saved.path);
     fp4_keep(&plan->arena, weight->saved.source);
     if (status) return status;
     weight->row = row;
     status = match(plan, weight, err);
-    if (!status && plan->quantizes_inputs && plan->format == FP4_NVFP4)
-        status = set_input_scale(weight, operand_number(plan, row, input, group, "amax"), err);
+    if (!status && needs_scale && (is_down || isnan(row->input_amax)))
+        status = check_real_input(plan, row, group, err);
+    if (!status && needs_scale)
+        status = set_input_scale(
+            weight, operand_number(plan, row, is_down ? "middle" : "input", group, "amax"), is_down,
+            err);
     if (strcmp(role, "up") == 0)
         plan->split_scales +=
             operand_number(plan, row, "gate", group, "tensor_scale") != weight->saved.tensor_scale;

@@ -22,8 +22,9 @@ static const fp4_recipe *find_recipe(const fp4_reader *reader, const config_sett
     if (recipe) return recipe;
     fp4_nearest nearest = {.wanted = name};
     for (recipe = fp4_recipes; recipe->name; recipe++) fp4_nearest_offer(&nearest, recipe->name);
-    fp4_complain(reader->complaints, place, "recipe \"%s\" is not known; the nearest is \"%s\"",
-                 name, nearest.best);
+    fp4_complain(reader->complaints, place,
+                 "recipe \"%s\" is not known; the nearest is \"%s\", and \"none\" keeps bf16", name,
+                 nearest.best);
     return NULL;
 }
 

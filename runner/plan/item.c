@@ -105,15 +105,16 @@ static const char *treatment_of(const fp4_layer *layer, const fp4_named_recipe *
     return own_bytes ? "run as stored, in" : "rounded to bf16 from";
 }
 
-/* Says which operands were not stored as bf16. */
+/* Says which tensors were rounded, assumed to be bf16, or quantized already. */
 static void write_notes(const fp4_layer *layer, const fp4_named_recipe *recipe, fp4_row *row)
 {
-    for (fp4_role role = FP4_INPUT; role <= FP4_DOWN; role++) {
+    for (fp4_role role = FP4_INPUT; role < FP4_ROLE_COUNT; role++) {
         const fp4_argument *a = &layer->arguments[role];
         fp4_stored stored = FP4_STORED_BF16;
         for (int t = 0; t < a->count && stored == FP4_STORED_BF16; t++)
             stored = a->tensors[t].stored;
-        if (stored == FP4_STORED_BF16 || a->second) continue;
+        const bool stays_fp32 = role > FP4_CALIBRATION && stored != FP4_STORED_BITS;
+        if (stored == FP4_STORED_BF16 || stays_fp32 || a->second) continue;
         char note[64];
         snprintf(note, sizeof note, "%s %s %s", a->setting,
                  treatment_of(layer, recipe, role, stored), fp4_stored_name(stored));
@@ -149,10 +150,12 @@ void fp4_item_row(const fp4_layer *layer, int recipe, fp4_row *row)
     FP4_SET_TEXT(row->layer, settings->name);
     FP4_SET_TEXT(row->recipe, own->name);
     FP4_SET_TEXT(row->op, fp4_op_names[settings->op]);
-    FP4_SET_TEXT(row->weight_recipe, own->weights->name);
+    const bool own_bytes = fp4_keeps_own_bytes(layer, 0, own);
+    FP4_SET_TEXT(row->weight_recipe,
+                 (own_bytes ? &fp4_recipes[own->weights->format] : own->weights)->name);
     FP4_SET_TEXT(row->input_recipe, own->inputs->name);
     row->hadamard = own->hadamard;
-    row->shared_scale = own->shared_scale;
+    row->shared_scale = own->shared_scale && !own_bytes && layer->stages[0].sides == 2;
     row->replica = row->attempts = 0;
     write_sizes(layer, row);
     write_notes(layer, own, row);

@@ -3,18 +3,25 @@
 
 #include "runner/plan/shapes.h"
 
+/* Either may have its tokens flattened. Otherwise [S, B] must not pass for [B, S]. */
+static bool same_tokens(const fp4_dims *a, const fp4_dims *b)
+{
+    if (a->rank <= 2 || b->rank <= 2) return fp4_dims_rows(a) == fp4_dims_rows(b);
+    return a->rank == b->rank && memcmp(a->size, b->size, (a->rank - 1) * sizeof *a->size) == 0;
+}
+
 static bool check_shapes(fp4_planner *p, const fp4_tensor *ids)
 {
     const fp4_argument *input = &p->layer->arguments[FP4_INPUT],
                        *weights = &p->layer->arguments[FP4_TOPK_WEIGHTS];
     const char *name = p->layer->settings->topk_ids;
     const int64_t tokens = fp4_dims_rows(&input->tensors->dims);
-    if (ids->dims.rank < 2 || fp4_dims_rows(&ids->dims) != tokens)
+    if (ids->dims.rank < 2 || !same_tokens(&ids->dims, &input->tensors->dims))
         return FP4_COMPLAIN(p, "topk_ids",
                             "topk_ids %s is %s, but %s; store it as [%" PRId64 ", k]", name,
                             fp4_dims_format(&ids->dims).text, fp4_describe(input, 0).text, tokens);
     const fp4_dims *own = weights->count ? &weights->tensors->dims : &ids->dims;
-    if (weights->per_group || fp4_dims_rows(own) != tokens ||
+    if (weights->per_group || !same_tokens(own, &ids->dims) ||
         fp4_dims_columns(own) != fp4_dims_columns(&ids->dims))
         return FP4_COMPLAIN(p, "topk_weights", "%s, but topk_ids is %s; they need the same shape",
                             fp4_describe(weights, 0).text, fp4_dims_format(&ids->dims).text);

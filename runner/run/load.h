@@ -23,6 +23,7 @@ typedef struct {
     double read_s;
     fp4_status status; /* a failure here fails all the layer's items */
     fp4_error failure;
+    fp4_error bad_calibration; /* if not empty, it fails the recipes that are calibrated */
 } fp4_loaded;
 
 /* No other thread may use HDF5 meanwhile. Free the layer whatever its status. */

@@ -33,6 +33,8 @@ static fp4_status calibrate(fp4_treatment *how, float *amax, fp4_error *err)
 {
     const fp4_loaded *loaded = how->loaded;
     const fp4_argument *argument = &loaded->layer->arguments[FP4_CALIBRATION];
+    if (loaded->bad_calibration.text[0])
+        return fp4_fail(err, FP4_ERR_INPUT, "%s", loaded->bad_calibration.text);
     float *seen = fp4_arena_array(how->arena, loaded->calibration.count, sizeof *seen);
     const fp4_status status =
         fp4_find_maxima(&loaded->calibration, how->recipe->hadamard, how->pool, seen, err);

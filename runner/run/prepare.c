@@ -62,8 +62,10 @@ static fp4_status scan(fp4_loaded *loaded, fp4_error *err)
     for (int i = 0; i < loaded->step_count; i++) device->backend->map(device, &loaded->steps[i]);
     for (int i = 0; !status && i < FP4_COUNT(operands); i++)
         if (operands[i]->count) status = fp4_operand_scan(operands[i], &loaded->pool, err);
-    for (fp4_role role = FP4_INPUT; !status && role <= FP4_CALIBRATION; role++)
+    for (fp4_role role = FP4_INPUT; !status && role <= FP4_DOWN; role++)
         status = check_finite(loaded, role, err);
+    if (!status && fp4_is_fault(check_finite(loaded, FP4_CALIBRATION, &loaded->bad_calibration)))
+        return fp4_fail(err, FP4_ERR_DEVICE, "%s", loaded->bad_calibration.text);
     return status;
 }
 

@@ -193,3 +193,16 @@ def test_nan_in_a_fused_transposed_tensor_is_named_where_it_is_stored(cpu):
     )
     cpu.run(status=1)
     assert all("gate_up t:fused has NaN at [2, 20, 5]" in row["error"] for row in cpu.rows())
+
+
+def test_routing_must_order_its_tokens_as_the_input_does_and_bits_are_noted(cpu):
+    store(
+        cpu,
+        same=np.zeros((2, 3, 1), int),
+        swapped=np.zeros((3, 2, 1), int),
+        bits=np.ones((6, 1), np.int16),
+    )
+    layer = 'name = "a"; op = "gemm"; input = "random:2x3x32"; weight = "random:2x4x32";'
+    cpu.job(layer + 'topk_ids = "t:swapped"; topk_weights = "t:bits";')
+    assert "is [3, 2, 1], but input" in cpu.run(status=2).stderr
+    assert "topk_weights taken as bf16 bits" in cpu.run("--set", "topk_ids=t:same").stdout

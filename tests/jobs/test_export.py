@@ -331,6 +331,22 @@ def test_layers_that_are_refused(cpu, layers, words):
     assert words in refusal(cpu, *(["--min-sqnr", "0"] if "SQNR" in words else []))
 
 
+@pytest.mark.parametrize("name", ["model.embed_tokens", "lm_head", "model.layers.0.mlp.gate"])
+def test_what_is_no_linear_module_is_refused(cpu, name):
+    checkpoint(cpu, {f"{name}.weight": A}, config={"tie_word_embeddings": True})
+    study(cpu, [GEMM.replace("w:a.", f"w:{name}.")])
+    assert "loaders do not unpack" in refusal(cpu)
+
+
+def test_an_input_scale_from_random_data_is_refused(cpu):
+    checkpoint(cpu, {"a.weight": A})
+    recipes = '"nvfp4", ' + changed("nvfp4", "input_amax = 4.0;")
+    study(cpu, [GEMM.replace("t:/x", "random:4x64")], recipes)
+    assert "would come from random:4x64" in refusal(cpu, "--recipe", "nvfp4")
+    export(cpu, "--recipe", "mine")
+    assert tensors_in(cpu.path / "new")["a.input_global_scale"] == 2688 / 4
+
+
 def test_a_failed_layer_is_refused(cpu):
     checkpoint(cpu, {"a.weight": np.where(A > 3, np.nan, A)})
     study(cpu, [GEMM], status=1)

@@ -232,3 +232,12 @@ def test_an_expert_that_calibration_never_reached(cpu):
     strict, lenient = cpu.rows()
     assert "layer moe: calibration never reached expert 3" in strict["error"]
     assert lenient["status"] == "done" and "dynamic scale" in lenient["notes"]
+
+
+def test_nan_in_the_calibration_fails_only_calibrated_recipes(cpu):
+    cpu.put({"x": gaussian(1, 4, 32), "w": gaussian(2, 4, 32), "seen": np.full((1, 32), np.nan)})
+    static = '{ name = "static"; base = "nvfp4"; input_amax = "calibrated"; }'
+    cpu.job(GEMM + 'calibration = "t:seen";', top=f'recipes = ( "nvfp4", {static} );')
+    cpu.run(status=1)
+    plain, calibrated = cpu.rows()
+    assert plain["status"] == "done" and "t:seen has NaN at [0, 0]" in calibrated["error"]
