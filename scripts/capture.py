@@ -93,7 +93,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def find_activation(config: Any) -> str:
     if config.model_type == "gpt_oss":  # whose hidden_act says silu, and is not used
-        if (getattr(config, "swiglu_alpha", 1.702), config.swiglu_limit) != (1.702, 7):
+        constants = getattr(config, "swiglu_alpha", 1.702), getattr(config, "swiglu_limit", 7)
+        if constants != (1.702, 7):
             raise CaptureError("swiglu_alpha and swiglu_limit must be gpt-oss's own, 1.702 and 7")
         return "swiglu_clamped"
     settings = ("hidden_activation", "hidden_act", "dense_act_fn")
