@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* Raise it when anything in this header or in problem.h changes shape. */
-#define FP4_BACKEND_ABI 1
+#define FP4_BACKEND_ABI 2
 
 /* Asks a kernel for the variant that it expects to be fastest. */
 enum { FP4_BEST_VARIANT = -1 };
@@ -78,6 +78,20 @@ typedef struct {
     int turns, warmup, repeats;
 } fp4_timed;
 
+/* What holds a device's clock down. */
+enum {
+    FP4_THROTTLE_POWER = 1,
+    FP4_THROTTLE_HEAT = 2,
+    FP4_THROTTLE_HARDWARE = 4, /* the board's own brake, for heat or a weak power supply */
+    FP4_THROTTLE_SETTING = 8,  /* someone has capped the clock */
+};
+
+/* A device's sensors. A figure that it cannot give is NaN. */
+typedef struct {
+    double clock_mhz, power_w, temperature_c;
+    unsigned throttle;
+} fp4_reading;
+
 struct fp4_backend {
     int abi;
     const char *name;
@@ -90,6 +104,10 @@ struct fp4_backend {
     int (*count)(fp4_error *why);
     fp4_status (*open)(int index, int threads, fp4_device *device, fp4_error *err);
     void (*close)(fp4_device *device);
+
+    /* Any thread may call these. sense() is NULL in a back end that has no sensors. */
+    int64_t (*free_bytes)(const fp4_device *device);
+    fp4_reading (*sense)(const fp4_device *device);
 
     /* Any thread may call these, and they have finished when they return. Allocations are aligned
      * to 64 bytes or more, and are NULL if there is no room. Staging is the host memory that

@@ -46,6 +46,11 @@ static fp4_status open_device(int index, int threads, fp4_device *device, fp4_er
 
 static void close_device(fp4_device *device) {}
 
+static int64_t free_bytes(const fp4_device *device)
+{
+    return device->memory_bytes;
+}
+
 static void *alloc(const fp4_device *device, size_t bytes)
 {
     void *memory = NULL;
@@ -122,6 +127,7 @@ static const fp4_backend table = {
     .count = count_devices,
     .open = open_device,
     .close = close_device,
+    .free_bytes = free_bytes,
     .alloc = alloc,
     .release = release,
     .alloc_staging = alloc,

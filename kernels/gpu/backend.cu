@@ -1,14 +1,11 @@
-/* The GPU back end's devices, memory and table of kernels. */
+/* The GPU back end's devices and memory. */
 #include <stdio.h>
 
 #include "kernels/gpu/runtime.h"
 #ifndef __HIP__
 #include <nvtx3/nvToolsExt.h>
 
-#include "kernels/gpu/cublas.h"
-#endif
-#ifdef FP4_HAVE_SM90
-#include "kernels/sm90/rows.h"
+#include "kernels/gpu/cuda/cublas.h"
 #endif
 
 namespace
@@ -98,6 +95,13 @@ void close_device(fp4_device *device)
     delete gpu;
 }
 
+int64_t free_bytes(const fp4_device *device)
+{
+    size_t unused = 0, total = 0;
+    if (enter(device) || FP4_GPU(MemGetInfo)(&unused, &total)) return device->memory_bytes;
+    return int64_t(unused);
+}
+
 /* A refusal would linger as the thread's last error, and be blamed on its next launch. */
 void *or_null(fp4_gpu_error result, void *const *memory)
 {
@@ -171,13 +175,6 @@ void end_range()
 #endif
 }
 
-const fp4_kernel *const kernels[] = {
-#ifdef FP4_HAVE_SM90
-    &fp4_sm90_nvfp4, &fp4_sm90_mxfp4, &fp4_sm90_mxfp4_bf16,
-#endif
-    &fp4_gpu_mma,    &fp4_gpu_fma,    nullptr,
-};
-
 #ifdef __HIP__
 const fp4_kernel *const fp4_blas_routes[] = {nullptr};
 #endif
@@ -206,12 +203,14 @@ const fp4_backend *fp4_backend_table()
     static const fp4_backend table = {
         .abi = FP4_BACKEND_ABI,
         .name = FP4_GPU_BACKEND,
-        .kernels = kernels,
+        .kernels = fp4_gpu_rows,
         .baselines = fp4_blas_routes,
         .mixed = &fp4_gpu_mixed,
         .count = count_devices,
         .open = open_device,
         .close = close_device,
+        .free_bytes = free_bytes,
+        .sense = fp4_gpu_sense,
         .alloc = alloc,
         .release = release,
         .alloc_staging = alloc_staging,

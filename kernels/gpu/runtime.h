@@ -94,6 +94,10 @@ fp4_status fp4_gpu_finish(const fp4_device *device, fp4_error *err);
 fp4_status fp4_gpu_time(const fp4_device *device, const fp4_timed *work, double *samples_us,
                         fp4_error *err);
 
+/* Each vendor has its own file for these: the kernels, fastest first, and the sensors. */
+extern const fp4_kernel *const fp4_gpu_rows[];
+fp4_reading fp4_gpu_sense(const fp4_device *device);
+
 /* Not const, or HIP would compile them for the device too. */
 extern fp4_kernel fp4_gpu_mma, fp4_gpu_fma, fp4_gpu_mixed;
 

@@ -3,7 +3,7 @@
  *
  * cuBLAS is opened on first use: it is half a gigabyte that a run without a baseline need not load.
  * It is column-major, so it is asked for the transpose, W * X^T. */
-#include "kernels/gpu/cublas.h"
+#include "kernels/gpu/cuda/cublas.h"
 
 #include <cublas_v2.h>
 #include <dlfcn.h>

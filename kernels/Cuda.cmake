@@ -1,0 +1,13 @@
+include(WgmmaShapes)
+fp4_write_wgmma_shapes(${CMAKE_CURRENT_BINARY_DIR}/wgmma_shapes.h 160)
+add_library(fp4_sm90 OBJECT sm90/mxfp4.cu sm90/mxfp4_bf16.cu sm90/nvfp4.cu sm90/pack.cu)
+set_target_properties(fp4_sm90 PROPERTIES CUDA_ARCHITECTURES OFF
+  CUDA_COMPILER_LAUNCHER ${PROJECT_SOURCE_DIR}/cmake/refuse-serialized-wgmma)
+target_compile_options(fp4_sm90 PRIVATE -gencode=arch=compute_90a,code=sm_90a)
+target_include_directories(fp4_sm90 PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+file(GLOB sources CONFIGURE_DEPENDS gpu/*.cu gpu/cuda/*.cu)
+add_library(fp4run-cuda MODULE ${sources})
+target_link_libraries(fp4run-cuda PRIVATE fp4_sm90 fp4_sm90_plan)
+set_target_properties(fp4run-cuda PROPERTIES BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR}) # for cuBLAS
+add_dependencies(fp4_kernels fp4run-cuda)

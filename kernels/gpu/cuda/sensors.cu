@@ -1,0 +1,56 @@
+/* Clock, power, temperature and throttle reasons, from NVML. That library comes with the driver
+ * and many toolkits lack its header, so it is loaded at run time and its few calls are named here.
+ */
+#include <dlfcn.h>
+
+#include "kernels/gpu/runtime.h"
+
+namespace
+{
+
+constexpr int CLOCK_SM = 1, TEMPERATURE_GPU = 0;
+
+constexpr struct {
+    unsigned long long reasons;
+    unsigned meaning;
+} THROTTLES[] = {
+    {0x4, FP4_THROTTLE_POWER},           /* SwPowerCap */
+    {0x20 | 0x40, FP4_THROTTLE_HEAT},    /* SwThermalSlowdown, HwThermalSlowdown */
+    {0x8 | 0x80, FP4_THROTTLE_HARDWARE}, /* HwSlowdown, HwPowerBrakeSlowdown */
+    {0x2, FP4_THROTTLE_SETTING},         /* ApplicationsClocksSetting */
+};
+
+template <class... Arguments>
+bool call(void *library, const char *name, Arguments... arguments)
+{
+    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
+    return function && function(arguments...) == 0;
+}
+
+void *start_library()
+{
+    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+    return library && call(library, "nvmlInitWithFlags", 0U) ? library : nullptr;
+}
+
+} // namespace
+
+fp4_reading fp4_gpu_sense(const fp4_device *device)
+{
+    static void *const nvml = start_library();
+    fp4_reading reading = {NAN, NAN, NAN, 0};
+    void *gpu = nullptr;
+    unsigned value = 0;
+    unsigned long long reasons = 0;
+    /* Not by number, since NVML knows nothing of CUDA_VISIBLE_DEVICES. */
+    if (!nvml || !call(nvml, "nvmlDeviceGetHandleByUUID", +device->uuid, &gpu)) return reading;
+    if (call(nvml, "nvmlDeviceGetClockInfo", gpu, CLOCK_SM, &value)) reading.clock_mhz = value;
+    if (call(nvml, "nvmlDeviceGetPowerUsage", gpu, &value)) reading.power_w = value / 1e3;
+    if (call(nvml, "nvmlDeviceGetTemperature", gpu, TEMPERATURE_GPU, &value))
+        reading.temperature_c = value;
+    if (!call(nvml, "nvmlDeviceGetCurrentClocksEventReasons", gpu, &reasons))
+        call(nvml, "nvmlDeviceGetCurrentClocksThrottleReasons", gpu, &reasons); /* its old name */
+    for (const auto &throttle : THROTTLES)
+        if (reasons & throttle.reasons) reading.throttle |= throttle.meaning;
+    return reading;
+}
