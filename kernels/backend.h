@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* Raise it when anything in this header or in problem.h changes shape. */
-#define FP4_BACKEND_ABI 2
+#define FP4_BACKEND_ABI 3
 
 /* Asks a kernel for the variant that it expects to be fastest. */
 enum { FP4_BEST_VARIANT = -1 };
@@ -68,6 +68,7 @@ typedef struct {
     void (*quantize_inputs)(const fp4_call *call);
     void (*multiply)(const fp4_call *call);
     bool finds_own_maxima; /* quantize_inputs() reads nothing that the scan wrote */
+    bool needs_trial;      /* it has never run on its hardware, so each device tries it first */
 } fp4_kernel;
 
 /* Work to be timed. A sample is the mean of `turns` calls of run(). A GPU replays turns 0 to
