@@ -113,9 +113,8 @@ dim3 grid_for(const fp4_device *device, const fp4_operand *operand)
 void fp4_gpu_scan_rotated(const fp4_device *device, const fp4_operand *operand, int hadamard,
                           fp4_range *ranges)
 {
-    scan_rotated<<<grid_for(device, operand), FP4_SPAN_THREADS, 0, fp4_gpu_of(device).stream>>>(
-        operand->on_device, hadamard, ranges);
-    fp4_gpu_launched(device, "the rotated scan");
+    fp4_gpu_launch(device, "the rotated scan", scan_rotated, grid_for(device, operand),
+                   FP4_SPAN_THREADS, operand->on_device, hadamard, ranges);
 }
 
 void fp4_gpu_convert(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
@@ -125,13 +124,12 @@ void fp4_gpu_convert(const fp4_device *device, const fp4_operand *from, const fp
     void (*kernels[])(const fp4_matrix *, const fp4_matrix *, int) = {FP4_RECIPES(KERNEL)};
     kernels[FP4_RULE_NV] = convert_plainly<FP4_NVFP4>;
     kernels[FP4_RULE_MX] = convert_plainly<FP4_MXFP4>;
-    const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
+    const char *name = "the recipe's quantizer";
     const dim3 grid = grid_for(device, to);
     if (rule < FP4_RULE_FP8)
-        kernels[rule]<<<grid, FP4_SPAN_THREADS, 0, stream>>>(from->on_device, to->on_device,
-                                                             hadamard);
+        fp4_gpu_launch(device, name, kernels[rule], grid, FP4_SPAN_THREADS, from->on_device,
+                       to->on_device, hadamard);
     else
-        keep_wide<<<grid, FP4_SPAN_THREADS, 0, stream>>>(from->on_device, to->on_device, hadamard,
-                                                         rule);
-    fp4_gpu_launched(device, "the recipe's quantizer");
+        fp4_gpu_launch(device, name, keep_wide, grid, FP4_SPAN_THREADS, from->on_device,
+                       to->on_device, hadamard, rule);
 }

@@ -222,8 +222,7 @@ void multiply(const fp4_call *call)
     const arguments args = {*call->problem, reinterpret_cast<const tiled_group *>(call->table),
                             QUANTIZED ? call->scratch : nullptr,
                             QUANTIZED ? call->weights : nullptr, call->output};
-    gemm<MMA><<<unsigned(tiles), THREADS, 0, fp4_gpu_of(call->device).stream>>>(args);
-    fp4_gpu_launched(call->device, "the portable product");
+    fp4_gpu_launch(call->device, "the portable product", gemm<MMA>, unsigned(tiles), THREADS, args);
 }
 
 const char *never_refuses(const fp4_device *, const fp4_problem *)

@@ -20,6 +20,6 @@ void fp4_gpu_map(const fp4_device *device, const fp4_step *step)
 {
     const int64_t across = fp4_ceil_div(step->columns, THREADS), items = step->rows * across;
     if (items == 0) return;
-    map<<<fp4_gpu_grid(device, items, 1), THREADS, 0, fp4_gpu_of(device).stream>>>(*step, across);
-    fp4_gpu_launched(device, "a step round the product");
+    fp4_gpu_launch(device, "a step round the product", map, fp4_gpu_grid(device, items, 1), THREADS,
+                   *step, across);
 }

@@ -54,15 +54,13 @@ void fp4_gpu_measure(const fp4_device *device, const fp4_operand *from, const fp
                      int hadamard, fp4_errors *rows)
 {
     const dim3 grid = fp4_team_grid(device, to->most_rows, to->count);
-    measure<<<grid, FP4_SPAN_THREADS, 0, fp4_gpu_of(device).stream>>>(
-        from->on_device, to->on_device, hadamard, rows);
-    fp4_gpu_launched(device, "measuring an operand's error");
+    fp4_gpu_launch(device, "measuring an operand's error", measure, grid, FP4_SPAN_THREADS,
+                   from->on_device, to->on_device, hadamard, rows);
 }
 
 void fp4_gpu_compare(const fp4_device *device, const float *exact, const void *got, fp4_type type,
                      int64_t count, int64_t columns, fp4_errors *rows)
 {
-    compare<<<fp4_team_grid(device, count, 1), FP4_SPAN_THREADS, 0, fp4_gpu_of(device).stream>>>(
-        exact, got, type, count, columns, rows);
-    fp4_gpu_launched(device, "measuring the output's error");
+    fp4_gpu_launch(device, "measuring the output's error", compare, fp4_team_grid(device, count, 1),
+                   FP4_SPAN_THREADS, exact, got, type, count, columns, rows);
 }

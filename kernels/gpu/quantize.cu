@@ -128,8 +128,7 @@ void fp4_gpu_scan(const fp4_device *device, const fp4_operand *operand)
     const dim3 grid = fp4_gpu_grid(device, fp4_ceil_div(operand->most_rows, converted ? TEAMS : 1),
                                    operand->count);
     const auto kernel = converted ? scan_converted : scan;
-    kernel<<<grid, THREADS, 0, fp4_gpu_of(device).stream>>>(operand->on_device);
-    fp4_gpu_launched(device, "the scan");
+    fp4_gpu_launch(device, "the scan", kernel, grid, THREADS, operand->on_device);
 }
 
 void fp4_gpu_quantize(const fp4_device *device, const fp4_operand *operand, fp4_format format,
@@ -138,6 +137,5 @@ void fp4_gpu_quantize(const fp4_device *device, const fp4_operand *operand, fp4_
     if (operand->count == 0) return;
     const dim3 grid = fp4_gpu_grid(device, operand->most_rows, operand->count);
     const auto kernel = format == FP4_NVFP4 ? quantize<FP4_NVFP4> : quantize<FP4_MXFP4>;
-    kernel<<<grid, THREADS, 0, fp4_gpu_of(device).stream>>>(*operand, out);
-    fp4_gpu_launched(device, "the quantizer");
+    fp4_gpu_launch(device, "the quantizer", kernel, grid, THREADS, *operand, out);
 }

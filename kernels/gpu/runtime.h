@@ -47,6 +47,20 @@ inline void fp4_gpu_launched(const fp4_device *device, const char *kernel)
     fp4_gpu_check(device, FP4_GPU(GetLastError)(), kernel);
 }
 
+/* Queues a kernel with no dynamic shared memory. `name` is for the message if that fails. */
+template <class... Parameters, class... Arguments>
+void fp4_gpu_launch(const fp4_device *device, const char *name, void (*kernel)(Parameters...),
+                    dim3 grid, int threads, const Arguments &...arguments)
+{
+    const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
+#ifdef FP4_MODEL
+    fp4_model::launch_kernel(kernel, grid, threads, 0, stream, arguments...);
+#else
+    kernel<<<grid, threads, 0, stream>>>(arguments...);
+#endif
+    fp4_gpu_launched(device, name);
+}
+
 /* Loads a kernel's code now, which the runtime would otherwise do during its first, timed, use. */
 template <class Kernel>
 void fp4_gpu_preload(const fp4_device *device, Kernel kernel)

@@ -1,0 +1,3 @@
+/* The model has no profiler. */
+#define nvtxRangePushA(name)
+#define nvtxRangePop()

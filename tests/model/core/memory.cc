@@ -1,0 +1,207 @@
+/* Which memory a kernel may access, and the search for races in shared memory.
+ *
+ * A __shared__ variable is a static one, so shared memory is all of this module's zeroed data.
+ * Each of its words remembers its last writer and its last two readers, by agent and time. */
+#include <cstring>
+#include <map>
+#include <vector>
+
+#include "tests/model/core/machine.h"
+
+/* From the linker. */
+// NOLINTBEGIN(bugprone-reserved-identifier)
+extern "C" [[gnu::visibility("hidden")]] const uint8_t __ehdr_start[], __bss_start[], _end[];
+// NOLINTEND(bugprone-reserved-identifier)
+
+namespace fp4_model
+{
+
+int agent;
+std::array<history, AGENTS> seen;
+
+namespace
+{
+
+struct range {
+    uintptr_t start;
+    size_t bytes;
+
+    bool holds(const void *address, size_t count) const
+    {
+        const size_t offset = uintptr_t(address) - start;
+        return offset <= bytes && count <= bytes - offset;
+    }
+};
+
+range between(const void *start, const void *end)
+{
+    return {uintptr_t(start), uintptr_t(end) - uintptr_t(start)};
+}
+
+/* Each is time * AGENTS + agent, or 0. The two readers are different agents. */
+struct word_state {
+    uint32_t written, read, read_earlier;
+};
+
+constexpr size_t GAP = 256; /* between allocations, so that a stray access lands in none */
+
+std::map<uintptr_t, size_t, std::greater<>> allocations;
+std::array<range, 4> recent;
+alignas(1024) std::array<uint8_t, MOST_SHARED_BYTES> dynamic;
+range beyond_dynamic;
+std::vector<word_state> words;
+size_t first_used = SIZE_MAX, last_used;
+
+[[noreturn]] void report_race(const char *now, const char *before, uint32_t stamp)
+{
+    const int other = int(stamp % AGENTS);
+    fault("missing barrier: a %s of shared memory races with a %s by %s %d", now, before,
+          other < MOST_WAVES ? "wave" : "queue", other % MOST_WAVES);
+}
+
+bool is_past(uint32_t stamp)
+{
+    return stamp / AGENTS <= seen[agent][stamp % AGENTS];
+}
+
+void read_word(word_state &word, uint32_t now)
+{
+    if (word.read == now) return;
+    if (!word.written) fault("missing barrier: a read of shared memory that nothing has written");
+    if (!is_past(word.written)) report_race("read", "write", word.written);
+    if (word.read % AGENTS != now % AGENTS) word.read_earlier = word.read;
+    word.read = now;
+}
+
+/* Two waves may well write different bytes of a word. */
+void write_word(word_state &word, uint32_t now, bool whole)
+{
+    if (whole && !is_past(word.written)) report_race("write", "write", word.written);
+    for (const uint32_t read : {word.read, word.read_earlier})
+        if (!is_past(read)) report_race("write", "read", read);
+    word = {now, 0, 0};
+}
+
+void touch_shared(const void *address, size_t bytes, access kind)
+{
+    const uintptr_t at = uintptr_t(address), base = uintptr_t(__bss_start) / 4;
+    if (at + bytes - 1 - beyond_dynamic.start < beyond_dynamic.bytes)
+        fault("out of range: byte %zu of dynamic shared memory",
+              at + bytes - 1 - uintptr_t(dynamic.data()));
+    const size_t first = at / 4 - base, last = (at + bytes - 1) / 4 - base;
+    const uint32_t now = seen[agent][agent] * AGENTS + agent;
+    if (kind == access::read)
+        for (size_t i = first; i <= last; i++) read_word(words[i], now);
+    if (kind != access::write) return;
+    first_used = std::min(first_used, first);
+    last_used = std::max(last_used, last);
+    for (size_t i = first; i <= last; i++) write_word(words[i], now, bytes >= 4);
+}
+
+} // namespace
+
+void *allocate(size_t bytes)
+{
+    void *memory = aligned_alloc(GAP, (bytes / GAP + 2) * GAP);
+    if (!memory) return nullptr;
+    allocations[uintptr_t(memory)] = bytes;
+    return memset(memory, 0xFE, bytes);
+}
+
+bool deallocate(void *memory)
+{
+    if (!allocations.erase(uintptr_t(memory))) return false;
+    recent = {};
+    free(memory);
+    return true;
+}
+
+bool is_device_memory(const void *memory, size_t bytes)
+{
+    static size_t misses;
+    for (const range &known : recent)
+        if (known.holds(memory, bytes)) return true;
+    const auto below = allocations.lower_bound(uintptr_t(memory));
+    if (below == allocations.end()) return false;
+    return (recent[misses++ % recent.size()] = {below->first, below->second}).holds(memory, bytes);
+}
+
+uint8_t *dynamic_shared()
+{
+    return dynamic.data();
+}
+
+bool is_shared(const void *address)
+{
+    return between(__bss_start, _end).holds(address, 1);
+}
+
+void reset_shared_memory(size_t dynamic_bytes)
+{
+    words.resize(between(__bss_start, _end).bytes / 4 + 2);
+    for (size_t i = first_used; i <= last_used; i++) words[i] = {};
+    first_used = SIZE_MAX, last_used = 0;
+    beyond_dynamic = between(dynamic.data() + dynamic_bytes, dynamic.data() + dynamic.size());
+    seen = {};
+    for (int i = 0; i < AGENTS; i++) seen[i][i] = 1;
+}
+
+void touch(const void *address, size_t bytes, access kind, size_t alignment)
+{
+    if (uintptr_t(address) & (alignment - 1))
+        fault("misaligned: %zu bytes at %p, which need %zu", bytes, address, alignment);
+    if (bytes == 0 || is_private(address)) return;
+    if (between(__bss_start, _end).holds(address, bytes)) return touch_shared(address, bytes, kind);
+    if (is_device_memory(address, bytes)) return;
+    const range constants = between(__ehdr_start, __bss_start);
+    if (kind == access::read && constants.holds(address, bytes)) return;
+    fault("out of range: a %s of %zu bytes at %p", kind == access::read ? "read" : "write", bytes,
+          address);
+}
+
+void release(history &object)
+{
+    merge(object, seen[agent]);
+    seen[agent][agent]++;
+}
+
+void acquire(const history &object)
+{
+    merge(seen[agent], object);
+}
+
+} // namespace fp4_model
+
+/* Kernels are compiled with -fsanitize=thread,alignment, but linked with these in place of the
+ * sanitizers' libraries. Host code in the same files is told apart by its stack. */
+// NOLINTBEGIN(bugprone-reserved-identifier,misc-use-internal-linkage)
+
+#define HOOK(name, bytes, kind)                                                                    \
+    extern "C" [[gnu::flatten]] void __tsan_##name(const void *address, size_t size)               \
+    {                                                                                              \
+        if (fp4_model::is_private(__builtin_frame_address(0)))                                     \
+            fp4_model::touch(address, bytes, fp4_model::access::kind);                             \
+    }
+#define HOOKS(suffix, bytes) HOOK(read##suffix, bytes, read) HOOK(write##suffix, bytes, write)
+// clang-format off
+HOOKS(1, 1) HOOKS(2, 2) HOOKS(4, 4) HOOKS(8, 8) HOOKS(16, 16) HOOKS(_range, size)
+extern "C" void __tsan_init() {}
+extern "C" void __tsan_vptr_update(void *, void *) {}
+// clang-format on
+
+extern "C" uint8_t __tsan_atomic8_load(const uint8_t *guard_of_a_static, int)
+{
+    return __atomic_load_n(guard_of_a_static, __ATOMIC_SEQ_CST);
+}
+
+struct source_place {
+    const char *file;
+    unsigned line;
+};
+
+extern "C" void __ubsan_handle_type_mismatch_v1(const source_place *place, const void *address)
+{
+    if (!fp4_model::is_private(__builtin_frame_address(0))) abort();
+    fp4_model::fault("misaligned: %p at %s:%u", address, place->file, place->line);
+}
+// NOLINTEND(bugprone-reserved-identifier,misc-use-internal-linkage)
