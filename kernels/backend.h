@@ -32,6 +32,7 @@ typedef struct {
     int64_t cache_bytes;  /* the last level */
     int64_t shared_bytes; /* the most shared memory that one block can have */
     void *state;          /* the back end's own */
+    int index;            /* by which it was opened */
 } fp4_device;
 
 /* How a kernel will do one problem. `table` and `state` are host memory for free(). */
@@ -77,6 +78,7 @@ typedef struct {
     void (*run)(const void *context, int turn);
     const void *context;
     int turns, warmup, repeats;
+    bool sustained; /* more follows at once, so the device gets no rest */
 } fp4_timed;
 
 /* What holds a device's clock down. */
@@ -103,6 +105,8 @@ struct fp4_backend {
 
     /* How many devices there are; if none, *why says why. */
     int (*count)(fp4_error *why);
+    /* A device's UUID, without starting it. NULL where devices have none. */
+    void (*identify)(int index, char uuid[48]);
     fp4_status (*open)(int index, int threads, fp4_device *device, fp4_error *err);
     void (*close)(fp4_device *device);
 

@@ -43,7 +43,7 @@ fp4_status fp4_backend_load(const char *name, const fp4_backend **backend, fp4_e
 fp4_status fp4_device_open(const fp4_backend *backend, int index, int threads, fp4_device *device,
                            fp4_error *err)
 {
-    *device = (fp4_device){.backend = backend};
+    *device = (fp4_device){.backend = backend, .index = index};
     const fp4_status status = backend->open(index, threads, device, err);
     if (status) fp4_device_close(device);
     return status;

@@ -68,6 +68,17 @@ static inline bool fp4_is_converted(const fp4_operand *operand)
     return operand->count > 0 && operand->matrices[0].converted;
 }
 
+/* Whether a matrix's largest magnitude lies outside 2^-40 to 2^40. Within that, the product of two
+ * tensor scales, or of two matrices' largest block scales, is a normal number in fp32. */
+static inline bool fp4_is_extreme(const fp4_operand *operand)
+{
+    for (int i = 0; i < operand->count; i++) {
+        const float amax = fp4_from_bf16(operand->ranges[i].amax);
+        if (amax != 0 && !(amax >= 0x1p-40f && amax <= 0x1p40f)) return true;
+    }
+    return false;
+}
+
 FP4_HOST_DEVICE int64_t fp4_code_bytes(fp4_format format, int64_t blocks)
 {
     return blocks * (fp4_block_size(format) / 2);
