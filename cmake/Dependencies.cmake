@@ -9,6 +9,12 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(openblas REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(criterion IMPORTED_TARGET criterion)
 
+find_path(LZF_INCLUDE_DIR lzf.h PATH_SUFFIXES liblzf)
+find_library(LZF_LIBRARY lzf)
+if(NOT LZF_LIBRARY OR NOT LZF_INCLUDE_DIR)
+  message(STATUS "fp4run: without liblzf, it cannot read what h5py compressed with lzf")
+endif()
+
 if(FP4_CUDA)
   include(CheckLanguage)
   check_language(CUDA)

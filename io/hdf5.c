@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "io/foreign.h"
 #include "quant/alloc.h"
 
 void fp4_hdf5_quiet(void)
@@ -14,50 +15,71 @@ void fp4_hdf5_quiet(void)
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
 }
 
-static hid_t lockless_access(void)
+/* Read-only and cluster file systems may have no locks. Only this variable reaches the files that
+ * links and virtual datasets lead to, and it is set before there are threads. */
+__attribute__((constructor)) static void do_without_locks(void)
 {
-    fp4_hdf5_quiet();
-    const hid_t access = H5Pcreate(H5P_FILE_ACCESS);
-#if H5_VERSION_GE(1, 12, 1) || (H5_VERSION_GE(1, 10, 7) && !H5_VERSION_GE(1, 12, 0))
-    H5Pset_file_locking(access, false, true);
-#endif
-    return access;
+    setenv("HDF5_USE_FILE_LOCKING", "FALSE", false);
 }
 
-static const char *why_unreadable(const char *path)
+static herr_t note_cause(unsigned depth, const H5E_error2_t *error, void *cause)
 {
-    static const char signature[] = "\211HDF\r\n\032\n";
-    char start[sizeof signature] = "";
-    FILE *file = fopen(path, "rb");
-    if (!file) return strerror(errno);
-    const size_t got = fread(start, 1, sizeof start - 1, file);
-    fclose(file);
-    if (got == 0) return "it is empty";
-    if (strcmp(start, signature) != 0) return "it is not an HDF5 file";
-    return "it is cut short, damaged, still being written, or in a newer HDF5 format";
+    const char *text = error->desc ? error->desc : "";
+    fp4_hdf5_cause *found = cause;
+    if (error->min_num == H5E_TRUNCATED) *found = FP4_HDF5_CUT_SHORT;
+    if (strstr(text, "signature not found")) *found = FP4_HDF5_FOREIGN;
+    if (strstr(text, "already open for")) *found = FP4_HDF5_OPEN;
+    if (strstr(text, "unable to lock")) *found = FP4_HDF5_LOCKED;
+    if (error->min_num == H5E_VERSION || strstr(text, "version number")) *found = FP4_HDF5_NEWER;
+    return 0;
+}
+
+fp4_hdf5_cause fp4_hdf5_last_cause(void)
+{
+    fp4_hdf5_cause cause = FP4_HDF5_DAMAGED;
+    H5Ewalk2(H5E_DEFAULT, H5E_WALK_DOWNWARD, note_cause, &cause);
+    return cause;
+}
+
+const char *fp4_hdf5_explain(fp4_hdf5_cause cause)
+{
+    switch (cause) {
+    case FP4_HDF5_FOREIGN: return "it is not an HDF5 file; name a file that `h5ls` can open";
+    case FP4_HDF5_CUT_SHORT: return "it is cut short; copy it again, or wait until it is whole";
+    case FP4_HDF5_OPEN:
+        return "it is still being written, or its writer died; wait, or run `h5clear -s` on it";
+    case FP4_HDF5_LOCKED: return "it cannot be locked; unset HDF5_USE_FILE_LOCKING";
+    case FP4_HDF5_NEWER:
+        return "it is in a newer format than this build's HDF5 reads; write it again without "
+               "libver=\"latest\", or build with a newer HDF5";
+    default: return "it is damaged or cut short; copy or write it again";
+    }
 }
 
 fp4_status fp4_hdf5_open(const char *path, hid_t *file, fp4_error *err)
 {
     struct stat about;
-    if (stat(path, &about) != 0)
+    if (stat(path, &about) != 0 || access(path, R_OK) != 0)
         return fp4_fail(err, FP4_ERR_INPUT, "%s: %s; check the path", path, strerror(errno));
     if (!S_ISREG(about.st_mode))
         return fp4_fail(err, FP4_ERR_INPUT, "%s: not a regular file; name an HDF5 file", path);
-    const hid_t access = lockless_access();
-    *file = H5Fopen(path, H5F_ACC_RDONLY, access);
-    fp4_hdf5_close(access);
+    fp4_hdf5_quiet();
+    *file = H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT);
     if (*file >= 0) return FP4_OK;
-    return fp4_fail(err, FP4_ERR_INPUT, "%s: %s; name a file that `h5ls` can open", path,
-                    why_unreadable(path));
+    const fp4_hdf5_cause cause = fp4_hdf5_last_cause();
+    const char *foreign = fp4_explain_foreign(path);
+    if (foreign)
+        return fp4_fail(err, FP4_ERR_INPUT, "%s: it is not an HDF5 file: %s", path, foreign);
+    return fp4_fail(err, FP4_ERR_INPUT, "%s: %s", path, fp4_hdf5_explain(cause));
 }
 
 hid_t fp4_hdf5_create(const char *path)
 {
-    const hid_t access = lockless_access();
-    H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_V18);
-    const hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, access);
-    fp4_hdf5_close(access);
+    fp4_hdf5_quiet();
+    const hid_t properties = H5Pcreate(H5P_FILE_ACCESS);
+    H5Pset_libver_bounds(properties, H5F_LIBVER_EARLIEST, H5F_LIBVER_V18);
+    const hid_t file = H5Fcreate(path, H5F_ACC_TRUNC, H5P_DEFAULT, properties);
+    fp4_hdf5_close(properties);
     return file;
 }
 
@@ -113,6 +135,17 @@ bool fp4_hdf5_read_text(hid_t object, const char *name, char *text, size_t size)
                       read_string(attribute, type, text, size);
     fp4_hdf5_close(space);
     fp4_hdf5_close(type);
+    fp4_hdf5_close(attribute);
+    return read;
+}
+
+bool fp4_hdf5_read_number(hid_t object, const char *name, double *number)
+{
+    if (H5Aexists(object, name) <= 0) return false;
+    const hid_t attribute = H5Aopen(object, name, H5P_DEFAULT), space = H5Aget_space(attribute);
+    const bool read = H5Sget_simple_extent_npoints(space) == 1 &&
+                      H5Aread(attribute, H5T_NATIVE_DOUBLE, number) >= 0;
+    fp4_hdf5_close(space);
     fp4_hdf5_close(attribute);
     return read;
 }

@@ -1,8 +1,12 @@
 #include "io/hdf5_dataset.h"
 
-#include <strings.h>
+#include <limits.h>
+#include <unistd.h>
 
+#include "io/hdf5_types.h"
 #include "quant/alloc.h"
+
+enum { LEAST_CACHE_BYTES = 128 << 20, LEAST_CACHE_SLOTS = 10007, MOST_CACHE_SLOTS = 1 << 22 };
 
 static fp4_status read_dims(hid_t space, fp4_dims *dims, fp4_error *err)
 {
@@ -14,64 +18,6 @@ static fp4_status read_dims(hid_t space, fp4_dims *dims, fp4_error *err)
     for (int i = 0; i < dims->rank; i++) dims->size[i] = (int64_t)sizes[i];
     if (fp4_dims_fit(dims)) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT, "it has more than 2^44 elements; split it");
-}
-
-static fp4_status float_kind(hid_t type, fp4_stored *stored, fp4_error *err)
-{
-    static const struct {
-        fp4_stored stored;
-        size_t exponent, fraction;
-    } kinds[] = {{FP4_STORED_BF16, 8, 7},
-                 {FP4_STORED_FP16, 5, 10},
-                 {FP4_STORED_FP32, 8, 23},
-                 {FP4_STORED_FP64, 11, 52}};
-    size_t sign_at = 0, exponent_at = 0, exponent = 0, fraction_at = 0, fraction = 0;
-    H5Tget_fields(type, &sign_at, &exponent_at, &exponent, &fraction_at, &fraction);
-    for (int i = 0; i < FP4_COUNT(kinds); i++) {
-        if (exponent != kinds[i].exponent || fraction != kinds[i].fraction) continue;
-        if (8 * H5Tget_size(type) != 1 + exponent + fraction || exponent_at != fraction) continue;
-        if (H5Tget_ebias(type) != (1U << (exponent - 1)) - 1) continue;
-        *stored = kinds[i].stored;
-        return FP4_OK;
-    }
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "its floats have %zu exponent and %zu fraction bits; store it as bf16, fp16, "
-                    "fp32 or fp64",
-                    exponent, fraction);
-}
-
-/* Two bytes of no stated meaning are bf16, unless a `dtype` attribute says otherwise. */
-static fp4_status bits_kind(hid_t dataset, fp4_stored *stored, fp4_error *err)
-{
-    char text[64];
-    *stored = FP4_STORED_BITS;
-    if (!fp4_hdf5_read_text(dataset, "dtype", text, sizeof text)) return FP4_OK;
-    const char *dot = strrchr(text, '.'), *name = dot ? dot + 1 : text; /* torch.bfloat16 */
-    if (!strcasecmp(name, "bfloat16") || !strcasecmp(name, "bf16"))
-        *stored = FP4_STORED_BF16;
-    else if (!strcasecmp(name, "float16") || !strcasecmp(name, "fp16") || !strcasecmp(name, "half"))
-        *stored = FP4_STORED_FP16;
-    else
-        return fp4_fail(err, FP4_ERR_INPUT,
-                        "its dtype attribute is \"%s\"; set it to bfloat16 or float16", text);
-    return FP4_OK;
-}
-
-static fp4_status read_kind(hid_t dataset, hid_t type, bool integers, fp4_stored *stored,
-                            fp4_error *err)
-{
-    const H5T_class_t class = H5Tget_class(type);
-    *stored = FP4_STORED_INTEGER;
-    if (integers && class == H5T_INTEGER) return FP4_OK;
-    if (integers)
-        return fp4_fail(err, FP4_ERR_INPUT, "it does not hold integers; store it as int64");
-    if (class == H5T_FLOAT) return float_kind(type, stored, err);
-    if ((class == H5T_INTEGER || class == H5T_OPAQUE) && H5Tget_size(type) == 2)
-        return bits_kind(dataset, stored, err);
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "it holds %zu-byte %s; store it as floats, or as bf16 bits in 2-byte integers",
-                    H5Tget_size(type),
-                    class == H5T_INTEGER ? "integers" : "values that are not numbers");
 }
 
 static bool is_whole(hid_t dataset, hid_t creation, const fp4_dims *dims)
@@ -97,10 +43,11 @@ static fp4_status check_storage(hid_t dataset, hid_t creation, const fp4_dims *d
         const H5Z_filter_t filter =
             H5Pget_filter2(creation, i, NULL, &values, NULL, sizeof name, name, NULL);
         if (H5Zfilter_avail(filter) <= 0)
-            return fp4_fail(err, FP4_ERR_INPUT,
-                            "it needs filter %d (%s), which this HDF5 lacks; store it with gzip or "
-                            "uncompressed, or set HDF5_PLUGIN_PATH",
-                            filter, name);
+            return fp4_fail(
+                err, FP4_ERR_INPUT,
+                "it needs filter %d (%.*s), which this build lacks; store it with gzip or "
+                "uncompressed, or set HDF5_PLUGIN_PATH to a folder with that filter",
+                filter, (int)strcspn(name, ";"), name);
     }
     if (!is_whole(dataset, creation, dims))
         return fp4_fail(err, FP4_ERR_INPUT, "all or part of it was never written; write it again");
@@ -109,14 +56,59 @@ static fp4_status check_storage(hid_t dataset, hid_t creation, const fp4_dims *d
 
 fp4_status fp4_dataset_examine(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err)
 {
-    const hid_t space = H5Dget_space(dataset), type = H5Dget_type(dataset);
-    const hid_t creation = H5Dget_create_plist(dataset);
+    const hid_t space = H5Dget_space(dataset), creation = H5Dget_create_plist(dataset);
     fp4_status status = read_dims(space, &tensor->dims, err);
-    if (!status) status = read_kind(dataset, type, integers, &tensor->stored, err);
+    if (!status) status = fp4_dataset_type(dataset, integers, tensor, err);
     if (!status) status = check_storage(dataset, creation, &tensor->dims, err);
-    tensor->swapped = H5Tget_order(type) == H5T_ORDER_BE;
     fp4_hdf5_close(creation);
-    fp4_hdf5_close(type);
     fp4_hdf5_close(space);
     return status;
+}
+
+/* Rows are read in order, so the cache must hold all chunks that share their first index, or each
+ * would be inflated again for every read. */
+static void size_cache(hid_t dataset, hid_t creation, hid_t access)
+{
+    hsize_t sizes[H5S_MAX_RANK], chunk[H5S_MAX_RANK];
+    const hid_t space = H5Dget_space(dataset), type = H5Dget_type(dataset);
+    const int rank =
+        H5Pget_layout(creation) == H5D_CHUNKED ? H5Pget_chunk(creation, H5S_MAX_RANK, chunk) : 0;
+    double chunks = 1, bytes = (double)H5Tget_size(type);
+    H5Sget_simple_extent_dims(space, sizes, NULL);
+    for (int i = 0; i < rank; i++) {
+        bytes *= (double)chunk[i];
+        if (i > 0) chunks *= ceil((double)sizes[i] / (double)chunk[i]);
+    }
+    /* HDF5 hashes a chunk's indices, each rounded up to whole bits, so slots must be plenty. */
+    const size_t slots = (size_t)fmin(fmax(16 * chunks, LEAST_CACHE_SLOTS), MOST_CACHE_SLOTS) | 1;
+    H5Pset_chunk_cache(access, slots, (size_t)fmin(fmax(chunks * bytes, LEAST_CACHE_BYTES), 0x1p60),
+                       1);
+    fp4_hdf5_close(type);
+    fp4_hdf5_close(space);
+}
+
+/* HDF5 looks for raw data files only in the working directory, unless it is told otherwise. */
+static void find_raw_files(hid_t creation, hid_t properties)
+{
+    char name[PATH_MAX] = "";
+    if (H5Pget_external_count(creation) <= 0) return;
+    H5Pget_external(creation, 0, sizeof name - 1, name, NULL, NULL);
+    if (access(name, F_OK) != 0) H5Pset_efile_prefix(properties, "${ORIGIN}");
+}
+
+hid_t fp4_dataset_open(hid_t file, const char *name)
+{
+    hid_t dataset = H5Dopen2(file, name, H5P_DEFAULT);
+    if (dataset < 0) return dataset;
+    const hid_t creation = H5Dget_create_plist(dataset);
+    if (H5Pget_layout(creation) != H5D_CONTIGUOUS || H5Pget_external_count(creation) > 0) {
+        const hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
+        size_cache(dataset, creation, access);
+        find_raw_files(creation, access);
+        fp4_hdf5_close(dataset);
+        dataset = H5Dopen2(file, name, access);
+        fp4_hdf5_close(access);
+    }
+    fp4_hdf5_close(creation);
+    return dataset;
 }

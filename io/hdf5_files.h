@@ -5,8 +5,9 @@
 #include "io/hdf5.h"
 #include "io/source.h"
 
-/* Sums their sizes and times into the tensor. A missing one is an error, since HDF5 would read it
- * as zeros, or fail only in mid-run. */
+/* Sums their sizes and times into the examined tensor. Data that is missing or unreadable is an
+ * error, since HDF5 would read it as zeros, or fail only in mid-run. Bits of no stated type take
+ * the type that a virtual dataset's sources state. */
 fp4_status fp4_dataset_stamp(hid_t dataset, fp4_tensor *tensor, fp4_error *err);
 
 #endif

@@ -9,16 +9,13 @@
 #include <unistd.h>
 
 #include "io/file.h"
+#include "io/hdf5_absence.h"
 #include "io/hdf5_dataset.h"
 #include "io/hdf5_files.h"
-#include "io/nearest.h"
+#include "io/hdf5_lzf.h"
 #include "quant/alloc.h"
 
-enum {
-    CHUNK_CACHE_BYTES = 128 << 20, /* so that a chunk that two reads share is inflated once */
-    CHUNK_CACHE_SLOTS = 10007,
-    MOST_SEARCHES = 20, /* for a nearest name; each visits the whole file */
-};
+enum { MOST_SEARCHES = 20 }; /* for a nearest name; each visits the whole file */
 
 typedef struct {
     fp4_source base;
@@ -29,42 +26,26 @@ typedef struct {
     const fp4_tensor *reading;
 } hdf5_source;
 
-static herr_t offer_name(hid_t group, const char *name, const H5L_info_t *link, void *nearest)
-{
-    fp4_nearest_offer(nearest, name);
-    return 0;
-}
-
-static fp4_status explain_absence(hdf5_source *self, const char *name, fp4_error *err)
-{
-    const hid_t object = H5Oopen(self->file, name, H5P_DEFAULT);
-    fp4_hdf5_close(object);
-    if (object >= 0)
-        return fp4_fail(err, FP4_ERR_INPUT, "it is a group; name a dataset that `h5ls -r` lists");
-    if (H5Lexists(self->file, name, H5P_DEFAULT) > 0)
-        return fp4_fail(err, FP4_ERR_INPUT,
-                        "it is a broken link, or in a newer HDF5 format; write it again with "
-                        "default settings");
-    fp4_nearest nearest = {.wanted = name + (name[0] == '/')};
-    if (self->searches++ < MOST_SEARCHES)
-        H5Lvisit(self->file, H5_INDEX_NAME, H5_ITER_INC, offer_name, &nearest);
-    if (nearest.best[0])
-        return fp4_fail(err, FP4_ERR_INPUT, "no such dataset; the nearest name is /%s",
-                        nearest.best);
-    return fp4_fail(err, FP4_ERR_INPUT, "no such dataset; give a name that `h5ls -r` lists");
-}
-
-/* A link may have led to another file, whose offsets are not this one's. */
-static void locate(const hdf5_source *self, hid_t dataset, fp4_tensor *tensor)
+/* A link may have led to another file, whose offsets are not this one's. After a user block HDF5
+ * gives an offset also to data that is in no HDF5 file. */
+static fp4_status locate(const hdf5_source *self, hid_t dataset, fp4_tensor *tensor, fp4_error *err)
 {
     char path[PATH_MAX] = "";
     struct stat holder;
+    const hid_t creation = H5Dget_create_plist(dataset);
+    const bool plain =
+        H5Pget_layout(creation) == H5D_CONTIGUOUS && !H5Pget_external_count(creation);
+    fp4_hdf5_close(creation);
     H5Fget_name(dataset, path, sizeof path);
     const haddr_t offset = H5Dget_offset(dataset);
-    tensor->concurrent = offset != HADDR_UNDEF && stat(path, &holder) == 0 &&
+    tensor->concurrent = plain && offset != HADDR_UNDEF && stat(path, &holder) == 0 &&
                          holder.st_dev == self->opened.st_dev &&
                          holder.st_ino == self->opened.st_ino;
     tensor->offset = (int64_t)offset;
+    const haddr_t size = self->opened.st_size;
+    if (!tensor->concurrent || (offset <= size && H5Dget_storage_size(dataset) <= size - offset))
+        return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "%s", fp4_hdf5_explain(FP4_HDF5_CUT_SHORT));
 }
 
 static fp4_status check_unchanged(const hdf5_source *self, fp4_error *err)
@@ -81,11 +62,12 @@ static fp4_status check_unchanged(const hdf5_source *self, fp4_error *err)
 static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
 {
     hdf5_source *self = (hdf5_source *)tensor->source;
-    const hid_t dataset = H5Dopen2(self->file, tensor->name, H5P_DEFAULT);
-    if (dataset < 0) return explain_absence(self, tensor->name, err);
+    const hid_t dataset = fp4_dataset_open(self->file, tensor->name);
+    if (dataset < 0)
+        return fp4_explain_absence(self->file, tensor->name, self->searches++ < MOST_SEARCHES, err);
     fp4_status status = fp4_dataset_examine(dataset, integers, tensor, err);
     if (!status) status = fp4_dataset_stamp(dataset, tensor, err);
-    locate(self, dataset, tensor);
+    if (!status) status = locate(self, dataset, tensor, err);
     fp4_hdf5_close(dataset);
     return status;
 }
@@ -127,13 +109,8 @@ static void switch_to(hdf5_source *self, const fp4_tensor *tensor)
 {
     fp4_hdf5_quiet();
     fp4_hdf5_close(self->dataset);
-    self->dataset = H5I_INVALID_HID;
+    self->dataset = tensor ? fp4_dataset_open(self->file, tensor->name) : H5I_INVALID_HID;
     self->reading = tensor;
-    if (!tensor) return;
-    const hid_t access = H5Pcreate(H5P_DATASET_ACCESS);
-    H5Pset_chunk_cache(access, CHUNK_CACHE_SLOTS, CHUNK_CACHE_BYTES, 1);
-    self->dataset = H5Dopen2(self->file, tensor->name, access);
-    fp4_hdf5_close(access);
 }
 
 static fp4_status read_raw(const fp4_tensor *tensor, int64_t first, int64_t count, char *raw,
@@ -180,8 +157,7 @@ static fp4_status read_fp32(const fp4_tensor *tensor, float *out, fp4_error *err
 
 static fp4_status read_integers(const fp4_tensor *tensor, int64_t *out, fp4_error *err)
 {
-    const hid_t dataset =
-        H5Dopen2(((hdf5_source *)tensor->source)->file, tensor->name, H5P_DEFAULT);
+    const hid_t dataset = fp4_dataset_open(((hdf5_source *)tensor->source)->file, tensor->name);
     const herr_t result = H5Dread(dataset, H5T_NATIVE_INT64, H5S_ALL, H5S_ALL, H5P_DEFAULT, out);
     fp4_hdf5_close(dataset);
     return result < 0 ? unreadable(tensor, err) : FP4_OK;
@@ -202,6 +178,7 @@ fp4_status fp4_hdf5_source(const char *path, fp4_source **source, fp4_error *err
     hid_t file;
     const fp4_status status = fp4_hdf5_open(path, &file, err);
     if (status) return status;
+    fp4_hdf5_add_lzf();
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
         fp4_error_set(err, "%s: %s", path, strerror(errno));

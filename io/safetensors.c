@@ -10,10 +10,7 @@
 #include "io/file.h"
 #include "quant/alloc.h"
 
-enum {
-    LENGTH_BYTES = 8,
-    LONGEST_HEADER = 100000000, /* the safetensors library's own limit */
-};
+enum { LENGTH_BYTES = 8 };
 
 int fp4_dtype_bits(const char *dtype)
 {
@@ -136,11 +133,10 @@ static fp4_status read_entries(fp4_safetensors *file, json_t *header, int64_t st
 
 static fp4_status read_header(fp4_safetensors *file, int64_t length, fp4_error *err)
 {
-    char *text = fp4_calloc(length, 1);
+    json_t *header;
     json_error_t why;
-    fp4_status status = fp4_read_at(file->fd, file->path, text, length, LENGTH_BYTES, err);
-    json_t *header = status ? NULL : json_loadb(text, length, JSON_REJECT_DUPLICATES, &why);
-    free(text);
+    fp4_status status = fp4_json_read(file->fd, file->path, LENGTH_BYTES, length,
+                                      JSON_REJECT_DUPLICATES, &header, &why, err);
     if (status) return status;
     if (!header)
         return fp4_fail(err, FP4_ERR_INPUT,
@@ -164,11 +160,11 @@ fp4_status fp4_safetensors_open(const char *path, fp4_safetensors *file, fp4_err
                         "%s: it is not a safetensors file; download it again (a Git clone needs "
                         "`git lfs pull`)",
                         path);
-    if (length > LONGEST_HEADER || length > file->opened.st_size - LENGTH_BYTES)
+    if (length > FP4_LONGEST_JSON || length > file->opened.st_size - LENGTH_BYTES)
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s: its header claims %" PRId64 " bytes, more than %s; copy it again",
                         path, length,
-                        length > LONGEST_HEADER ? "the format allows" : "the file has");
+                        length > FP4_LONGEST_JSON ? "the format allows" : "the file has");
     return read_header(file, length, err);
 }
 

@@ -3,11 +3,10 @@
 #ifndef FP4_IO_SAFETENSORS_H
 #define FP4_IO_SAFETENSORS_H
 
-#include <jansson.h>
 #include <sys/stat.h>
 
 #include "io/dims.h"
-#include "quant/error.h"
+#include "io/json.h"
 
 typedef struct {
     char *name;
@@ -48,8 +47,5 @@ typedef struct {
  * Free them either way. */
 fp4_status fp4_shards_list(const char *folder, fp4_shards *shards, fp4_error *err);
 void fp4_shards_free(fp4_shards *shards);
-
-/* The object in a checkpoint's JSON file, for json_decref(). */
-fp4_status fp4_json_load(const char *path, json_t **object, fp4_error *err);
 
 #endif
