@@ -12,6 +12,11 @@ bool fp4_is_override(const config_setting_t *setting)
     return config_setting_source_line(setting) == 0 && !config_setting_is_root(setting);
 }
 
+fp4_place fp4_place_of_line(const fp4_complaints *list, int line)
+{
+    return list->places[line - 1];
+}
+
 bool fp4_complain_as_is(fp4_complaints *list, const char *text)
 {
     list->made++;
@@ -28,14 +33,14 @@ bool fp4_complain(fp4_complaints *list, const config_setting_t *place, const cha
     va_start(args, format);
     vsnprintf(err.text, sizeof err.text, format, args);
     va_end(args);
-    const char *included = place ? config_setting_source_file(place) : NULL;
-    if (!place || config_setting_is_root(place))
+    if (!place || config_setting_is_root(place)) {
         fp4_error_prefix(&err, "%s", list->path);
-    else if (fp4_is_override(place))
+    } else if (fp4_is_override(place)) {
         fp4_error_prefix(&err, "--set");
-    else
-        fp4_error_prefix(&err, "%s:%u", included ? included : list->path,
-                         config_setting_source_line(place));
+    } else {
+        const fp4_place written = fp4_place_of_line(list, (int)config_setting_source_line(place));
+        fp4_error_prefix(&err, "%s:%d", written.path, written.line);
+    }
     return fp4_complain_as_is(list, err.text);
 }
 
@@ -48,4 +53,6 @@ void fp4_complaints_print(const fp4_complaints *list)
 void fp4_complaints_free(fp4_complaints *list)
 {
     while (list->kept > 0) free(list->texts[--list->kept]);
+    free(list->places);
+    fp4_arena_free(&list->paths);
 }

@@ -6,11 +6,19 @@
 #include <stdbool.h>
 
 #include "quant/error.h"
+#include "runner/job/arena.h"
 
 enum { FP4_MOST_COMPLAINTS = 100 };
 
 typedef struct {
-    const char *path; /* of the job file */
+    const char *path;
+    int line;
+} fp4_place;
+
+typedef struct {
+    const char *path;  /* of the job file */
+    fp4_place *places; /* where each line of the text that libconfig read came from */
+    fp4_arena paths;   /* of the included files */
     char *texts[FP4_MOST_COMPLAINTS];
     int kept;
     long made; /* repeats too, so that a step can tell whether it added any */
@@ -23,6 +31,9 @@ bool fp4_complain(fp4_complaints *list, const config_setting_t *place, const cha
 
 /* Records a message that already names its place. Returns false. */
 bool fp4_complain_as_is(fp4_complaints *list, const char *text);
+
+/* Where a line that libconfig names was written. */
+fp4_place fp4_place_of_line(const fp4_complaints *list, int line);
 
 /* Whether the setting came from --set, and not from a file. */
 bool fp4_is_override(const config_setting_t *setting);

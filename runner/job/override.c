@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "quant/alloc.h"
+#include "runner/job/limits.h"
 #include "runner/job/options.h"
+#include "runner/job/text.h"
 
 /* A setting that is made here has no line, which is how messages know where it came from. */
 static bool copy_into(config_setting_t *parent, const char *name, const config_setting_t *from)
@@ -64,7 +66,7 @@ static bool assign_everywhere(config_t *config, const char *path, const config_s
 static const config_setting_t *parse_value(config_t *config, const char *value)
 {
     char *text = fp4_text("value = %s;\n", value);
-    const bool parsed = config_read_string(config, text);
+    const bool parsed = fp4_settings_parse(config, text);
     free(text);
     if (parsed && config_setting_length(config_root_setting(config)) == 1)
         return config_lookup(config, "value");
@@ -82,7 +84,11 @@ void fp4_override(config_t *config, const char *assignment, fp4_complaints *comp
     char *path = fp4_text("%.*s", (int)(equals - assignment), assignment);
     config_t scratch;
     config_init(&scratch);
-    if (strncmp(path, "inputs.", strlen("inputs.")) == 0 && !config_lookup(config, path)) {
+    if (strlen(path) > FP4_LONGEST_WORD) {
+        fp4_complain(complaints, NULL,
+                     "--set %.20s...: the name is longer than %d bytes; shorten it", path,
+                     FP4_LONGEST_WORD);
+    } else if (strncmp(path, "inputs.", strlen("inputs.")) == 0 && !config_lookup(config, path)) {
         fp4_complain(complaints, NULL, "--set %s: the job has no such input; name one in `inputs`",
                      path);
     } else if (!*equals || !assign_everywhere(config, path, parse_value(&scratch, equals + 1))) {

@@ -1,59 +1,159 @@
 #include "runner/job/text.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
-#include "io/file.h"
 #include "quant/alloc.h"
+#include "runner/job/encoding.h"
+#include "runner/job/syntax.h"
 
-enum { MOST_BYTES = 64 << 20 };
+typedef struct {
+    fp4_complaints *complaints;
+    fp4_syntax syntax;
+    FILE *whole; /* gets the text as it was written; NULL if nothing may be included */
+    size_t room; /* for more text */
+    int includes, depth;
+} parser;
 
-static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
+static bool take_text(parser *self, const char *path, const char *text);
 
-/* NULL on success, and otherwise the cause. */
-static const char *read_whole(const char *path, char *text)
+static FILE *open_buffer(char **text, size_t *size)
 {
-    FILE *file = fopen(path, "rb");
-    if (!file) return strerror(errno);
-    const size_t length = fread(text, 1, MOST_BYTES + 1, file);
-    const int failure = ferror(file) ? errno : 0;
-    fclose(file);
-    if (failure) return strerror(failure);
-    if (strlen(text) < length || text[0] == '\211') return "it is not UTF-8 text";
-    return length > MOST_BYTES ? "it is larger than 64 MiB" : NULL;
+    FILE *stream = open_memstream(text, size);
+    if (!stream) fp4_no_memory();
+    return stream;
 }
 
-static bool parse(config_t *config, const char *text, fp4_complaints *complaints)
+static void close_buffer(FILE *stream)
 {
-    char *folder = fp4_folder_of(complaints->path);
-    config_set_include_dir(config, folder);
-    free(folder);
-    char *ended = fp4_text("%s\n", text); /* libconfig 1.5 needs a newline after a last comment */
-    const bool parsed = config_read_string(config, ended);
-    free(ended);
-    if (parsed) return true;
-    const char *included = config_error_file(config), *cause = config_error_text(config);
-    const char *fix = strcmp(cause, "syntax error") == 0
-                          ? "; look here and just before for a missing quote, comma or bracket"
-                          : "";
-    if (strstr(cause, "mismatched")) fix = "; write a list that mixes types in ( )";
+    if (ferror(stream) | fclose(stream)) fp4_no_memory();
+}
+
+static bool complain_at(parser *self, fp4_place place, fp4_error *err)
+{
+    fp4_error_prefix(err, "%s:%d", place.path, place.line);
+    return fp4_complain_as_is(self->complaints, err->text);
+}
+
+static const char *beside(parser *self, const char *file, const char *name)
+{
+    const char *slash = name[0] == '/' ? NULL : strrchr(file, '/');
+    return fp4_keep(&self->complaints->paths,
+                    fp4_text("%.*s%s", slash ? (int)(slash + 1 - file) : 0, file, name));
+}
+
+/* An included file lies beside the one that names it or, failing that, beside the job. */
+static char *read_included(parser *self, const char *from, const char *name, const char **path,
+                           fp4_error *err)
+{
+    struct stat about;
+    const char *by_job = beside(self, self->complaints->path, name);
+    *path = beside(self, from, name);
+    if (stat(*path, &about) != 0 && stat(by_job, &about) == 0) *path = by_job;
+    if (stat(*path, &about) == 0 && !S_ISREG(about.st_mode))
+        return fp4_fail(err, NULL, "it is a %s; name a file of settings",
+                        S_ISDIR(about.st_mode) ? "directory" : "pipe or a device");
+    if (self->depth == FP4_DEEPEST_INCLUDE)
+        return fp4_fail(err, NULL, "includes nest more than %d deep; let no file include itself",
+                        FP4_DEEPEST_INCLUDE);
+    if (++self->includes > FP4_MOST_INCLUDES)
+        return fp4_fail(err, NULL, "the job has more than %d includes; join some files",
+                        FP4_MOST_INCLUDES);
+    return fp4_text_file_read(*path, &self->room, err);
+}
+
+static bool include(parser *self, fp4_place place, const char *name)
+{
     fp4_error err;
-    fp4_error_set(&err, "%s:%d: %s%s", included ? included : complaints->path,
-                  config_error_line(config), cause, fix);
-    return fp4_complain_as_is(complaints, err.text);
+    const char *path;
+    char *text = read_included(self, place.path, name, &path, &err);
+    if (!text) {
+        fp4_error_prefix(&err, "@include %s", path);
+        return complain_at(self, place, &err);
+    }
+    self->depth++;
+    const bool taken = take_text(self, path, text);
+    self->depth--;
+    fputc('\n', self->whole); /* it may end in a comment */
+    free(text);
+    return taken;
+}
+
+/* A curly quote inside a text shows only as some mistake further on. */
+static bool complain_of_token(parser *self, const char *text, const fp4_scanner *token,
+                              fp4_place place, fp4_error *err)
+{
+    const char *line = token->start;
+    while (line > text && !strchr("\r\n", line[-1])) line--;
+    const fp4_error cause = *err;
+    if (fp4_has_curly_quote(line, token->at))
+        fp4_error_set(err, "%s (this line has curly quotes, which do not end a text)", cause.text);
+    return complain_at(self, place, err);
+}
+
+static bool take_text(parser *self, const char *path, const char *text)
+{
+    fp4_scanner token = {.at = text, .line = 1};
+    const char *copied = text;
+    do {
+        fp4_error err;
+        fp4_status status = fp4_scan(&token, &err);
+        fp4_place place = {path, token.line};
+        const bool includes = token.kind == FP4_TOKEN_INCLUDE && self->whole;
+        const bool goes_on = token.kind == FP4_TOKEN_END && self->depth > 0;
+        if (!status && !includes && !goes_on)
+            status = fp4_syntax_take(&self->syntax, &token, &place, &err);
+        if (status) return complain_of_token(self, text, &token, place, &err);
+        if (!includes) continue;
+        fwrite(copied, 1, token.start - copied, self->whole);
+        copied = token.at;
+        if (!include(self, place, token.text)) return false;
+    } while (token.kind != FP4_TOKEN_END);
+    if (self->whole) fputs(copied, self->whole);
+    return true;
+}
+
+static bool parse(parser *self, config_t *config, const char *text)
+{
+    char *plain = NULL;
+    size_t size;
+    self->syntax.out = open_buffer(&plain, &size);
+    const bool taken = take_text(self, self->complaints->path, text);
+    close_buffer(self->syntax.out);
+    self->complaints->places = self->syntax.places;
+    const bool parsed = taken && config_read_string(config, plain);
+    free(plain);
+    if (parsed || !taken) return parsed;
+    /* The one mistake that is left for libconfig to find is a name that comes twice. */
+    fp4_error err;
+    fp4_error_set(&err, "%s; keep one", config_error_text(config));
+    return complain_at(self, fp4_place_of_line(self->complaints, config_error_line(config)), &err);
 }
 
 char *fp4_job_parse(config_t *config, fp4_complaints *complaints)
 {
-    char *raw = fp4_calloc(MOST_BYTES + 2, 1), *text = NULL; /* untouched pages cost nothing */
-    const char *why = read_whole(complaints->path, raw);
-    const size_t mark = strlen(BYTE_ORDER_MARK);
-    const char *start = raw + (strncmp(raw, BYTE_ORDER_MARK, mark) == 0 ? mark : 0);
-    if (why)
-        fp4_complain(complaints, NULL, "%s; name a job file", why);
-    else if (parse(config, start, complaints))
-        text = fp4_text("%s", start);
-    free(raw);
-    return text;
+    parser self = {.complaints = complaints, .room = FP4_MOST_JOB_BYTES};
+    fp4_error err;
+    char *text = fp4_text_file_read(complaints->path, &self.room, &err), *whole = NULL;
+    if (!text) {
+        fp4_complain(complaints, NULL, "%s", err.text);
+        return NULL;
+    }
+    size_t size;
+    self.whole = open_buffer(&whole, &size);
+    const bool parsed = parse(&self, config, text);
+    close_buffer(self.whole);
+    free(text);
+    if (parsed) return whole;
+    free(whole);
+    return NULL;
+}
+
+bool fp4_settings_parse(config_t *config, const char *text)
+{
+    fp4_complaints unheard = {.path = ""};
+    const bool parsed = parse(&(parser){.complaints = &unheard}, config, text);
+    fp4_complaints_free(&unheard);
+    return parsed;
 }

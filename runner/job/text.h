@@ -1,10 +1,14 @@
-/* Reads a job file's text, and parses it. */
+/* Parses a job file, with the files that it includes. */
 #ifndef FP4_RUNNER_JOB_TEXT_H
 #define FP4_RUNNER_JOB_TEXT_H
 
 #include "runner/job/complaints.h"
 
-/* Parses the file that `complaints` names. Gives its text, for free(), or NULL. */
+/* Parses the file that `complaints` names. Gives its text, with each included file in the place of
+ * its @include, for free(); or NULL. */
 char *fp4_job_parse(config_t *config, fp4_complaints *complaints);
+
+/* Parses settings that come from no file, and so can include none. */
+bool fp4_settings_parse(config_t *config, const char *text);
 
 #endif

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "io/tables.h"
+#include "runner/job/limits.h"
 
 const char *fp4_setting_name(const config_setting_t *setting)
 {
@@ -22,7 +23,11 @@ const char *fp4_read_text(const fp4_reader *reader, const config_setting_t *sett
     const char *text = config_setting_get_string(setting);
     if (text && !reader->variables) return fp4_keep(reader->arena, fp4_text("%s", text));
     char *filled = text ? fp4_template_fill(text, reader->variables, keep_g, &err) : NULL;
-    if (filled) return fp4_keep(reader->arena, filled);
+    if (filled && strlen(filled) <= FP4_LONGEST_TEXT) return fp4_keep(reader->arena, filled);
+    if (filled)
+        fp4_error_set(&err, "its variables make it longer than %d bytes; shorten it",
+                      FP4_LONGEST_TEXT);
+    free(filled);
     fp4_complain(reader->complaints, setting, "%s: %s", fp4_setting_name(setting), err.text);
     return NULL;
 }
@@ -57,7 +62,7 @@ bool fp4_read_integer(const fp4_reader *reader, const config_setting_t *setting,
 {
     const double number = number_in(setting);
     const bool is_float = config_setting_type(setting) == CONFIG_TYPE_FLOAT;
-    if (number != floor(number) || (is_float && fabs(number) > 0x1p53))
+    if (number != floor(number) || (is_float && fabs(number) >= 0x1p53))
         return fp4_complain(reader->complaints, setting,
                             "%s: it must be a whole number, without quotes",
                             fp4_setting_name(setting));

@@ -1,0 +1,186 @@
+#include "runner/job/syntax.h"
+
+#include <string.h>
+
+#include "quant/alloc.h"
+
+static const char OPENERS[] = "{([", CLOSERS[] = "})]";
+
+static bool is_mark(const fp4_scanner *token, const char *marks)
+{
+    return token->kind == FP4_TOKEN_MARK && strchr(marks, token->text[0]);
+}
+
+static bool in_list(const fp4_syntax *self)
+{
+    return self->depth > 0 && self->open[self->depth].bracket != '{';
+}
+
+static fp4_status unexpected(const fp4_scanner *token, const char *fix, fp4_error *err)
+{
+    const size_t length = token->at - token->start;
+    if (token->kind == FP4_TOKEN_END)
+        return fp4_fail(err, FP4_ERR_INPUT, "syntax error at the end: %s", fix);
+    return fp4_fail(err, FP4_ERR_INPUT, "syntax error at `%.*s`: %s",
+                    length < 80 ? (int)length : 80, token->start, fix);
+}
+
+/* libconfig gives a setting the line that its name, or in a list its value, is on. */
+static void move_to(fp4_syntax *self, fp4_place place)
+{
+    if (self->place_count > 0) {
+        const fp4_place *last = &self->places[self->place_count - 1];
+        if (last->line == place.line && last->path == place.path) return;
+        fputc('\n', self->out);
+    }
+    self->places = fp4_grow(self->places, self->place_count, sizeof place);
+    self->places[self->place_count++] = place;
+}
+
+static fp4_status put_string(fp4_syntax *self, const char *text, fp4_error *err)
+{
+    self->text_length += strlen(text);
+    if (self->text_length > FP4_LONGEST_TEXT)
+        return fp4_fail(err, FP4_ERR_INPUT, "these texts join to more than %d bytes; shorten them",
+                        FP4_LONGEST_TEXT);
+    fputc('"', self->out);
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        *at < ' ' || *at == '"' || *at == '\\' ? fprintf(self->out, "\\x%02x", *at)
+                                               : fputc(*at, self->out);
+    fputc('"', self->out);
+    return FP4_OK;
+}
+
+static fp4_status open_bracket(fp4_syntax *self, char bracket, fp4_place place, fp4_error *err)
+{
+    if (self->depth == FP4_DEEPEST_NESTING)
+        return fp4_fail(err, FP4_ERR_INPUT, "brackets nest more than %d deep; close some",
+                        FP4_DEEPEST_NESTING);
+    const bool inputs = self->depth++ == 0 && strcmp(self->name, "inputs") == 0;
+    self->open[self->depth].bracket = bracket;
+    self->open[self->depth].place = place;
+    self->open[self->depth].entries = 0;
+    self->open[self->depth].most_settings = inputs ? FP4_MOST_INPUTS : FP4_MOST_SETTINGS;
+    self->state = FP4_WANTS_ENTRY;
+    fputc(bracket == '{' ? '{' : '(', self->out);
+    return FP4_OK;
+}
+
+/* The end of the text closes the job itself. */
+static fp4_status close_bracket(fp4_syntax *self, const fp4_scanner *token, fp4_place *place,
+                                fp4_error *err)
+{
+    if (self->depth == 0 && token->kind == FP4_TOKEN_END) return FP4_OK;
+    if (self->depth == 0) return unexpected(token, "it closes nothing; remove it", err);
+    const char opener = self->open[self->depth].bracket;
+    const char closer = CLOSERS[strchr(OPENERS, opener) - OPENERS];
+    const fp4_place opened = self->open[self->depth].place;
+    if (token->kind == FP4_TOKEN_END) {
+        *place = opened;
+        return fp4_fail(err, FP4_ERR_INPUT, "syntax error: this `%c` is never closed; add `%c`",
+                        opener, closer);
+    }
+    if (token->text[0] != closer)
+        return fp4_fail(
+            err, FP4_ERR_INPUT,
+            "syntax error at `%s`: the `%c` of line %d is still open; close it with `%c`",
+            token->text, opener, opened.line, closer);
+    fputc(opener == '{' ? '}' : ')', self->out);
+    self->depth--;
+    self->state = FP4_HAS_VALUE;
+    return FP4_OK;
+}
+
+static fp4_status take_value(fp4_syntax *self, const fp4_scanner *token, fp4_place place,
+                             fp4_error *err)
+{
+    if (++self->values > FP4_MOST_VALUES)
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "the job has more than %d values; shorten it with `each`, or split it",
+                        FP4_MOST_VALUES);
+    self->state = FP4_HAS_VALUE;
+    self->text_length = 0;
+    if (is_mark(token, OPENERS)) return open_bracket(self, token->text[0], place, err);
+    if (token->kind == FP4_TOKEN_STRING) return put_string(self, token->text, err);
+    if (token->kind == FP4_TOKEN_NAME)
+        return unexpected(
+            token, "a value belongs here; put text in double quotes, and settings in { }", err);
+    if (token->kind != FP4_TOKEN_SCALAR)
+        return unexpected(token, "a value is missing; add it", err);
+    fputs(token->text, self->out);
+    return FP4_OK;
+}
+
+static fp4_status take_name(fp4_syntax *self, const fp4_scanner *token, fp4_place place,
+                            fp4_error *err)
+{
+    const int most = self->depth ? self->open[self->depth].most_settings : FP4_MOST_SETTINGS;
+    if (token->kind != FP4_TOKEN_NAME)
+        return unexpected(token,
+                          "a setting's name belongs here, without quotes; put several values in "
+                          "[ ], and write 1000.5 for a number",
+                          err);
+    if (token->text[0] == '_' || strpbrk(token->text, ".+"))
+        return unexpected(token,
+                          "a name begins with a letter and has no dot; nest settings as in timing "
+                          "= { repeats = 9; }, and give tensor names as values",
+                          err);
+    if (++self->open[self->depth].entries > most)
+        return fp4_fail(err, FP4_ERR_INPUT, "this group has more than %d settings; remove some",
+                        most);
+    if (self->open[self->depth].entries > 1) fputc(';', self->out);
+    move_to(self, place);
+    fprintf(self->out, "%s=", strcpy(self->name, token->text));
+    self->state = FP4_WANTS_EQUALS;
+    return FP4_OK;
+}
+
+static fp4_status take_entry(fp4_syntax *self, const fp4_scanner *token, fp4_place *place,
+                             fp4_error *err)
+{
+    if (token->kind == FP4_TOKEN_END || is_mark(token, CLOSERS))
+        return close_bracket(self, token, place, err);
+    if (is_mark(token, ";,")) return unexpected(token, "it separates nothing; remove it", err);
+    if (!in_list(self)) return take_name(self, token, *place, err);
+    if (self->open[self->depth].entries++) fputc(',', self->out);
+    move_to(self, *place);
+    return take_value(self, token, *place, err);
+}
+
+/* libconfig joins strings in a row. In a list that would hide a missing comma. */
+static fp4_status follow_value(fp4_syntax *self, const fp4_scanner *token, fp4_place *place,
+                               fp4_error *err)
+{
+    if (is_mark(token, in_list(self) ? "," : ",;")) {
+        self->state = FP4_WANTS_ENTRY;
+        return FP4_OK;
+    }
+    if (in_list(self) && is_mark(token, ";"))
+        return unexpected(token, "the list is still open; close it, or write a comma", err);
+    if (in_list(self) && token->kind != FP4_TOKEN_END && !is_mark(token, CLOSERS))
+        return unexpected(token, "missing comma; put one before it, or close the list", err);
+    if (self->after_string && token->kind == FP4_TOKEN_STRING)
+        return put_string(self, token->text, err);
+    return take_entry(self, token, place, err);
+}
+
+fp4_status fp4_syntax_take(fp4_syntax *self, const fp4_scanner *token, fp4_place *place,
+                           fp4_error *err)
+{
+    fp4_status status = FP4_OK;
+    switch (self->state) {
+    case FP4_WANTS_ENTRY: status = take_entry(self, token, place, err); break;
+    case FP4_WANTS_VALUE: status = take_value(self, token, *place, err); break;
+    case FP4_HAS_VALUE: status = follow_value(self, token, place, err); break;
+    case FP4_WANTS_EQUALS:
+        self->state = FP4_WANTS_VALUE;
+        if (is_mark(token, "=:")) break;
+        *place = self->places[self->place_count - 1];
+        status = fp4_fail(err, FP4_ERR_INPUT,
+                          "syntax error: `%s` has no value; write %s = ...; or, if it is text, "
+                          "check the quotes before it",
+                          self->name, self->name);
+    }
+    self->after_string = token->kind == FP4_TOKEN_STRING;
+    return status;
+}
