@@ -1,6 +1,9 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c check/*.c)
 add_library(fp4_kernels STATIC ${sources})
-target_link_libraries(fp4_kernels PUBLIC fp4_quant ${CMAKE_DL_LIBS})
+target_link_libraries(fp4_kernels PUBLIC fp4_quant Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(fp4run-trial check/trial/main.c)
+target_link_libraries(fp4run-trial PRIVATE fp4_kernels)
 
 file(GLOB sources CONFIGURE_DEPENDS cpu/*.c)
 add_library(fp4run-cpu MODULE ${sources})

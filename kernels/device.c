@@ -6,15 +6,30 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "kernels/check/trial.h"
 #include "kernels/pool.h"
 #include "quant/alloc.h"
 
-static char *module_path(const char *name)
+static bool has_cpu_module(const char *folder)
 {
-    char program[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) program[0] = 0;
-    const char *slash = strrchr(program, '/');
-    return fp4_text("%.*slibfp4run-%s.so", slash ? (int)(slash + 1 - program) : 0, program, name);
+    char *path = fp4_text("%slibfp4run-cpu.so", folder);
+    const bool has = access(path, F_OK) == 0;
+    free(path);
+    return has;
+}
+
+/* A build has everything in one folder; an install has PREFIX/bin and PREFIX/lib/fp4run. */
+char *fp4_companion_path(const char *name)
+{
+    char own[PATH_MAX] = "";
+    if (readlink("/proc/self/exe", own, sizeof own - 1) < 0) own[0] = 0;
+    char *slash = strrchr(own, '/');
+    *(slash ? slash + 1 : own) = 0;
+    char *installed = fp4_text("%s../lib/fp4run/", own);
+    const bool is_installed = !has_cpu_module(own) && has_cpu_module(installed);
+    char *path = fp4_text("%s%s", is_installed ? installed : own, name);
+    free(installed);
+    return path;
 }
 
 static fp4_status load_module(const char *path, const fp4_backend **backend, fp4_error *err)
@@ -34,9 +49,10 @@ static fp4_status load_module(const char *path, const fp4_backend **backend, fp4
 
 fp4_status fp4_backend_load(const char *name, const fp4_backend **backend, fp4_error *err)
 {
-    char *path = module_path(name);
+    char *file = fp4_text("libfp4run-%s.so", name), *path = fp4_companion_path(file);
     const fp4_status status = load_module(path, backend, err);
     free(path);
+    free(file);
     return status;
 }
 
@@ -72,6 +88,7 @@ fp4_status fp4_kernel_choose(const fp4_device *device, const fp4_problem *proble
     for (const fp4_kernel *const *row = device->backend->kernels; *row; row++) {
         if (!fp4_kernel_is_named(*row, wanted)) continue;
         why = (*row)->refuses(device, problem);
+        if (!why && problem) why = fp4_trial_failure(device, *row);
         if (why) continue;
         *kernel = *row;
         return FP4_OK;

@@ -4,7 +4,10 @@
 
 #include "kernels/backend.h"
 
-/* Loads the module of that name from the program's folder. It stays loaded. */
+/* Where a module or a program that comes with fp4run is, for free(). */
+char *fp4_companion_path(const char *name);
+
+/* Loads the module of that name. It stays loaded. */
 fp4_status fp4_backend_load(const char *name, const fp4_backend **backend, fp4_error *err);
 
 /* Opens device `index`; the CPU back end computes on `threads` threads. */
@@ -23,7 +26,8 @@ static inline bool fp4_device_is_host(const fp4_device *device)
 /* Whether `wanted` names this kernel or its family, as "sm90" does. NULL names every kernel. */
 bool fp4_kernel_is_named(const fp4_kernel *kernel, const char *wanted);
 
-/* The first kernel that `wanted` names and that takes the problem, which may be NULL. */
+/* The first kernel that `wanted` names and that takes the problem, which may be NULL. With a
+ * problem, it must also pass its trial (kernels/check/trial.h). */
 fp4_status fp4_kernel_choose(const fp4_device *device, const fp4_problem *problem,
                              const char *wanted, const fp4_kernel **kernel, fp4_error *err);
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "io/nearest.h"
+#include "kernels/check/trial.h"
 #include "runner/commands/flags.h"
 
 static const fp4_command commands[] = {
@@ -89,6 +90,7 @@ static void die_of_no_memory(void)
 int main(int argc, char **argv)
 {
     fp4_on_no_memory(die_of_no_memory);
+    fp4_on_trial_failure(fp4_say);
     signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error that we can explain */
     if (argc < 2) {
         print_help(stderr);

@@ -6,6 +6,8 @@ add_test(NAME unit COMMAND fp4run-tests --jobs 1 WORKING_DIRECTORY ${PROJECT_SOU
 # What the job tests in jobs/ inject faults with.
 add_library(fake-gpu MODULE support/fake_gpu.c)
 target_link_libraries(fake-gpu PRIVATE fp4_quant ${CMAKE_DL_LIBS})
+add_library(untried-gpu MODULE support/untried_gpu.c)
+target_link_libraries(untried-gpu PRIVATE fp4_kernels)
 add_library(faulty-disk MODULE support/faulty_disk.c)
 
 include(model/Model.cmake OPTIONAL)

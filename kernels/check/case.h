@@ -32,6 +32,11 @@ typedef struct {
     uint64_t seed;
 } fp4_case;
 
+/* Sets a case's groups, as in FP4_SHAPES({m, n, k}, {m, n, k}). */
+#define FP4_SHAPES(...)                                                                            \
+    .shapes = (const fp4_shape[]){__VA_ARGS__},                                                    \
+    .group_count = sizeof((const fp4_shape[]){__VA_ARGS__}) / sizeof(fp4_shape)
+
 typedef struct {
     fp4_problem problem;          /* scanned; its format is the caller's to set */
     fp4_bf16 **inputs, **weights; /* host copies of each matrix */

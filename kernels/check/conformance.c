@@ -27,11 +27,17 @@ void fp4_conformance_start(fp4_conformance *test, const fp4_device *device, int 
     test->tallies[test->count++].name = device->backend->mixed->name;
 }
 
+fp4_tally *fp4_conformance_tally(fp4_conformance *test, const char *name)
+{
+    fp4_tally *tally = test->tallies;
+    while (strcmp(tally->name, name) != 0) tally++;
+    return tally;
+}
+
 static void record(const trial *t, const char *name, const char *detail, double share,
                    const fp4_error *failure)
 {
-    fp4_tally *tally = t->test->tallies;
-    while (strcmp(tally->name, name) != 0) tally++;
+    fp4_tally *tally = fp4_conformance_tally(t->test, name);
     tally->runs++;
     tally->worst_share = fmax(tally->worst_share, share);
     if (!failure || tally->failures++ > 0) return;
@@ -92,6 +98,7 @@ static fp4_status try_quantizer(const trial *t, const fp4_operand *operand, fp4_
 {
     const fp4_device *device = t->test->device;
     const fp4_format format = t->data->problem.format;
+    if (fp4_conformance_tally(t->test, "quantizer")->left_out) return FP4_OK;
     fp4_pool pool = {.device = device};
     const guarded out = guard(&pool, fp4_canonical_bytes(format, operand));
     fp4_status status = fp4_pool_check(&pool, err);
@@ -223,10 +230,15 @@ static fp4_status try_variant(const trial *t, const fp4_kernel *kernel, int vari
     return status;
 }
 
+static bool is_wanted(const trial *t, const fp4_kernel *kernel)
+{
+    return !kernel->refuses(t->test->device, &t->data->problem) &&
+           !fp4_conformance_tally(t->test, kernel->name)->left_out;
+}
+
 /* The kernel's own choice, then others that are spread over its list from a seeded start. */
 static fp4_status try_kernel(const trial *t, const fp4_kernel *kernel, fp4_error *err)
 {
-    if (kernel->refuses(t->test->device, &t->data->problem)) return FP4_OK;
     int variants = 0;
     fp4_status status = try_variant(t, kernel, FP4_BEST_VARIANT, &variants, err);
     const int others = (int)fp4_min(variants, t->test->most_variants);
@@ -239,8 +251,12 @@ static fp4_status try_kernel(const trial *t, const fp4_kernel *kernel, fp4_error
 static fp4_status try_kernels(trial *t, const fp4_kernel *const *kernels, fp4_error *err)
 {
     fp4_status status = FP4_OK;
-    compute_reference(t);
-    for (; *kernels && !status; kernels++) status = try_kernel(t, *kernels, err);
+    t->products[0] = t->products[1] = NULL;
+    for (; *kernels && !status; kernels++) {
+        if (!is_wanted(t, *kernels)) continue;
+        if (!t->products[0]) compute_reference(t);
+        status = try_kernel(t, *kernels, err);
+    }
     free(t->products[0]);
     free(t->products[1]);
     return status;

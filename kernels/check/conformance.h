@@ -9,6 +9,7 @@ enum { FP4_MOST_TALLIES = 16 };
 
 typedef struct {
     const char *name; /* of a kernel, or "quantizer" */
+    bool left_out;    /* the caller may set it, and the kernel is then not run */
     int runs, failures;
     double worst_share; /* of the error bound */
     fp4_error first_failure;
@@ -23,6 +24,9 @@ typedef struct {
 
 /* Starts a tally for the quantizer, and for each kernel that runs on the device. */
 void fp4_conformance_start(fp4_conformance *test, const fp4_device *device, int most_variants);
+
+/* The tally of that name, which must exist. */
+fp4_tally *fp4_conformance_tally(fp4_conformance *test, const char *name);
 
 /* Runs one case in both formats. Wrong results go into the tallies; the status tells only of
  * failures to run at all. */

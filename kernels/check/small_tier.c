@@ -5,32 +5,36 @@
 #include "quant/alloc.h"
 #include "quant/random.h"
 
-#define SHAPES(...)                                                                                \
-    .shapes = (const fp4_shape[]){__VA_ARGS__},                                                    \
-    .group_count = FP4_COUNT(((const fp4_shape[]){__VA_ARGS__}))
-
 static const fp4_case fixed[] = {
-    {"one element", SHAPES({1, 1, 1})},
-    {"empty sizes", SHAPES({3, 5, 0}, {0, 5, 32}, {3, 0, 32}, {2, 3, 16})},
-    {"empty groups", SHAPES({0, 40, 64}, {5, 40, 64}, {0, 40, 64}, {3, 40, 64}, {0, 40, 64}),
+    {"one element", FP4_SHAPES({1, 1, 1})},
+    {"empty sizes", FP4_SHAPES({3, 5, 0}, {0, 5, 32}, {3, 0, 32}, {2, 3, 16})},
+    {"empty groups", FP4_SHAPES({0, 40, 64}, {5, 40, 64}, {0, 40, 64}, {3, 40, 64}, {0, 40, 64}),
      .shared_input = true},
-    {"no tokens at all", SHAPES({0, 40, 64}, {0, 40, 64}, {0, 40, 64}), .shared_input = true},
-    {"rows at tile edges",
-     SHAPES({1, 24, 80}, {31, 24, 80}, {33, 24, 80}, {129, 24, 80}, {161, 24, 80}, {513, 24, 80})},
-    {"columns at tile edges", SHAPES({9, 63, 96}, {9, 65, 96}, {9, 127, 96}, {9, 129, 96},
-                                     {9, 256, 96}, {9, 257, 96}, {9, 520, 96})},
+    {"no tokens at all", FP4_SHAPES({0, 40, 64}, {0, 40, 64}, {0, 40, 64}), .shared_input = true},
+    {"rows at tile edges", FP4_SHAPES({1, 24, 80}, {31, 24, 80}, {33, 24, 80}, {129, 24, 80},
+                                      {161, 24, 80}, {513, 24, 80})},
+    {"columns at tile edges", FP4_SHAPES({9, 63, 96}, {9, 65, 96}, {9, 127, 96}, {9, 129, 96},
+                                         {9, 256, 96}, {9, 257, 96}, {9, 520, 96})},
     {"K at tile edges",
-     SHAPES({33, 40, 32}, {33, 40, 40}, {33, 40, 129}, {33, 40, 288}, {33, 40, 384}, {33, 40, 1664},
-            {33, 40, 2880}),
+     FP4_SHAPES({33, 40, 32}, {33, 40, 40}, {33, 40, 129}, {33, 40, 288}, {33, 40, 384},
+                {33, 40, 1664}, {33, 40, 2880}),
      .data = FP4_DATA_SPREAD, .spread = 1},
-    {"few rows, long K", SHAPES({13, 1000, 7000}), .data = FP4_DATA_ZERO_BLOCKS},
-    {"all 16 codes", SHAPES({40, 136, 512}), .data = FP4_DATA_ALL_CODES},
-    {"zero blocks", SHAPES({40, 136, 512}), .data = FP4_DATA_ZERO_BLOCKS},
-    {"one sign", SHAPES({16, 64, 7168}), .positive = true},
-    {"one sign, very long", SHAPES({8, 8, 70000}), .positive = true},
-    {"rows far apart", SHAPES({40, 136, 256}), .data = FP4_DATA_ROWS_APART, .spread = 30},
-    {"tensors apart", SHAPES({9, 40, 256}), .data = FP4_DATA_TENSORS_APART, .spread = 30},
-    {"tensors far apart", SHAPES({9, 40, 256}), .data = FP4_DATA_TENSORS_APART, .spread = 100},
+    {"few rows, long K", FP4_SHAPES({13, 1000, 7000}), .data = FP4_DATA_ZERO_BLOCKS},
+    {"all 16 codes", FP4_SHAPES({40, 136, 512}), .data = FP4_DATA_ALL_CODES},
+    {"zero blocks", FP4_SHAPES({40, 136, 512}), .data = FP4_DATA_ZERO_BLOCKS},
+    {"one sign", FP4_SHAPES({16, 64, 7168}), .positive = true},
+    {"one sign, very long", FP4_SHAPES({8, 8, 70000}), .positive = true},
+    {"rows far apart", FP4_SHAPES({40, 136, 256}), .data = FP4_DATA_ROWS_APART, .spread = 30},
+    {"tensors apart", FP4_SHAPES({9, 40, 256}), .data = FP4_DATA_TENSORS_APART, .spread = 30},
+    {"tensors far apart", FP4_SHAPES({9, 40, 256}), .data = FP4_DATA_TENSORS_APART, .spread = 100},
+};
+
+/* Vendors' libraries take little but plain products to bf16, with N a multiple of 8. */
+static const fp4_case for_libraries[] = {
+    {"bf16, one group", FP4_SHAPES({131, 264, 300}), .seed = 1},
+    {"bf16, few rows", FP4_SHAPES({1, 8, 1}, {3, 16, 0}, {0, 8, 32}, {17, 136, 520}), .seed = 2},
+    {"bf16, many rows", FP4_SHAPES({200, 520, 96}, {0, 520, 96}, {257, 520, 96}),
+     .shared_input = true, .seed = 3},
 };
 
 enum { MOST_GROUPS = 300, RANDOM_CASES = 12 };
@@ -105,6 +109,8 @@ fp4_status fp4_conformance_small_tier(fp4_conformance *test, fp4_error *err)
 {
     fp4_status status = FP4_OK;
     for (int i = 0; i < FP4_COUNT(fixed) && !status; i++) status = run_both(test, fixed[i], err);
+    for (int i = 0; i < FP4_COUNT(for_libraries) && !status; i++)
+        status = fp4_conformance_run(test, &for_libraries[i], err);
     if (!status) status = run_spreads(test, err);
     if (!status) status = run_many_groups(test, err);
     for (int i = 0; i < RANDOM_CASES && !status; i++) status = run_random(test, i, err);

@@ -1,5 +1,6 @@
 /* The commands about the machine: `devices` and `selftest`. */
 #include "kernels/check/conformance.h"
+#include "kernels/check/trial.h"
 #include "runner/commands/command.h"
 #include "runner/report/grid.h"
 #include "runner/run/station.h"
@@ -100,11 +101,22 @@ static fp4_exit print_tallies(const fp4_world *world, const fp4_conformance *tes
     return passed ? FP4_EXIT_DONE : FP4_EXIT_FAILED;
 }
 
+/* A kernel that crashes or hangs in its trial would do the same here, and hide all other results.
+ */
+static void leave_out_failed_trials(fp4_conformance *test)
+{
+    const fp4_device *device = test->device;
+    for (const fp4_kernel *const *row = device->backend->kernels; *row; row++)
+        if (!(*row)->refuses(device, NULL) && fp4_trial_failure(device, *row))
+            fp4_conformance_tally(test, (*row)->name)->left_out = true;
+}
+
 static fp4_exit test_kernels(const fp4_station *station)
 {
     fp4_conformance test;
     fp4_error err;
     fp4_conformance_start(&test, &station->device, VARIANTS_TO_TRY);
+    leave_out_failed_trials(&test);
     const fp4_status status =
         fp4_world_agree(&station->world, fp4_conformance_small_tier(&test, &err), &err);
     if (!status) return print_tallies(&station->world, &test);
