@@ -5,6 +5,7 @@ option(FP4_CUDA "Build the cuda back end if nvcc is found" ON)
 option(FP4_TESTS "Build the tests if Criterion is found" ON)
 option(FP4_WERROR "Treat warnings as errors" OFF)
 option(FP4_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(FP4_FUZZ "Likewise, and for libFuzzer, which needs clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

@@ -12,11 +12,17 @@ set(CMAKE_COMPILE_WARNING_AS_ERROR ${FP4_WERROR})
 set(c_flags -ffp-contract=off -fno-trapping-math -fno-math-errno -D_GNU_SOURCE
   -Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wvla -Wno-unused-parameter
   -Wno-missing-field-initializers)
+if(CMAKE_C_COMPILER_ID MATCHES Clang)
+  list(APPEND c_flags -Wno-pass-failed) # `omp simd` is a wish, which sanitizers cannot grant
+endif()
 set(cuda_flags -fmad=false
   -Xcompiler=-Wall,-Wextra,-Wno-unused-parameter,-Wno-missing-field-initializers)
 add_compile_options("$<$<COMPILE_LANGUAGE:C>:${c_flags}>" "$<$<COMPILE_LANGUAGE:CUDA>:${cuda_flags}>")
 
-if(FP4_SANITIZE)
+if(FP4_FUZZ)
+  add_compile_options($<$<COMPILE_LANGUAGE:C>:-fsanitize=fuzzer-no-link>)
+endif()
+if(FP4_SANITIZE OR FP4_FUZZ)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_compile_options("$<$<COMPILE_LANGUAGE:C>:${sanitizers};-g;-O1>")
   add_link_options(${sanitizers})
