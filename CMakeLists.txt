@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(fp4run VERSION 0.1.0 LANGUAGES C)
+project(fp4run VERSION 0.1.0 LANGUAGES C DESCRIPTION "Batch runner for 4-bit inference layers")
 
 option(FP4_CUDA "Build the cuda back end if nvcc is found" ON)
 option(FP4_TESTS "Build the tests if Criterion is found" ON)
@@ -17,13 +17,17 @@ include(Dependencies)
 # The program finds its back ends beside itself.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# Libraries from modules or an environment are found again without either being loaded.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(quant)
 add_subdirectory(kernels)
 add_subdirectory(io)
 add_subdirectory(runner)
-if(FP4_TESTS AND criterion_FOUND)
+if(FP4_TESTS AND TARGET PkgConfig::criterion)
   enable_testing()
   add_subdirectory(tests)
 endif()
+include(Install)
+include(Package)

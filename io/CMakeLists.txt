@@ -1,10 +1,9 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(fp4_io STATIC ${sources})
 target_link_libraries(fp4_io PUBLIC fp4_quant HDF5::HDF5 PkgConfig::jansson)
-if(LZF_LIBRARY AND LZF_INCLUDE_DIR)
+if(TARGET PkgConfig::lzf)
   set_source_files_properties(hdf5_lzf.c PROPERTIES COMPILE_DEFINITIONS FP4_HAVE_LZF)
-  target_include_directories(fp4_io SYSTEM PRIVATE ${LZF_INCLUDE_DIR})
-  target_link_libraries(fp4_io PUBLIC ${LZF_LIBRARY})
+  target_link_libraries(fp4_io PUBLIC PkgConfig::lzf)
 endif()
 if(HDF5_IS_PARALLEL)
   target_link_libraries(fp4_io PUBLIC MPI::MPI_C) # its headers include mpi.h

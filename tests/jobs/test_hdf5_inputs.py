@@ -46,7 +46,7 @@ def folder(cpu):
 
 
 def skip_without_lzf(name):
-    if "lzf" in name and "LZF_LIBRARY-NOTFOUND" in (BUILD / "CMakeCache.txt").read_text():
+    if "lzf" in name and b"lzf_decompress" not in (BUILD / "fp4run").read_bytes():
         pytest.skip("built without liblzf")
 
 
