@@ -97,6 +97,18 @@ static fp4_status check_unpacked(hid_t dataset, fp4_error *err)
                     factor, offset);
 }
 
+/* netCDF fills what is never written with _FillValue, or else with a value of its own. */
+static double missing_value(hid_t dataset)
+{
+    static const double NETCDF_FILL = 0x1.ep122;
+    double fill = 0;
+    if (fp4_hdf5_read_number(dataset, "_FillValue", &fill)) return fill;
+    const hid_t creation = H5Dget_create_plist(dataset);
+    H5Pget_fill_value(creation, H5T_NATIVE_DOUBLE, &fill);
+    fp4_hdf5_close(creation);
+    return fill == NETCDF_FILL ? fill : 0;
+}
+
 static fp4_status read_kind(hid_t dataset, hid_t type, bool integers, fp4_tensor *tensor,
                             fp4_error *err)
 {
@@ -120,5 +132,7 @@ fp4_status fp4_dataset_type(hid_t dataset, bool integers, fp4_tensor *tensor, fp
     const hid_t type = H5Dget_type(dataset);
     const fp4_status status = read_kind(dataset, type, integers, tensor, err);
     fp4_hdf5_close(type);
+    if (tensor->stored == FP4_STORED_FP32 || tensor->stored == FP4_STORED_FP64)
+        tensor->missing = missing_value(dataset);
     return status ? status : check_unpacked(dataset, err);
 }

@@ -5,8 +5,8 @@
 #include "io/hdf5.h"
 #include "io/source.h"
 
-/* Sets the tensor's `stored` and `swapped`. A float type's own fields count first, then a `dtype`
- * attribute, then an opaque type's tag. */
+/* Sets the tensor's `stored`, `swapped` and `missing`. A float type's own fields count first, then
+ * a `dtype` attribute, then an opaque type's tag. */
 fp4_status fp4_dataset_type(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err);
 
 #endif

@@ -24,6 +24,7 @@ typedef struct {
     fp4_dims dims;
     fp4_stored stored;
     bool swapped;    /* its bytes are in the other order */
+    double missing;  /* unless 0: the fp32 or fp64 value that stands for none, and reads as NaN */
     bool concurrent; /* any number of threads may read it; otherwise only one may use its source */
     int64_t offset;  /* in the file, if it is concurrent */
     uint64_t key;    /* of random data; the caller sets it */

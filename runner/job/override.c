@@ -63,13 +63,16 @@ static bool assign_everywhere(config_t *config, const char *path, const config_s
     return done;
 }
 
-static const config_setting_t *parse_value(config_t *config, const char *value)
+/* What does not parse is text without its quotes, unless it was plainly meant to parse. */
+static const config_setting_t *parse_value(config_t *config, const char *value, fp4_error *err)
 {
-    char *text = fp4_text("value = %s;\n", value);
-    const bool parsed = fp4_settings_parse(config, text);
+    char *text = fp4_text("value = %s\n", value);
+    const bool parsed = fp4_settings_parse(config, text, err);
     free(text);
     if (parsed && config_setting_length(config_root_setting(config)) == 1)
         return config_lookup(config, "value");
+    const bool group = value[0] == '{' && strchr(value, '=');
+    if (!parsed && (group || strspn(value, "\"[(") > 0)) return NULL;
     config_destroy(config);
     config_init(config);
     config_setting_t *bare =
@@ -78,25 +81,31 @@ static const config_setting_t *parse_value(config_t *config, const char *value)
     return bare;
 }
 
+static fp4_status set(config_t *config, const char *path, const char *equals, fp4_error *err)
+{
+    if (strlen(path) > FP4_LONGEST_WORD)
+        return fp4_fail(err, FP4_ERR_INPUT, "the name is longer than %d bytes; shorten it",
+                        FP4_LONGEST_WORD);
+    if (strncmp(path, "inputs.", strlen("inputs.")) == 0 && !config_lookup(config, path))
+        return fp4_fail(err, FP4_ERR_INPUT, "the job has no such input; name one in `inputs`");
+    config_t scratch;
+    config_init(&scratch);
+    const config_setting_t *value = *equals ? parse_value(&scratch, equals + 1, err) : NULL;
+    const bool done = value && assign_everywhere(config, path, value);
+    if (!done && (value || !*equals))
+        fp4_error_set(err, "it sets nothing; write NAME=VALUE, as in timing.repeats=10");
+    config_destroy(&scratch);
+    return done ? FP4_OK : FP4_ERR_INPUT;
+}
+
 void fp4_override(config_t *config, const char *assignment, fp4_complaints *complaints)
 {
     const char *equals = strchrnul(assignment, '=');
     char *path = fp4_text("%.*s", (int)(equals - assignment), assignment);
-    config_t scratch;
-    config_init(&scratch);
-    if (strlen(path) > FP4_LONGEST_WORD) {
-        fp4_complain(complaints, NULL,
-                     "--set %.20s...: the name is longer than %d bytes; shorten it", path,
-                     FP4_LONGEST_WORD);
-    } else if (strncmp(path, "inputs.", strlen("inputs.")) == 0 && !config_lookup(config, path)) {
-        fp4_complain(complaints, NULL, "--set %s: the job has no such input; name one in `inputs`",
-                     path);
-    } else if (!*equals || !assign_everywhere(config, path, parse_value(&scratch, equals + 1))) {
-        fp4_error err;
-        fp4_error_set(&err, "--set %s: it sets nothing; write NAME=VALUE, as in timing.repeats=10",
-                      assignment);
+    fp4_error err;
+    if (set(config, path, equals, &err)) {
+        fp4_error_prefix(&err, "--set %s", assignment);
         fp4_complain_as_is(complaints, err.text);
     }
-    config_destroy(&scratch);
     free(path);
 }

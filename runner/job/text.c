@@ -150,10 +150,11 @@ char *fp4_job_parse(config_t *config, fp4_complaints *complaints)
     return NULL;
 }
 
-bool fp4_settings_parse(config_t *config, const char *text)
+bool fp4_settings_parse(config_t *config, const char *text, fp4_error *err)
 {
-    fp4_complaints unheard = {.path = ""};
-    const bool parsed = parse(&(parser){.complaints = &unheard}, config, text);
-    fp4_complaints_free(&unheard);
+    fp4_complaints own = {.path = ""};
+    const bool parsed = parse(&(parser){.complaints = &own}, config, text);
+    if (!parsed) fp4_error_set(err, "%s", strchr(own.texts[0], ' ') + 1);
+    fp4_complaints_free(&own);
     return parsed;
 }

@@ -8,7 +8,7 @@
  * its @include, for free(); or NULL. */
 char *fp4_job_parse(config_t *config, fp4_complaints *complaints);
 
-/* Parses settings that come from no file, and so can include none. */
-bool fp4_settings_parse(config_t *config, const char *text);
+/* Parses settings that come from no file, and so can include none. The error names no place. */
+bool fp4_settings_parse(config_t *config, const char *text, fp4_error *err);
 
 #endif

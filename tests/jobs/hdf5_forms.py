@@ -129,15 +129,15 @@ def endless(*sources):
     return edited(edit)
 
 
-def netcdf(kind, data, written=True, **options):
+def netcdf(kind, data, rows=24, **options):
     def write(path):
         library = pytest.importorskip("netCDF4")
         with library.Dataset(path, "w", format=options.pop("format", "NETCDF4")) as file:
             file.createDimension("n", None if "chunksizes" in options else 24)
             file.createDimension("k", 64)
             variable = file.createVariable("w", kind, ("n", "k"), **options)
-            if written:
-                variable[:] = data
+            if rows:
+                variable[:rows] = data[:rows]
 
     return write
 

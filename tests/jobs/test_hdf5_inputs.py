@@ -177,7 +177,7 @@ REFUSED = {
         edited(lambda file, _: file.create_dataset("w", SHAPE, "u2"), userblock_size=512),
         "never written",
     ),
-    "unwritten netCDF": (netcdf("u2", BITS, written=False), "never written"),
+    "unwritten netCDF": (netcdf("u2", BITS, rows=0), "never written"),
     "packed netCDF": (plain(BITS.view("i2"), {"scale_factor": 0.5}), "store the unpacked"),
     "unknown filter": (edited(unknown_filter), "needs filter 511"),
     "zstd": (zstd, "needs filter 32015"),
@@ -221,6 +221,16 @@ def test_check_refuses_with_the_cause(folder, name):
     write, cause = REFUSED[name]
     write(folder.file)
     assert cause in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "fill"),
+    [("u2", BITS, None), ("f4", VALUES, None), ("f8", VALUES, None), ("f4", VALUES, -9999.9)],
+)
+def test_what_netcdf_has_only_filled_fails_its_layer(folder, kind, data, fill):
+    netcdf(kind, data, rows=20, fill_value=fill)(folder.file)
+    folder.run(status=1)
+    assert "has NaN at [20, 0]" in folder.rows()[-1]["error"]
 
 
 def test_a_filter_is_taken_from_the_plugin_path(folder):
