@@ -20,8 +20,8 @@ static const struct {
     stage_cost stages[3][3]; /* by route and loop */
     line store, leave, join;
     double launch[3], pairing;
-    double paired_gain,
-        crowding; /* shares of a stage's time: saved in a pair, and added under full load */
+    double paired_gain[3]; /* by route, the share of a stage's time that a pair saves */
+    double crowding;       /* and the share that full load adds */
     double bytes_per_ns;
 } model = {
     .stages = {[FP4_SM90_F16] = {{{236, 1.72}, 3.76}, {{211, 2.00}, 3.90}},
@@ -32,7 +32,7 @@ static const struct {
     .join = {300, 7.5},
     .launch = {2200, 2600, 2300},
     .pairing = 125,
-    .paired_gain = 0.012,
+    .paired_gain = {[FP4_SM90_E4M3] = 0.012, [FP4_SM90_BF16] = 0.012},
     .crowding = 0.29,
     .bytes_per_ns = 2800,
 };
@@ -53,7 +53,8 @@ static double per_panel(line cost, const fp4_sm90_tiling *tiling, int width)
 double fp4_sm90_stage_ns(const fp4_sm90_work *work, const fp4_sm90_tiling *tiling, int width)
 {
     const stage_cost *cost = &model.stages[work->route][tiling->loop];
-    const double tensor = cost->tensor * width * (1 - model.paired_gain * (tiling->cluster - 1));
+    const double tensor =
+        cost->tensor * width * (1 - model.paired_gain[work->route] * (tiling->cluster - 1));
     return soft_max(cost->latency.fixed + cost->latency.each * width, tensor);
 }
 
