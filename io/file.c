@@ -124,6 +124,20 @@ fp4_status fp4_publish(const char *temporary, const char *path, fp4_error *err)
     return FP4_OK;
 }
 
+void fp4_mark_in_use(int fd)
+{
+    fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK, .l_whence = SEEK_SET});
+}
+
+bool fp4_is_in_use(const char *path)
+{
+    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const bool used = fcntl(fd, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
+    if (fd >= 0) close(fd);
+    return used;
+}
+
 static bool is_still_there(const fp4_lock *lock)
 {
     struct stat held, named;

@@ -31,6 +31,11 @@ fp4_status fp4_check_can_create(const char *path, fp4_error *err);
 /* Reserves the disk space of a finished file and gives it its real name, durably. */
 fp4_status fp4_publish(const char *temporary, const char *path, fp4_error *err);
 
+/* Every rank marks the file that it writes, until it closes `fd`. The ranks of a killed run may
+ * outlive its lock, and this is how the next run knows. */
+void fp4_mark_in_use(int fd);
+bool fp4_is_in_use(const char *path);
+
 /* One writer at a time: a kernel lock on PATH.lock, which dies with the process. */
 typedef struct {
     char *path;

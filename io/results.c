@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "io/archive.h"
 #include "io/hdf5.h"
 #include "quant/alloc.h"
 
@@ -34,6 +35,7 @@ static void make_pending(fp4_row *row)
     fp4_row_clear(row);
     memcpy(row, &torn, offsetof(fp4_row, error));
     FP4_SET_TEXT(row->fingerprint, torn.fingerprint);
+    row->interruptions = torn.interruptions;
 }
 
 static void convert(const fp4_table *table, hid_t type, const char *raw, char *rows, int64_t count)
@@ -83,26 +85,15 @@ static void *read_table(hid_t dataset, const fp4_table *table, const char *neede
     return rows;
 }
 
-/* 0 if the file has none. */
-static int64_t read_version(hid_t file)
+static fp4_status read_rows(const fp4_archive *archive, fp4_results *results, fp4_error *err)
 {
-    int64_t version = 0;
-    const hid_t attribute = H5Aopen(file, "format_version", H5P_DEFAULT);
-    const hid_t space = H5Aget_space(attribute);
-    if (H5Sget_simple_extent_npoints(space) == 1) H5Aread(attribute, H5T_NATIVE_INT64, &version);
-    fp4_hdf5_close(space);
-    fp4_hdf5_close(attribute);
-    return version;
-}
-
-static fp4_status read_rows(hid_t file, const char *path, fp4_results *results, fp4_error *err)
-{
-    const int64_t version = read_version(file);
+    const char *path = archive->path;
+    const int64_t version = fp4_archive_integer(archive, "format_version");
     if (version > FP4_FORMAT_VERSION)
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s: format version %" PRId64 " is newer than this fp4run's %d; upgrade",
                         path, version, FP4_FORMAT_VERSION);
-    const hid_t dataset = H5Dopen2(file, "results", H5P_DEFAULT);
+    const hid_t dataset = H5Dopen2(archive->file, "results", H5P_DEFAULT);
     int64_t count = 0;
     if (version >= 1 && dataset >= 0)
         results->rows = read_table(dataset, &fp4_results_table, "status", FP4_FIELD_TEXT, &count);
@@ -112,6 +103,7 @@ static fp4_status read_rows(hid_t file, const char *path, fp4_results *results, 
                         "%s: not an fp4run result file; name one that `fp4run run` wrote", path);
     results->count = count;
     results->groups = fp4_calloc(count, sizeof *results->groups);
+    results->traces = fp4_calloc(count, sizeof *results->traces);
     return FP4_OK;
 }
 
@@ -136,25 +128,47 @@ static fp4_status read_groups(hid_t file, const char *path, const fp4_row *row, 
     return FP4_OK;
 }
 
+static void read_trace(hid_t file, const fp4_row *row, fp4_trace *trace)
+{
+    if (!fp4_row_is(row, FP4_DONE) || row->unequal_repeats < 0) return;
+    char *group = fp4_timings_path(row->layer, row->recipe, row->variant);
+    char *name = fp4_text("%s/trace", group);
+    const hid_t dataset = H5Dopen2(file, name, H5P_DEFAULT);
+    if (dataset >= 0)
+        trace->rows =
+            read_table(dataset, &fp4_trace_table, "time_s", FP4_FIELD_REAL, &trace->count);
+    if (!trace->rows) trace->count = 0;
+    fp4_hdf5_close(dataset);
+    free(name);
+    free(group);
+}
+
 fp4_status fp4_results_load(const char *path, bool with_groups, fp4_results *results,
                             fp4_error *err)
 {
-    hid_t file;
     *results = (fp4_results){0};
-    fp4_status status = fp4_hdf5_open(path, &file, err);
-    if (status) return status;
-    status = read_rows(file, path, results, err);
-    for (int64_t i = 0; !status && with_groups && i < results->count; i++)
-        status = read_groups(file, path, &results->rows[i], &results->groups[i], err);
-    fp4_hdf5_close(file);
+    fp4_status status = fp4_archive_open(&results->archive, path, err);
+    if (!status) status = read_rows(&results->archive, results, err);
+    const hid_t file = results->archive.file;
+    for (int64_t i = 0; !status && with_groups && i < results->count; i++) {
+        const fp4_row *row = &results->rows[i];
+        if (fp4_row_is_first(row)) status = read_groups(file, path, row, &results->groups[i], err);
+        read_trace(file, row, &results->traces[i]);
+    }
     return status;
 }
 
 void fp4_results_free(fp4_results *results)
 {
-    for (int64_t i = 0; i < results->count; i++) free(results->groups[i].rows);
+    for (int64_t i = 0; i < results->count; i++) {
+        free(results->groups[i].rows);
+        free(results->traces[i].rows);
+    }
     free(results->groups);
+    free(results->traces);
     free(results->rows);
+    fp4_archive_close(&results->archive);
+    *results = (fp4_results){0};
 }
 
 fp4_status fp4_results_read(const char *path, fp4_row **rows, int64_t *count, fp4_error *err)
@@ -164,5 +178,27 @@ fp4_status fp4_results_read(const char *path, fp4_row **rows, int64_t *count, fp
     *rows = results.rows;
     *count = results.count;
     free(results.groups);
+    free(results.traces);
+    fp4_archive_close(&results.archive);
     return status;
+}
+
+static int by_name(const void *a, const void *b)
+{
+    return fp4_row_order(*(const fp4_row *const *)a, *(const fp4_row *const *)b);
+}
+
+fp4_row_index fp4_index_rows(const fp4_row *rows, int64_t count)
+{
+    const fp4_row_index index = {fp4_calloc(count, sizeof(const fp4_row *)), count};
+    for (int64_t i = 0; i < count; i++) index.sorted[i] = &rows[i];
+    qsort(index.sorted, count, sizeof(const fp4_row *), by_name);
+    return index;
+}
+
+const fp4_row *fp4_find_row(const fp4_row_index *index, const fp4_row *like)
+{
+    const fp4_row **found =
+        bsearch(&like, index->sorted, index->count, sizeof(const fp4_row *), by_name);
+    return found ? *found : NULL;
 }

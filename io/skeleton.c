@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "io/file.h"
 #include "io/hdf5.h"
@@ -10,45 +11,12 @@
 
 struct fp4_skeleton {
     const char *path;
+    char *temporary;
     hid_t file, links, layout, scalar;
     hid_t types[FP4_ELEMENT_COUNT];
     fp4_status status;
     fp4_error failure;
 };
-
-static const fp4_table *const tables[FP4_ELEMENT_COUNT] = {
-    [FP4_ELEMENT_RESULT_ROW] = &fp4_results_table,
-    [FP4_ELEMENT_RANK_ROW] = &fp4_ranks_table,
-    [FP4_ELEMENT_GROUP_ROW] = &fp4_groups_table,
-};
-
-int64_t fp4_element_size(fp4_element element)
-{
-    if (tables[element]) return (int64_t)tables[element]->row_size;
-    if (element == FP4_ELEMENT_BYTE) return 1;
-    return element == FP4_ELEMENT_FP64 ? 8 : fp4_type_size((fp4_type)element);
-}
-
-static hid_t table_type(const fp4_table *table)
-{
-    const hid_t compound = H5Tcreate(H5T_COMPOUND, table->row_size);
-    for (const fp4_field *field = table->fields; field < table->fields + table->count; field++) {
-        const hid_t number = field->kind == FP4_FIELD_REAL ? H5T_IEEE_F64LE : H5T_STD_I64LE;
-        const hid_t member =
-            field->kind == FP4_FIELD_TEXT ? fp4_hdf5_text_type(field->size) : H5Tcopy(number);
-        H5Tinsert(compound, field->name, field->offset, member);
-        fp4_hdf5_close(member);
-    }
-    return compound;
-}
-
-static hid_t element_type(fp4_element element)
-{
-    if (tables[element]) return table_type(tables[element]);
-    if (element == FP4_ELEMENT_BYTE) return H5Tcopy(H5T_STD_U8LE);
-    if (element == FP4_ELEMENT_FP64) return H5Tcopy(H5T_IEEE_F64LE);
-    return fp4_hdf5_float_type((fp4_type)element);
-}
 
 static void check(fp4_skeleton *skeleton, hid_t result)
 {
@@ -60,6 +28,7 @@ fp4_skeleton *fp4_skeleton_open(const char *path, const char *temporary)
 {
     fp4_skeleton *skeleton = fp4_calloc(1, sizeof *skeleton);
     skeleton->path = path;
+    skeleton->temporary = fp4_text("%s", temporary);
     skeleton->file = fp4_hdf5_create(temporary);
     check(skeleton, skeleton->file);
     errno = 0;
@@ -73,7 +42,16 @@ fp4_skeleton *fp4_skeleton_open(const char *path, const char *temporary)
     H5Pset_obj_track_times(skeleton->layout, false);
     skeleton->scalar = H5Screate(H5S_SCALAR);
     for (fp4_element element = 0; element < FP4_ELEMENT_COUNT; element++)
-        skeleton->types[element] = element_type(element);
+        skeleton->types[element] = fp4_element_type(element);
+    return skeleton;
+}
+
+fp4_skeleton *fp4_result_skeleton(const char *path)
+{
+    char *temporary = fp4_text("%s.fp4run-partial", path); /* the lock makes the name ours */
+    fp4_skeleton *skeleton = fp4_skeleton_open(path, temporary);
+    fp4_skeleton_set_integer(skeleton, "/", "format_version", FP4_FORMAT_VERSION);
+    free(temporary);
     return skeleton;
 }
 
@@ -132,6 +110,32 @@ void fp4_skeleton_set_integer(fp4_skeleton *skeleton, const char *object, const 
     set_attribute(skeleton, object, name, H5T_STD_I64LE, &value);
 }
 
+/* Copies what the archive has of that name, with all below it, and frees the name. */
+static void copy_object(fp4_skeleton *skeleton, const fp4_archive *from, char *name)
+{
+    if (!skeleton->status && fp4_archive_has(from, name))
+        check(skeleton,
+              H5Ocopy(from->file, name, skeleton->file, name, H5P_DEFAULT, skeleton->links));
+    free(name);
+}
+
+void fp4_skeleton_copy_item(fp4_skeleton *skeleton, const fp4_archive *from, const fp4_row *row)
+{
+    static const char *const shared[] = {"outputs", "quantized", "groups"};
+    static const char *const own[] = {"gemm_us", "baseline_us", "trace"};
+    for (int i = 0; fp4_row_is_first(row) && i < FP4_COUNT(shared); i++)
+        copy_object(skeleton, from, fp4_text("/%s/%s/%s", shared[i], row->layer, row->recipe));
+    char *timings = fp4_timings_path(row->layer, row->recipe, row->variant);
+    for (int i = 0; row->cache[0] && i < FP4_COUNT(own); i++)
+        copy_object(skeleton, from, fp4_text("%s/%s", timings, own[i]));
+    free(timings);
+}
+
+void fp4_skeleton_copy(fp4_skeleton *skeleton, const fp4_archive *from, const char *name)
+{
+    copy_object(skeleton, from, fp4_text("%s", name));
+}
+
 fp4_status fp4_skeleton_close(fp4_skeleton *skeleton, fp4_error *err)
 {
     for (int i = 0; i < FP4_ELEMENT_COUNT; i++) fp4_hdf5_close(skeleton->types[i]);
@@ -141,7 +145,19 @@ fp4_status fp4_skeleton_close(fp4_skeleton *skeleton, fp4_error *err)
     if (skeleton->file >= 0) check(skeleton, H5Fclose(skeleton->file));
     const fp4_status status = skeleton->status;
     if (status) *err = skeleton->failure;
+    free(skeleton->temporary);
     free(skeleton);
+    return status;
+}
+
+fp4_status fp4_skeleton_publish(fp4_skeleton *skeleton, fp4_error *err)
+{
+    const char *path = skeleton->path;
+    char *temporary = fp4_text("%s", skeleton->temporary);
+    fp4_status status = fp4_skeleton_close(skeleton, err);
+    if (!status) status = fp4_publish(temporary, path, err);
+    if (status) unlink(temporary);
+    free(temporary);
     return status;
 }
 

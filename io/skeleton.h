@@ -3,29 +3,16 @@
 #ifndef FP4_IO_SKELETON_H
 #define FP4_IO_SKELETON_H
 
-#include "io/dims.h"
+#include "io/archive.h"
 #include "io/tables.h"
-#include "quant/error.h"
-
-/* The first three are those of fp4_type. */
-typedef enum {
-    FP4_ELEMENT_BF16 = FP4_BF16,
-    FP4_ELEMENT_FP16 = FP4_FP16,
-    FP4_ELEMENT_FP32 = FP4_FP32,
-    FP4_ELEMENT_FP64,
-    FP4_ELEMENT_BYTE,
-    FP4_ELEMENT_RESULT_ROW,
-    FP4_ELEMENT_RANK_ROW,
-    FP4_ELEMENT_GROUP_ROW,
-    FP4_ELEMENT_COUNT
-} fp4_element;
-
-int64_t fp4_element_size(fp4_element element);
 
 typedef struct fp4_skeleton fp4_skeleton;
 
 /* A failure of this call, or of any on the skeleton, is reported by fp4_skeleton_close(). */
 fp4_skeleton *fp4_skeleton_open(const char *path, const char *temporary);
+
+/* Likewise for a result file, whose lock the caller holds. */
+fp4_skeleton *fp4_result_skeleton(const char *path);
 
 /* Makes a dataset, and the groups above it, and gives its offset. `values` may be NULL. */
 int64_t fp4_skeleton_add(fp4_skeleton *skeleton, const char *name, fp4_element element,
@@ -40,8 +27,15 @@ void fp4_skeleton_set_text(fp4_skeleton *skeleton, const char *object, const cha
 void fp4_skeleton_set_integer(fp4_skeleton *skeleton, const char *object, const char *name,
                               int64_t value);
 
+/* Copy from another result, as far as it has them: one object, and all of a finished row's. */
+void fp4_skeleton_copy(fp4_skeleton *skeleton, const fp4_archive *from, const char *name);
+void fp4_skeleton_copy_item(fp4_skeleton *skeleton, const fp4_archive *from, const fp4_row *row);
+
 /* Frees the skeleton. On FP4_OK the temporary file is whole and ready for fp4_publish(). */
 fp4_status fp4_skeleton_close(fp4_skeleton *skeleton, fp4_error *err);
+
+/* Does both. On failure it leaves nothing behind. */
+fp4_status fp4_skeleton_publish(fp4_skeleton *skeleton, fp4_error *err);
 
 /* "1.10.8" */
 void fp4_hdf5_version(char *text, size_t size);

@@ -16,6 +16,7 @@
      offsetof(type, member), sizeof(((type *)0)->member)}
 #define ROW(name) FIELD(fp4_row, name, name)
 #define RANK(name) FIELD(fp4_rank_row, name, name)
+#define TRACE(name) FIELD(fp4_trace_row, name, name)
 #define ROW_FIGURE(name) FIELD(fp4_row, name, figures.name)
 #define GROUP_FIGURE(name) FIELD(fp4_group_row, name, figures.name)
 #define FIGURES(F)                                                                                 \
@@ -35,6 +36,10 @@ static const fp4_field result_fields[] = {
     ROW(tflops), ROW(gbps), ROW(peak_tflops), ROW(peak_gbps), ROW(roofline),
     ROW(weight_recipe), ROW(input_recipe), ROW(hadamard), ROW(shared_scale), ROW(input_amax),
     ROW(overflows), ROW(tokens), ROW(empty_groups), FIGURES(ROW_FIGURE),
+    ROW(requested_kernel), ROW(variant), ROW(saved), ROW(pieces), ROW(interruptions),
+    ROW(host), ROW(device), ROW(uuid), ROW(pci),
+    ROW(clock_mhz), ROW(power_w), ROW(temperature_c), ROW(throttle), ROW(unequal_repeats),
+    ROW(verdict), ROW(verdict_reason),
 };
 
 static const fp4_field rank_fields[] = {
@@ -43,11 +48,17 @@ static const fp4_field rank_fields[] = {
 };
 
 static const fp4_field group_fields[] = {FIELD(fp4_group_row, rows, rows), FIGURES(GROUP_FIGURE)};
+
+static const fp4_field trace_fields[] = {
+    TRACE(time_s), TRACE(gemm_us), TRACE(clock_mhz), TRACE(power_w), TRACE(temperature_c),
+    TRACE(throttle),
+};
 /* clang-format on */
 
 const fp4_table fp4_results_table = {result_fields, FP4_COUNT(result_fields), sizeof(fp4_row)};
 const fp4_table fp4_ranks_table = {rank_fields, FP4_COUNT(rank_fields), sizeof(fp4_rank_row)};
 const fp4_table fp4_groups_table = {group_fields, FP4_COUNT(group_fields), sizeof(fp4_group_row)};
+const fp4_table fp4_trace_table = {trace_fields, FP4_COUNT(trace_fields), sizeof(fp4_trace_row)};
 
 void fp4_table_clear(const fp4_table *table, void *row)
 {
@@ -70,6 +81,25 @@ bool fp4_row_is(const fp4_row *row, const char *status)
     return strcmp(row->status, status) == 0;
 }
 
+bool fp4_row_is_rejected(const fp4_row *row)
+{
+    return row->verdict[0] && strcmp(row->verdict, FP4_PASS) && strcmp(row->verdict, FP4_PENDING);
+}
+
+int fp4_row_order(const fp4_row *a, const fp4_row *b)
+{
+    int order = strcmp(a->layer, b->layer);
+    if (!order) order = strcmp(a->recipe, b->recipe);
+    if (!order) order = strcmp(a->requested_kernel, b->requested_kernel);
+    return order ? order : (a->replica > b->replica) - (a->replica < b->replica);
+}
+
+char *fp4_timings_path(const char *layer, const char *recipe, int64_t variant)
+{
+    return variant > 0 ? fp4_text("/timings/%s/%s/%" PRId64, layer, recipe, variant)
+                       : fp4_text("/timings/%s/%s", layer, recipe);
+}
+
 static const char *const failures[] = {
     [FP4_OK] = "",           [FP4_ERR_INPUT] = "input",   [FP4_ERR_MEMORY] = "memory",
     [FP4_ERR_DISK] = "disk", [FP4_ERR_DEVICE] = "device",
@@ -77,9 +107,20 @@ static const char *const failures[] = {
 
 void fp4_row_settle(fp4_row *row, fp4_status status, const fp4_error *err)
 {
+    if (status == FP4_STOPPED) return;
     FP4_SET_TEXT(row->status, status ? FP4_FAILED : FP4_DONE);
     FP4_SET_TEXT(row->failure, failures[status]);
     FP4_SET_TEXT(row->error, status ? err->text : "");
+}
+
+void fp4_row_sign(fp4_row *row, const fp4_rank_row *rank)
+{
+    row->rank = rank->rank;
+    FP4_SET_TEXT(row->backend, rank->backend);
+    FP4_SET_TEXT(row->host, rank->host);
+    FP4_SET_TEXT(row->device, rank->device);
+    FP4_SET_TEXT(row->uuid, rank->uuid);
+    FP4_SET_TEXT(row->pci, rank->pci);
 }
 
 fp4_status fp4_row_failure(const fp4_row *row)

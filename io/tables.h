@@ -14,6 +14,7 @@
 #define FP4_PENDING "pending"
 #define FP4_DONE "done"
 #define FP4_FAILED "failed"
+#define FP4_PASS "pass" /* a verdict, as FP4_PENDING may be too */
 
 enum { FP4_MAX_ITEMS = 1000000, FP4_NAME_SIZE = 256, FP4_HASH_SIZE = 24 };
 
@@ -34,9 +35,11 @@ typedef struct {
 /* One item. An absent figure is NaN, or -1 for an integer. docs/result-file.md explains each. */
 typedef struct {
     char layer[FP4_NAME_SIZE], recipe[FP4_NAME_SIZE], op[16];
-    int64_t groups, m, n, k;
+    char requested_kernel[32], saved[24];
+    int64_t replica, variant, groups, m, n, k;
     char error[512], failure[8], notes[192];
-    int64_t rank, replica, attempts;
+    int64_t rank, attempts, pieces;
+    char host[64], device[96], uuid[48], pci[24];
     char backend[8], kernel[32], tiling[48];
     char fingerprint[FP4_HASH_SIZE], checksum[FP4_HASH_SIZE], quantized_checksum[FP4_HASH_SIZE];
     int64_t read_bytes;
@@ -45,15 +48,26 @@ typedef struct {
     char cache[8], baseline[32];
     double baseline_us, baseline_p5_us, baseline_p95_us, write_s;
     double tflops, gbps, peak_tflops, peak_gbps, roofline;
-    int64_t overflows;
+    double clock_mhz, power_w, temperature_c;
+    char throttle[32];
+    int64_t unequal_repeats, overflows;
     char weight_recipe[32], input_recipe[32];
     int64_t hadamard, shared_scale;
     double input_amax;
     int64_t tokens, empty_groups;
     fp4_figures figures;
-    /* These two come last, so that a write that is cut short leaves the row pending. */
+    /* These two come after all that, so that a write that is cut short leaves the row pending. */
     char row_checksum[FP4_HASH_SIZE], status[8];
+    /* Each of these is also written alone, so the checksum leaves them out. */
+    int64_t interruptions;
+    char verdict_reason[128], verdict[8];
 } fp4_row;
+
+/* A moment of a sustained run. */
+typedef struct {
+    double time_s, gemm_us, clock_mhz, power_w, temperature_c;
+    char throttle[32];
+} fp4_trace_row;
 
 typedef struct {
     int64_t rank, threads, started_ns;
@@ -80,7 +94,7 @@ typedef struct {
     size_t row_size;
 } fp4_table;
 
-extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table;
+extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table, fp4_trace_table;
 
 /* Empties a row of any table: no text, and every figure absent. */
 void fp4_table_clear(const fp4_table *table, void *row);
@@ -90,8 +104,27 @@ void fp4_row_clear(fp4_row *row);
 
 bool fp4_row_is(const fp4_row *row, const char *status);
 
-/* Makes a row done or, if `status` is a failure, failed with the error's text. */
+/* Whether its verdict is one against it. */
+bool fp4_row_is_rejected(const fp4_row *row);
+
+/* Orders rows by what names them: layer, recipe, requested kernel and replica. */
+int fp4_row_order(const fp4_row *a, const fp4_row *b);
+
+/* Of an item's kernels and replicas, only the first has its tensors and its groups. */
+static inline bool fp4_row_is_first(const fp4_row *row)
+{
+    return row->variant <= 0;
+}
+
+/* The group that holds the row's samples and its trace, for free(). */
+char *fp4_timings_path(const char *layer, const char *recipe, int64_t variant);
+
+/* Makes a row done or, if `status` is a failure, failed with the error's text. FP4_STOPPED leaves
+ * it pending. */
 void fp4_row_settle(fp4_row *row, fp4_status status, const fp4_error *err);
+
+/* Says where the item ran. */
+void fp4_row_sign(fp4_row *row, const fp4_rank_row *rank);
 
 /* The status that it was settled with. */
 fp4_status fp4_row_failure(const fp4_row *row);

@@ -1,6 +1,7 @@
 #include "kernels/pool.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "quant/alloc.h"
@@ -15,7 +16,8 @@ typedef struct fp4_pool_block {
 } block;
 
 static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
-static block *spares; /* newest first */
+static block *spares;     /* newest first */
+static atomic_llong held; /* bytes, with the spares; a process works with one device at a time */
 
 static block *take_spare(const fp4_device *device, int64_t bytes)
 {
@@ -43,6 +45,7 @@ static void trim_spares(const fp4_device *device, int count, int64_t bytes)
         } else {
             *link = spare->next;
             device->backend->release(device, spare->memory);
+            held -= spare->bytes;
             free(spare);
         }
     }
@@ -54,14 +57,22 @@ void fp4_pool_flush_spares(const fp4_device *device)
     trim_spares(device, 0, 0);
 }
 
+/* The limit may be a cap. And a host that overcommits would grant more, and kill the process when
+ * that is touched. */
+static void *allocate_within_limit(const fp4_device *device, int64_t bytes)
+{
+    const bool fits = atomic_fetch_add(&held, bytes) + bytes <= device->memory_bytes;
+    void *memory = fits ? device->backend->alloc(device, (size_t)bytes) : NULL;
+    if (!memory) held -= bytes;
+    return memory;
+}
+
 static block *allocate(const fp4_device *device, int64_t bytes)
 {
-    /* A host that overcommits would grant this, and kill the process when it is touched. */
-    if (bytes > device->memory_bytes) return NULL;
-    void *memory = device->backend->alloc(device, (size_t)bytes);
+    void *memory = allocate_within_limit(device, bytes);
     if (!memory) {
         fp4_pool_flush_spares(device);
-        memory = device->backend->alloc(device, (size_t)bytes);
+        memory = allocate_within_limit(device, bytes);
     }
     if (!memory) return NULL;
     block *fresh = fp4_calloc(1, sizeof *fresh);
@@ -88,8 +99,8 @@ fp4_status fp4_pool_check(const fp4_pool *pool, fp4_error *err)
 {
     if (!pool->refused) return FP4_OK;
     return fp4_fail(err, FP4_ERR_MEMORY,
-                    "out of memory: %s has no room for %.1f MiB more; use fewer rows or groups in "
-                    "a layer, or fewer ranks on the device",
+                    "out of memory: %s has no room for %.1f MiB more; split the layer, give it "
+                    "more memory, or drop its `timing`, so that it can run in pieces",
                     pool->device->name, (double)pool->refused / (1 << 20));
 }
 
@@ -104,7 +115,8 @@ void fp4_pool_release(fp4_pool *pool)
     spares = pool->blocks;
     pthread_mutex_unlock(&spares_lock);
     pool->blocks = NULL;
-    trim_spares(pool->device, MOST_SPARES, MOST_SPARE_BYTES);
+    trim_spares(pool->device, MOST_SPARES,
+                fp4_min(MOST_SPARE_BYTES, pool->device->memory_bytes / 4));
 }
 
 void *fp4_pool_upload(fp4_pool *pool, const void *from, int64_t bytes, fp4_status *status,

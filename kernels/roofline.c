@@ -55,6 +55,7 @@ fp4_status fp4_roofline_measure(const fp4_device *device, fp4_roofline *roofline
 {
     *roofline = (fp4_roofline){NAN, NAN};
     fp4_status status = measure_copy(device, &roofline->gbps, err);
-    if (!status) status = measure_product(device, &roofline->tflops, err);
+    if (!status && *device->backend->baselines)
+        status = measure_product(device, &roofline->tflops, err);
     return status == FP4_ERR_DEVICE ? status : FP4_OK; /* a ceiling may be absent */
 }

@@ -128,6 +128,7 @@ static fp4_status sample_turns(const fp4_device *device, fp4_timed work, const f
                      ? 1
                      : (int)fp4_round_up(LEAST_TURNS, work.turns);
     work.warmup = timing->warmup;
+    work.sustained = timing->sustained;
     work.repeats = (int)fp4_max(timing->repeats, 1);
     return device->backend->time(device, &work, samples_us, err);
 }
@@ -192,6 +193,23 @@ fp4_status fp4_time_multiply(const fp4_product *product, const fp4_timing *timin
     rotation copies;
     fp4_status status = make_rotation(product, timing, &pool, &copies, err);
     if (!status) status = sample(multiply, &copies, timing, samples_us, err);
+    fp4_pool_release(&pool);
+    return status;
+}
+
+fp4_status fp4_time_sustained(const fp4_product *product, const fp4_timing *timing,
+                              fp4_series_reader *read, void *context, fp4_error *err)
+{
+    fp4_pool pool = {.device = product->call.device};
+    fp4_timing series = {.sustained = true};
+    rotation copies;
+    double *samples = NULL;
+    fp4_status status = make_rotation(product, timing, &pool, &copies, err);
+    while (!status && (series.repeats = read(context, samples, series.repeats)) > 0) {
+        samples = fp4_resize(samples, series.repeats * sizeof *samples);
+        status = sample(multiply, &copies, &series, samples, err);
+    }
+    free(samples);
     fp4_pool_release(&pool);
     return status;
 }

@@ -7,6 +7,7 @@
 typedef struct {
     int warmup, repeats; /* no repeats: one plain run, timed as it happens */
     bool cold;           /* rotate over enough copies of the weights to miss the cache */
+    bool sustained;
 } fp4_timing;
 
 typedef struct {
@@ -34,6 +35,14 @@ fp4_status fp4_time_briefly(const fp4_device *device, fp4_timed work, const fp4_
 /* Times the multiplication alone, after fp4_product_run(). */
 fp4_status fp4_time_multiply(const fp4_product *product, const fp4_timing *timing,
                              double *samples_us, fp4_error *err);
+
+/* Takes a series of samples, of which there are none at first. Gives how many the next is to have,
+ * or 0 to end. */
+typedef int fp4_series_reader(void *context, const double *samples_us, int count);
+
+/* Times the multiplication in one series after another, with no rest between. */
+fp4_status fp4_time_sustained(const fp4_product *product, const fp4_timing *timing,
+                              fp4_series_reader *read, void *context, fp4_error *err);
 
 /* Times each of the back end's baselines, and gives the name and samples of the fastest. */
 fp4_status fp4_time_baseline(const fp4_device *device, const fp4_problem *problem,

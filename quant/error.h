@@ -14,6 +14,7 @@ typedef enum {
     FP4_ERR_MEMORY, /* no room for a tensor or a workspace; smaller work may still fit */
     FP4_ERR_DISK,   /* the result cannot be written */
     FP4_ERR_DEVICE, /* the device faulted or computed a wrong result */
+    FP4_STOPPED,    /* long work was given up on request, and is still to be done */
 } fp4_status;
 
 /* A fault ends the run. Any other failure is its item's alone. */

@@ -23,6 +23,12 @@ static inline bool fp4_recipe_is_fp4(const fp4_recipe *recipe)
     return recipe->rule < FP4_RULE_FP8;
 }
 
+/* Whether operands under these two are not both in one FP4 format. */
+static inline bool fp4_recipes_are_mixed(const fp4_recipe *a, const fp4_recipe *b)
+{
+    return !fp4_recipe_is_fp4(a) || !fp4_recipe_is_fp4(b) || a->format != b->format;
+}
+
 /* Whether it is the one that kernels have their own quantizers for. */
 static inline bool fp4_recipe_is_plain(const fp4_recipe *recipe)
 {

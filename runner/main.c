@@ -10,12 +10,18 @@
 static const fp4_command commands[] = {
     {"init", "CHECKPOINT_FOLDER", 1, 1, "job activations",
      "Write a job for a checkpoint's feed-forward blocks", fp4_command_init},
-    {"run", "JOB", 1, 1, "output backend kernel fresh only set",
+    {"run", "JOB", 1, 1,
+     "output backend kernel fresh only set shard redo-damaged device-memory hang-timeout "
+     "allow-shared-gpu",
      "Run a job, or what is left of it, and print its table", fp4_command_run},
-    {"check", "JOB", 1, 1, "output only set",
+    {"check", "JOB", 1, 1, "output only set shard",
      "List every error in a job and its inputs, then its sizes", fp4_command_check},
-    {"report", "OUT", 1, 1, "json csv html worst sort only recipe by-expert status",
+    {"report", "OUT", 1, 1, "json csv html worst sort only recipe by-expert status verify",
      "Show a result file, also while its job runs", fp4_command_report},
+    {"merge", "OUT SHARD...", 1, INT_MAX, "merged", "Make one result of those that --shard wrote",
+     fp4_command_merge},
+    {"compare", "STORED NEW", 2, 2, "tolerance time-tolerance json",
+     "Hold a result against an earlier one, for values and for time", fp4_command_compare},
     {"synth", "OUT.h5 NAME=SHAPE...", 2, INT_MAX, "seed",
      "Write Gaussian bf16 tensors, as in x=256x1024, to a new file", fp4_command_synth},
     {"export", "RESULT CHECKPOINT NEW", 3, 3, "one-recipe min-sqnr",
@@ -34,12 +40,12 @@ static void print_help(FILE *out)
         out);
     for (const fp4_command *command = commands; command < commands + FP4_COUNT(commands); command++)
         fprintf(out, "  %-8s %-21s %s\n", command->name, command->operands, command->summary);
-    fputs(
-        "\n`fp4run COMMAND --help` lists a command's flags, and `fp4run --version` gives the "
-        "version.\n\n"
-        "Exit status: 0 all done; 1 some item failed; 2 bad usage, job or input, and nothing was\n"
-        "written; 3 the disk or a device failed; 75 work is left.\n",
-        out);
+    fputs("\n`fp4run COMMAND --help` lists a command's flags, and `fp4run --version` gives the "
+          "version.\n\n"
+          "Exit status: 0 all done; 1 some item or rule failed; 2 bad usage, job or input, and "
+          "nothing\n"
+          "was written; 3 the disk or a device failed; 75 work is left.\n",
+          out);
 }
 
 static fp4_exit execute(const fp4_command *command, int argc, char **argv)

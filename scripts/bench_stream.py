@@ -30,8 +30,8 @@ with h5py.File("stream-input.h5") as source, h5py.File("peer.h5", "w") as out:
 """
 
 
-def measure(name: str, command: list[str]) -> None:
-    """Prints the run whose time is the median, with its peak memory and its last message."""
+def measure(name: str, command: list[str], messages_shown: int = 1) -> None:
+    """Prints the run whose time is the median, with its peak memory and its last messages."""
     runs = []
     for _ in range(RUNS):
         with open("messages.txt", "w") as messages:
@@ -41,7 +41,8 @@ def measure(name: str, command: list[str]) -> None:
         said = Path("messages.txt").read_text()
         if status:
             sys.exit(f"{name} failed:\n{said}")
-        runs.append((time.monotonic() - start, usage.ru_maxrss / 1024, said.splitlines()[-1:]))
+        last = said.splitlines()[-messages_shown:]
+        runs.append((time.monotonic() - start, usage.ru_maxrss / 1024, last))
     seconds, mib, last = statistics.median_low(runs)
     print(f"{name}: {seconds:.2f} s, {mib:.0f} MiB", *last, sep="; ", flush=True)
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# One rank for each GPU. It stops before its time limit, and goes on when it is run again. With fp4run on the PATH:
+# Many nodes, with one rank for each GPU. It stops before its time limit, and goes on when it is
+# submitted again.
 #   sbatch --nodes 2 slurm/run.sbatch JOB [FLAG...]
 #SBATCH --job-name=fp4run
 #SBATCH --ntasks-per-node=8
@@ -8,4 +9,5 @@
 #SBATCH --time=1:00:00
 #SBATCH --signal=USR1@120
 #SBATCH --requeue
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} # the srun of Slurm 22.05 does not inherit it
 exec srun --mpi=pmix fp4run run "$@"

@@ -39,7 +39,7 @@ static fp4_status open_device(int index, int threads, fp4_device *device, fp4_er
     read_model_name(device->name, sizeof device->name);
     snprintf(device->driver, sizeof device->driver, "%s", openblas_get_config());
     device->processors = (int)fp4_min(threads, MOST_THREADS);
-    device->memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    device->memory_bytes = fp4_cpu_memory();
     device->cache_bytes = cache_bytes > 0 ? cache_bytes : USUAL_CACHE_BYTES;
     return FP4_OK;
 }

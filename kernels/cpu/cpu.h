@@ -19,6 +19,8 @@ static inline bool fp4_cpu_is_large(const fp4_matrix *matrix)
     return matrix->rows * matrix->k >= FP4_CPU_PARALLEL_ELEMENTS;
 }
 
+int64_t fp4_cpu_memory(void);
+
 void fp4_cpu_scan(const fp4_device *device, const fp4_operand *operand);
 void fp4_cpu_quantize(const fp4_device *device, const fp4_operand *operand, fp4_format format,
                       uint8_t *out);

@@ -116,9 +116,17 @@ static void store_tile(const fp4_call *call, const tile *at, const slice *input,
     }
 }
 
+/* Their scratch takes no more than a quarter of the memory. */
+static int count_workers(const fp4_device *device, const fp4_plan *plan)
+{
+    const int64_t tiles = plan->table_bytes / (int64_t)sizeof(tile);
+    const int64_t room = device->memory_bytes / 4 / (int64_t)sizeof(panels);
+    return (int)fp4_max(fp4_min(device->processors, fp4_min(tiles, room)), 1);
+}
+
 static uint8_t *quantized_inputs(const fp4_call *call)
 {
-    return call->scratch + call->device->processors * sizeof(panels);
+    return call->scratch + count_workers(call->device, &call->plan) * sizeof(panels);
 }
 
 static void do_tile(const fp4_call *call, const tile *at, bool quantized, panels *own)
@@ -147,7 +155,7 @@ static void do_tiles(const fp4_call *call, bool quantized)
 {
     const tile *tiles = call->plan.table;
     const int64_t count = call->plan.table_bytes / (int64_t)sizeof *tiles;
-#pragma omp parallel for num_threads(call->device->processors) schedule(dynamic) if (count > 1)
+#pragma omp parallel for num_threads(count_workers(call->device, &call->plan)) schedule(dynamic)
     for (int64_t i = 0; i < count; i++)
         do_tile(call, &tiles[i], quantized, (panels *)call->scratch + omp_get_thread_num());
 }
@@ -165,7 +173,7 @@ static void plan_tiles(const fp4_device *device, const fp4_problem *problem, int
             }
     plan->table = tiles;
     plan->table_bytes = count * (int64_t)sizeof *tiles;
-    plan->scratch_bytes = device->processors * (int64_t)sizeof(panels);
+    plan->scratch_bytes = count_workers(device, plan) * (int64_t)sizeof(panels);
     snprintf(plan->tiling, sizeof plan->tiling, "%dx%d", TILE_M, TILE_N);
 }
 

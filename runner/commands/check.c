@@ -3,12 +3,12 @@
 #include "runner/plan/sizes.h"
 #include "runner/run/pipeline.h"
 
-static double saved_bytes(const fp4_layer *layer)
+static double saved_bytes(const fp4_agenda *agenda, const fp4_layer *layer)
 {
     double bytes = 0;
-    for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++) {
+    for (int64_t item = layer->first_item; item < layer->first_item + layer->item_count; item++) {
         int count;
-        fp4_dataset *datasets = fp4_item_datasets(layer, recipe, &count);
+        fp4_dataset *datasets = fp4_item_datasets(&agenda->items[item], &count);
         for (int i = 0; i < count; i++) bytes += (double)fp4_dataset_bytes(&datasets[i]);
         bytes += sizeof(fp4_row);
         free(datasets);
@@ -22,11 +22,12 @@ static void print_sizes(const fp4_agenda *agenda)
     for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
          layer++) {
         read += fp4_layer_read_bytes(layer);
-        saved += saved_bytes(layer);
+        saved += saved_bytes(agenda, layer);
         memory = fmax(memory, fp4_layer_memory(layer));
     }
-    printf("%s in %s\n", fp4_counted(agenda->item_count, "item").text,
-           fp4_counted(agenda->layer_count, "layer").text);
+    printf("%s in %s%s\n", fp4_counted(agenda->item_count, "item").text,
+           fp4_counted(agenda->layer_count, "layer").text,
+           agenda->job.replicated ? ", for each rank" : "");
     printf("input to read: %s\n", fp4_bytes_in_words(read).text);
     printf("rows that rank 0 holds: %s\n",
            fp4_bytes_in_words((double)agenda->item_count * sizeof(fp4_row)).text);

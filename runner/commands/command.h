@@ -11,7 +11,9 @@ typedef struct {
     const char *activations;
     fp4_job_request job; /* its path is the first operand */
     const char *backend, *kernel, *seed;
-    bool fresh, json, status, help;
+    const char *device_memory, *hang_timeout;
+    const char *tolerance, *time_tolerance; /* compare's */
+    bool fresh, verify, allow_shared_gpu, json, status, help;
     fp4_selection selection; /* report's; its layers are job.only */
     const char *html;
     bool csv;
@@ -35,5 +37,7 @@ fp4_exit fp4_command_synth(const fp4_arguments *arguments);
 fp4_exit fp4_command_devices(const fp4_arguments *arguments);
 fp4_exit fp4_command_selftest(const fp4_arguments *arguments);
 fp4_exit fp4_command_export(const fp4_arguments *arguments);
+fp4_exit fp4_command_merge(const fp4_arguments *arguments);
+fp4_exit fp4_command_compare(const fp4_arguments *arguments);
 
 #endif

@@ -1,5 +1,6 @@
 #include "runner/commands/flags.h"
 
+#include <ctype.h>
 #include <getopt.h>
 
 typedef enum { SWITCH, TEXT, TEXTS } flag_kind;
@@ -26,12 +27,30 @@ static const flag flags[] = {
      .help = "what scripts/capture.py recorded, in place of random inputs"},
     {"backend", BACKENDS, TEXT, AT(backend), .help = "auto takes a GPU where there is one"},
     {"kernel", "NAME", TEXT, AT(kernel),
-     .help = "a kernel, or a family such as sm90; see `fp4run devices`"},
+     .help = "a kernel, or a family such as sm90, or all; see `fp4run devices`"},
     {"fresh", "", SWITCH, AT(fresh), .help = "discard what an earlier run has finished"},
     {"only", "PATTERN", TEXTS, AT(job.only),
      .help = "only the layers that match, as in 'ffn1*'; repeatable"},
     {"set", "NAME=VALUE", TEXTS, AT(job.overrides),
      .help = "override a setting, as in timing.repeats=10; repeatable"},
+    {"shard", "I/N", TEXT, AT(job.shard),
+     .help = "every N-th layer from the I-th, into a file of its own"},
+    {"verify", "", SWITCH, AT(verify), .key = "redo-damaged",
+     .help = "redo finished items whose tensors fail their checksums"},
+    {"device-memory", "SIZE", TEXT, AT(device_memory),
+     .help = "use no more, as in 20G; larger layers run in pieces"},
+    {"hang-timeout", "SECONDS", TEXT, AT(hang_timeout),
+     .help = "give up on a rank that hangs (default 600; 0 never does)"},
+    {"allow-shared-gpu", "", SWITCH, AT(allow_shared_gpu),
+     .help = "time although ranks share a GPU"},
+    {"verify", "", SWITCH, AT(verify),
+     .help = "hold the saved tensors against their checksums; exit with 1 if one fails"},
+    {"output", "OUT", TEXT, AT(job.output), .letter = 'o', .key = "merged",
+     .help = "the merged file; then every argument is a shard"},
+    {"tolerance", "SHARE", TEXT, AT(tolerance),
+     .help = "by which outputs may differ, relative to their norm (default 0)"},
+    {"time-tolerance", "SHARE", TEXT, AT(time_tolerance),
+     .help = "by which a timed product may be slower (default 0.1)"},
     {"json", "", SWITCH, AT(json),
      .help = "print every field, as an array with an object for each row"},
     {"csv", "", SWITCH, AT(csv), .help = "print every field, as CSV"},
@@ -153,6 +172,28 @@ fp4_status fp4_parse_arguments(const fp4_command *command, int argc, char **argv
                         BACKENDS);
     if (operands->count > 0) arguments->job.path = operands->items[0];
     return FP4_OK;
+}
+
+fp4_status fp4_flag_number(const char *name, const char *text, double *value, fp4_error *err)
+{
+    if (!text) return FP4_OK;
+    char *end;
+    *value = strtod(text, &end);
+    if (end > text && !*end && *value >= 0) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "--%s %s: give a number, 0 or more", name, text);
+}
+
+fp4_status fp4_flag_size(const char *name, const char *text, double *bytes, fp4_error *err)
+{
+    static const char units[] = "KMGT";
+    if (!text) return FP4_OK;
+    char *end;
+    *bytes = strtod(text, &end);
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) *bytes = ldexp(*bytes, 10 * (int)(unit - units + 1));
+    if (*bytes >= 1 && (!*end || (unit && (!end[1] || lists("B iB", end + 1, " "))))) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "--%s %s: give bytes, or a size such as 512M or 20G", name,
+                    text);
 }
 
 void fp4_arguments_free(fp4_arguments *arguments)

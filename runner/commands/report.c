@@ -1,3 +1,4 @@
+#include "io/saved.h"
 #include "runner/commands/command.h"
 #include "runner/report/page.h"
 #include "runner/report/rows.h"
@@ -34,6 +35,22 @@ static fp4_status show(const fp4_view *view, const fp4_arguments *arguments, fp4
     return FP4_OK;
 }
 
+/* Whether all the tensors of the items that the view has are sound. */
+static bool verify(const fp4_view *view, const fp4_archive *archive)
+{
+    double bytes = 0;
+    int64_t damaged = 0;
+    for (const fp4_line *item = view->items; item < view->items + view->item_count; item++) {
+        fp4_error err;
+        damaged += fp4_conclude(fp4_verify_row(archive, item->row, &bytes, &err), &err) != 0;
+    }
+    if (damaged)
+        fp4_say("%s damaged; `fp4run run --verify` redoes that", fp4_counted(damaged, "item").text);
+    else
+        fp4_say("verified %s of tensors", fp4_bytes_in_words(bytes).text);
+    return damaged == 0;
+}
+
 fp4_exit fp4_command_report(const fp4_arguments *arguments)
 {
     const char *path = arguments->operands.items[0];
@@ -47,9 +64,10 @@ fp4_exit fp4_command_report(const fp4_arguments *arguments)
     if (!status) status = fp4_results_load(path, needs_groups, &results, &err);
     if (!status) status = fp4_view_make(&view, &results, path, &selection, &err);
     if (!status) status = show(&view, arguments, &err);
-    const fp4_exit result = !status && arguments->status
-                                ? fp4_rows_exit(results.rows, results.count)
-                                : fp4_conclude(status, &err);
+    fp4_exit result = !status && arguments->status ? fp4_rows_exit(results.rows, results.count)
+                                                   : fp4_conclude(status, &err);
+    if (!status && arguments->verify && !verify(&view, &results.archive) && !result)
+        result = FP4_EXIT_FAILED;
     fp4_view_free(&view);
     fp4_results_free(&results);
     return result;

@@ -1,11 +1,10 @@
 #include "runner/job/job.h"
 
-#include <fnmatch.h>
-
 #include "io/tables.h"
 #include "runner/job/each.h"
 #include "runner/job/operands.h"
 #include "runner/job/override.h"
+#include "runner/job/select.h"
 #include "runner/job/text.h"
 
 static fp4_reader reader_of(fp4_job *job, const fp4_variables *variables)
@@ -101,31 +100,6 @@ static void check_unique_names(fp4_job *job)
     free(order);
 }
 
-static bool matches(const char *pattern, const char *name)
-{
-    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
-}
-
-static void keep_only(fp4_job *job, const fp4_texts *patterns)
-{
-    bool *used = fp4_calloc(patterns->count, sizeof *used);
-    int kept = 0;
-    for (int i = 0; i < job->layer_count; i++) {
-        bool wanted = false;
-        for (int p = 0; p < patterns->count; p++)
-            if (matches(patterns->items[p], job->layers[i].name)) wanted = used[p] = true;
-        if (wanted) job->layers[kept++] = job->layers[i];
-    }
-    const bool all_read = job->complaints.made == 0;
-    for (int p = 0; p < patterns->count && all_read; p++)
-        if (!used[p])
-            fp4_complain(&job->complaints, NULL,
-                         "--only %s matches no layer; give a name or a pattern, as in 'ffn*'",
-                         patterns->items[p]);
-    job->layer_count = kept;
-    free(used);
-}
-
 void fp4_job_read(fp4_job *job, const fp4_job_request *request)
 {
     *job = (fp4_job){.complaints.path = request->path};
@@ -141,18 +115,21 @@ void fp4_job_read(fp4_job *job, const fp4_job_request *request)
     fp4_settings_read(&reader, base.source, FP4_IN_JOB, &base);
     job->output = request->output ? request->output
                                   : resolve(job, fp4_place_of(&base, "output"), base.output);
+    job->replicated = base.distribute == FP4_REPLICATE;
+    job->accept = base.accept;
 
     const config_setting_t *inputs = config_setting_get_member(base.source, "inputs");
     const config_setting_t *layers = config_setting_get_member(base.source, "layers");
     if (inputs) read_inputs(job, inputs);
     if (layers) read_layers(job, layers, &base);
     check_unique_names(job);
-    if (request->only.count > 0) keep_only(job, &request->only);
+    fp4_select_layers(job, request);
 }
 
 void fp4_job_free(fp4_job *job)
 {
     free(job->layers);
+    free(job->omitted.items);
     fp4_complaints_free(&job->complaints);
     fp4_arena_free(&job->arena);
     config_destroy(&job->config);

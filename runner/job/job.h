@@ -14,6 +14,7 @@ typedef struct {
     const char *path, *output;
     fp4_texts overrides; /* NAME=VALUE */
     fp4_texts only;      /* patterns of layer names */
+    const char *shard;   /* I/N, or NULL */
 } fp4_job_request;
 
 typedef struct {
@@ -28,6 +29,10 @@ typedef struct {
     int input_count;
     fp4_settings *layers; /* those that could be read */
     int layer_count;
+    fp4_texts omitted; /* the names of those that the request leaves out */
+    int shard, shards; /* 0 and 0 for the whole job */
+    bool replicated;
+    fp4_rules accept;
     fp4_complaints complaints;
     fp4_arena arena;
     config_t config;

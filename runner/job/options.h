@@ -10,6 +10,7 @@
 /* A choice is stored as its place in the option's list, so these follow the lists' order. */
 typedef enum { FP4_GEMM, FP4_GROUPED_GEMM, FP4_DUAL_GEMM, FP4_MLP } fp4_op;
 enum { FP4_CACHE_COLD, FP4_CACHE_WARM };
+enum { FP4_SHARE, FP4_REPLICATE };
 enum { FP4_HALVES, FP4_INTERLEAVED };
 enum { FP4_CALIBRATED = -1 }; /* in place of an input_amax */
 enum { FP4_SAVE_OUTPUT = 1, FP4_SAVE_QUANTIZED = 2 };
@@ -24,12 +25,19 @@ typedef struct {
     double input_amax; /* 0 if it is each input's own */
 } fp4_named_recipe;
 
+/* A limit of 0 judges nothing. */
+typedef struct {
+    bool given, equal_checksums;
+    double min_speed, min_tflops, max_temperature;
+} fp4_rules;
+
 /* A layer's settings start as a copy of the job's. A text that was not given is NULL. */
 typedef struct {
     const config_setting_t *source; /* for messages */
     const char *output;
     int64_t seed;
     int distribute;
+    fp4_rules accept;
 
     const fp4_named_recipe *recipes;
     int recipe_count;
@@ -39,6 +47,7 @@ typedef struct {
         int64_t warmup, repeats; /* no repeats: there is no `timing` */
         int cache;
         bool baseline;
+        double duration;
     } timing;
 
     const char *name;
@@ -72,6 +81,7 @@ typedef enum {
     FP4_IN_TIMING = 4,
     FP4_IN_ROWS = 8,
     FP4_IN_RECIPE = 16,
+    FP4_IN_ACCEPT = 32,
 } fp4_scope;
 
 typedef enum {
@@ -87,6 +97,7 @@ typedef enum {
     FP4_OPTION_RECIPES,
     FP4_OPTION_TIMING,
     FP4_OPTION_ROWS,
+    FP4_OPTION_ACCEPT,
     FP4_OPTION_STRUCTURE, /* job.c reads it */
 } fp4_option_kind;
 

@@ -169,6 +169,10 @@ static void read_option(const fp4_reader *reader, const config_setting_t *settin
     case FP4_OPTION_RECIPES: read_recipes(reader, setting, settings); break;
     case FP4_OPTION_TIMING: read_timing(reader, setting, settings); break;
     case FP4_OPTION_ROWS: read_rows(reader, setting, settings); break;
+    case FP4_OPTION_ACCEPT:
+        read_subgroup(reader, setting, FP4_IN_ACCEPT, "{ min_speed = 0.9; }", settings);
+        settings->accept.given = true;
+        break;
     case FP4_OPTION_STRUCTURE: break;
     }
 }
@@ -192,6 +196,7 @@ static const char *home_of(const fp4_option *option)
     if (option->scopes & FP4_IN_JOB) return "at the top of the job";
     if (option->scopes & FP4_IN_LAYER) return "in a layer";
     if (option->scopes & FP4_IN_TIMING) return "in `timing`";
+    if (option->scopes & FP4_IN_ACCEPT) return "in `accept`";
     return option->scopes & FP4_IN_ROWS ? "in `rows`" : "in a recipe";
 }
 

@@ -59,7 +59,7 @@ typedef struct {
     int group_count, stage_count;
     fp4_stage stages[2];
     fp4_routing routing; /* with `topk_ids` */
-    int64_t first_item;  /* the rest follow, one for each recipe */
+    int64_t first_item, item_count;
 } fp4_layer;
 
 static inline const fp4_stage *fp4_last_stage(const fp4_layer *layer)
@@ -67,17 +67,34 @@ static inline const fp4_stage *fp4_last_stage(const fp4_layer *layer)
     return &layer->stages[layer->stage_count - 1];
 }
 
+/* What a row of the result is about. Items go by layer, recipe, kernel and replica. */
+typedef struct {
+    const fp4_layer *layer;
+    const fp4_named_recipe *recipe;
+    const char *kernel; /* one of those of `--kernel all`; otherwise NULL */
+    int replica;
+    int variant; /* counts the recipe's kernels and replicas; only the first saves tensors */
+} fp4_item;
+
 typedef struct {
     fp4_job job;
     fp4_source **sources; /* for each of the job's inputs; NULL if it could not be opened */
     fp4_layer *layers;
     int layer_count;
+    fp4_item *items;
     int64_t item_count;
 } fp4_agenda;
 
 /* False if agenda->job.complaints has anything. Reads no tensor data but routing. Free the agenda
  * either way, and do not move it. */
 bool fp4_agenda_make(fp4_agenda *agenda, const fp4_job_request *request);
+
+/* Gives the name of the `index`-th kernel that fits the item, and NULL after the last. */
+typedef const char *fp4_kernel_lister(const void *context, const fp4_item *item, int index);
+
+/* Lists the items anew. At first there is one replica, and no lister. */
+fp4_status fp4_agenda_list_items(fp4_agenda *agenda, int replicas, fp4_kernel_lister *lister,
+                                 const void *context, fp4_error *err);
 
 void fp4_agenda_free(fp4_agenda *agenda);
 

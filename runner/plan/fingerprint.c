@@ -19,20 +19,25 @@ static void mix_shape(uint64_t *hash, const fp4_dims *dims)
 }
 
 /* All that decides which datasets an item has. */
-static void mix_outline(uint64_t *hash, const fp4_layer *layer, int recipe)
+static void mix_outline(uint64_t *hash, const fp4_item *item)
 {
+    const fp4_layer *layer = item->layer;
     const fp4_settings *settings = layer->settings;
     mix_text(hash, settings->name);
-    mix_text(hash, settings->recipes[recipe].name);
-    mix_text(hash, settings->recipes[recipe].weights->name);
-    mix_text(hash, settings->recipes[recipe].inputs->name);
-    mix(hash, settings->recipes[recipe].hadamard);
+    mix_text(hash, item->recipe->name);
+    mix_text(hash, item->recipe->weights->name);
+    mix_text(hash, item->recipe->inputs->name);
+    mix(hash, item->recipe->hadamard);
     mix(hash, settings->transposed);
     mix(hash, settings->op);
     mix(hash, settings->output_type);
     mix(hash, settings->save);
     mix(hash, settings->timing.repeats);
     mix(hash, settings->timing.baseline);
+    /* Only where they are set, so that results from before these settings still count. */
+    if (settings->timing.duration > 0) mix(hash, (int64_t)(1e6 * settings->timing.duration));
+    if (settings->distribute == FP4_REPLICATE) mix_text(hash, "replicate");
+    if (item->kernel) mix_text(hash, item->kernel);
     for (int g = 0; g < layer->group_count; g++) mix(hash, layer->stages[0].groups[g].m);
     for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++) {
         mix(hash, 4 * a->count + 2 * a->fused + a->per_group);
@@ -49,12 +54,13 @@ static void mix_tensor(uint64_t *hash, const fp4_tensor *tensor)
     if (tensor->source == fp4_random_source()) mix(hash, (int64_t)tensor->key);
 }
 
-uint64_t fp4_fingerprint(const fp4_layer *layer, int recipe)
+uint64_t fp4_fingerprint(const fp4_item *item)
 {
+    const fp4_layer *layer = item->layer;
     const fp4_settings *settings = layer->settings;
     uint64_t hash = FP4_ARITHMETIC_VERSION;
-    mix_outline(&hash, layer, recipe);
-    const fp4_named_recipe *own = &settings->recipes[recipe];
+    mix_outline(&hash, item);
+    const fp4_named_recipe *own = item->recipe;
     const fp4_routing *routing = &layer->routing;
     hash = XXH3_64bits_withSeed(routing->slot_rows,
                                 routing->tokens * routing->slots * sizeof(int64_t), hash);
@@ -73,9 +79,6 @@ uint64_t fp4_fingerprint(const fp4_layer *layer, int recipe)
 uint64_t fp4_agenda_outline(const fp4_agenda *agenda)
 {
     uint64_t hash = 0;
-    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
-         layer++)
-        for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++)
-            mix_outline(&hash, layer, recipe);
+    for (int64_t i = 0; i < agenda->item_count; i++) mix_outline(&hash, &agenda->items[i]);
     return hash;
 }

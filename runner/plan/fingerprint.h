@@ -6,7 +6,7 @@
 
 /* Covers the item's settings, the version of the arithmetic, and each tensor's name, shape and
  * type with its file's size and time; not folders, aliases, the back end or the number of ranks. */
-uint64_t fp4_fingerprint(const fp4_layer *layer, int recipe);
+uint64_t fp4_fingerprint(const fp4_item *item);
 
 /* Covers only what ranks must agree on to share one result file: names and shapes. */
 uint64_t fp4_agenda_outline(const fp4_agenda *agenda);

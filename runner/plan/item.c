@@ -38,26 +38,36 @@ static void add_quantized(list *out, const fp4_layer *layer, const fp4_named_rec
     add(out, (fp4_dataset){FP4_PART_AMAX, a, t, FP4_ELEMENT_FP32, each});
 }
 
-fp4_dataset *fp4_item_datasets(const fp4_layer *layer, int recipe, int *count)
+int fp4_trace_points(const fp4_settings *settings)
 {
+    enum { EACH_SECOND = 4, MOST_POINTS = 600 };
+    return 2 * (int)fmin(ceil(settings->timing.duration * EACH_SECOND / 2), MOST_POINTS / 2.0);
+}
+
+fp4_dataset *fp4_item_datasets(const fp4_item *item, int *count)
+{
+    const fp4_layer *layer = item->layer;
     const fp4_settings *settings = layer->settings;
     const fp4_dims samples = vector(fp4_min(settings->timing.repeats, FP4_MOST_SAMPLES));
     list out = {0};
-    for (int t = 0; (settings->save & FP4_SAVE_OUTPUT) && t < layer->arguments[0].count; t++)
+    for (int t = 0; (fp4_item_saves(item) & FP4_SAVE_OUTPUT) && t < layer->arguments[0].count; t++)
         add(&out, (fp4_dataset){FP4_PART_OUTPUT, 0, t, settings->output_type,
                                 fp4_layer_output_dims(layer, t)});
-    for (fp4_role a = FP4_INPUT; (settings->save & FP4_SAVE_QUANTIZED) && a <= FP4_DOWN; a++)
+    for (fp4_role a = FP4_INPUT; (fp4_item_saves(item) & FP4_SAVE_QUANTIZED) && a <= FP4_DOWN; a++)
         for (int t = 0; t < layer->arguments[a].count; t++)
-            add_quantized(&out, layer, &settings->recipes[recipe], a, t);
+            add_quantized(&out, layer, item->recipe, a, t);
     const fp4_argument *input = &layer->arguments[FP4_INPUT];
-    if ((settings->save & FP4_SAVE_QUANTIZED) && layer->stage_count > 1)
+    if ((fp4_item_saves(item) & FP4_SAVE_QUANTIZED) && layer->stage_count > 1)
         add(&out, (fp4_dataset){FP4_PART_MIDDLE_AMAX, 0, 0, FP4_ELEMENT_FP32,
                                 input->per_group ? vector(input->count) : (fp4_dims){0}});
     if (settings->timing.repeats > 0)
         add(&out, (fp4_dataset){FP4_PART_GEMM_SAMPLES, 0, 0, FP4_ELEMENT_FP64, samples});
     if (settings->timing.baseline)
         add(&out, (fp4_dataset){FP4_PART_BASELINE_SAMPLES, 0, 0, FP4_ELEMENT_FP64, samples});
-    if (layer->grouped)
+    if (settings->timing.duration > 0)
+        add(&out, (fp4_dataset){FP4_PART_TRACE, 0, 0, FP4_ELEMENT_TRACE_ROW,
+                                vector(fp4_trace_points(settings))});
+    if (layer->grouped && item->variant == 0)
         add(&out, (fp4_dataset){FP4_PART_GROUPS, 0, 0, FP4_ELEMENT_GROUP_ROW,
                                 vector(layer->group_count)});
     *count = out.count;
@@ -69,7 +79,7 @@ int64_t fp4_dataset_bytes(const fp4_dataset *dataset)
     return fp4_dims_count(&dataset->dims) * fp4_element_size(dataset->element);
 }
 
-char *fp4_dataset_path(const fp4_layer *layer, int recipe, const fp4_dataset *dataset)
+char *fp4_dataset_path(const fp4_item *item, const fp4_dataset *dataset)
 {
     static const char *const leaves[] = {
         [FP4_PART_CODES] = "codes",
@@ -78,8 +88,10 @@ char *fp4_dataset_path(const fp4_layer *layer, int recipe, const fp4_dataset *da
         [FP4_PART_AMAX] = "amax",
         [FP4_PART_GEMM_SAMPLES] = "gemm_us",
         [FP4_PART_BASELINE_SAMPLES] = "baseline_us",
+        [FP4_PART_TRACE] = "trace",
     };
-    const char *name = layer->settings->name, *under = layer->settings->recipes[recipe].name;
+    const fp4_layer *layer = item->layer;
+    const char *name = layer->settings->name, *under = item->recipe->name;
     const fp4_argument *argument = &layer->arguments[dataset->argument];
     char index[16] = "";
     if (argument->per_group) snprintf(index, sizeof index, "/%d", dataset->tensor);
@@ -89,7 +101,12 @@ char *fp4_dataset_path(const fp4_layer *layer, int recipe, const fp4_dataset *da
     case FP4_PART_GROUPS: return fp4_text("/groups/%s/%s", name, under);
     case FP4_PART_GEMM_SAMPLES:
     case FP4_PART_BASELINE_SAMPLES:
-        return fp4_text("/timings/%s/%s/%s", name, under, leaves[dataset->part]);
+    case FP4_PART_TRACE: {
+        char *group = fp4_timings_path(name, under, item->variant);
+        char *path = fp4_text("%s/%s", group, leaves[dataset->part]);
+        free(group);
+        return path;
+    }
     default:
         return fp4_text("/quantized/%s/%s/%s%s/%s", name, under, argument->role, index,
                         leaves[dataset->part]);
@@ -142,10 +159,12 @@ static void write_sizes(const fp4_layer *layer, fp4_row *row)
     row->tokens = layer->settings->topk_ids ? layer->routing.tokens : row->m;
 }
 
-void fp4_item_row(const fp4_layer *layer, int recipe, fp4_row *row)
+void fp4_item_row(const fp4_item *item, fp4_row *row)
 {
+    static const char *const saved[] = {"", "output", "quantized", "output,quantized"};
+    const fp4_layer *layer = item->layer;
     const fp4_settings *settings = layer->settings;
-    const fp4_named_recipe *own = &settings->recipes[recipe];
+    const fp4_named_recipe *own = item->recipe;
     fp4_row_clear(row);
     FP4_SET_TEXT(row->layer, settings->name);
     FP4_SET_TEXT(row->recipe, own->name);
@@ -156,8 +175,13 @@ void fp4_item_row(const fp4_layer *layer, int recipe, fp4_row *row)
     FP4_SET_TEXT(row->input_recipe, own->inputs->name);
     row->hadamard = own->hadamard;
     row->shared_scale = own->shared_scale && !own_bytes && layer->stages[0].sides == 2;
-    row->replica = row->attempts = 0;
+    if (item->kernel) FP4_SET_TEXT(row->requested_kernel, item->kernel);
+    FP4_SET_TEXT(row->saved, saved[fp4_item_saves(item)]);
+    row->replica = item->replica;
+    row->variant = item->variant;
+    row->attempts = row->interruptions = 0;
+    if (settings->accept.given) FP4_SET_TEXT(row->verdict, FP4_PENDING);
     write_sizes(layer, row);
     write_notes(layer, own, row);
-    fp4_hash_format(fp4_fingerprint(layer, recipe), row->fingerprint);
+    fp4_hash_format(fp4_fingerprint(item), row->fingerprint);
 }

@@ -1,4 +1,4 @@
-/* An item is one layer under one recipe. This is what the result file holds for it. */
+/* What the result file holds for an item. */
 #ifndef FP4_RUNNER_PLAN_ITEM_H
 #define FP4_RUNNER_PLAN_ITEM_H
 
@@ -17,6 +17,7 @@ typedef enum {
     FP4_PART_MIDDLE_AMAX,
     FP4_PART_GEMM_SAMPLES,
     FP4_PART_BASELINE_SAMPLES,
+    FP4_PART_TRACE,
     FP4_PART_GROUPS,
 } fp4_part;
 
@@ -28,16 +29,25 @@ typedef struct {
     fp4_dims dims;
 } fp4_dataset;
 
+/* The FP4_SAVE_ bits of what the item saves. */
+static inline int fp4_item_saves(const fp4_item *item)
+{
+    return item->variant == 0 ? item->layer->settings->save : 0;
+}
+
+/* How many moments of a sustained run are recorded; 0 if it has no `duration`. */
+int fp4_trace_points(const fp4_settings *settings);
+
 /* The item's datasets, for free(), in the order in which their offsets are listed. */
-fp4_dataset *fp4_item_datasets(const fp4_layer *layer, int recipe, int *count);
+fp4_dataset *fp4_item_datasets(const fp4_item *item, int *count);
 
 int64_t fp4_dataset_bytes(const fp4_dataset *dataset);
 
 /* Its path in the result file, for free(). */
-char *fp4_dataset_path(const fp4_layer *layer, int recipe, const fp4_dataset *dataset);
+char *fp4_dataset_path(const fp4_item *item, const fp4_dataset *dataset);
 
 /* The item's row before it has run, with its fingerprint. */
-void fp4_item_row(const fp4_layer *layer, int recipe, fp4_row *row);
+void fp4_item_row(const fp4_item *item, fp4_row *row);
 
 void fp4_row_note(fp4_row *row, const char *note);
 

@@ -21,6 +21,13 @@ json_t *fp4_json_of(fp4_field_kind kind, const void *value)
     return string;
 }
 
+void fp4_print_element(json_t *object, int64_t index)
+{
+    fputs(index ? ",\n" : "\n", stdout);
+    json_dumpf(object, stdout, JSON_PRESERVE_ORDER);
+    json_decref(object);
+}
+
 /* A line at a time, so that a large result needs no more memory than its rows. */
 void fp4_print_json(const fp4_view *view)
 {
@@ -34,9 +41,7 @@ void fp4_print_json(const fp4_view *view)
                                 fp4_json_of(own->kind, fp4_line_value(line, own)));
         if (fp4_view_has_reasons(view))
             json_object_set_new(object, "reason", json_string(fp4_reason_for(line).text));
-        fputs(i ? ",\n" : "\n", stdout);
-        json_dumpf(object, stdout, JSON_PRESERVE_ORDER);
-        json_decref(object);
+        fp4_print_element(object, i);
     }
     puts("\n]");
 }

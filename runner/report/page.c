@@ -28,12 +28,44 @@ static void set_real(json_t *object, const char *name, double value)
     if (isfinite(value)) json_object_set_new(object, name, json_real(value));
 }
 
-static json_t *json_of_item(const fp4_line *line)
+/* Each point is [seconds, µs, MHz, W, °C]. */
+static json_t *json_of_trace(const fp4_trace *trace)
+{
+    json_t *points = json_array();
+    for (int64_t i = 0; i < trace->count; i++) {
+        const fp4_trace_row *own = &trace->rows[i];
+        const double figures[] = {own->time_s, own->gemm_us, own->clock_mhz, own->power_w,
+                                  own->temperature_c};
+        if (isnan(own->time_s)) continue;
+        json_t *point = json_array();
+        for (int f = 0; f < FP4_COUNT(figures); f++)
+            json_array_append_new(point, fp4_json_of(FP4_FIELD_REAL, &figures[f]));
+        json_array_append_new(points, point);
+    }
+    return points;
+}
+
+/* What the section on devices shows. */
+static json_t *json_of_run(const fp4_line *line)
+{
+    const fp4_row *row = line->row;
+    json_t *run =
+        json_pack("{sIso}", "rank", (json_int_t)row->rank, "trace", json_of_trace(line->trace));
+    set_text(run, "host", row->host);
+    set_text(run, "uuid", row->uuid);
+    set_text(run, "pci", row->pci);
+    set_text(run, "throttle", row->throttle);
+    set_text(run, "verdict", row->verdict);
+    set_text(run, "why", row->verdict_reason);
+    return run;
+}
+
+static json_t *json_of_item(const fp4_line *line, bool replicated)
 {
     const fp4_row *row = line->row;
     const fp4_reason reason = fp4_reason_for(line);
     const int64_t expert = fp4_worst_expert(line);
-    json_t *item = json_pack("{sb}", "bad", reason.bad);
+    json_t *item = json_pack("{sbsb}", "bad", reason.bad, "first", fp4_row_is_first(row));
     set_text(item, "layer", row->layer);
     set_text(item, "recipe", row->recipe);
     set_text(item, "op", row->op);
@@ -47,6 +79,8 @@ static json_t *json_of_item(const fp4_line *line)
     set_real(item, "token", row->figures.worst_token_sqnr_db);
     set_real(item, "expert", expert < 0 ? NAN : line->groups->rows[expert].figures.sqnr_db);
     set_real(item, "time", row->gemm_us);
+    if (line->trace->count || row->verdict[0] || row->requested_kernel[0] || replicated)
+        json_object_set_new(item, "run", json_of_run(line));
     return item;
 }
 
@@ -71,7 +105,7 @@ static char *page_text(const fp4_view *view, const char *title, size_t *size)
     fputs(",\"items\":[", out);
     for (int64_t i = 0; i < view->count; i++) {
         fputs(i ? ",\n" : "\n", out);
-        put_json(out, json_of_item(&view->lines[i]));
+        put_json(out, json_of_item(&view->lines[i], view->replicated));
     }
     fprintf(out, "]}%s", (const char *)fp4_page_tail);
     if (ferror(out) || fclose(out) != 0) fp4_no_memory();

@@ -22,6 +22,9 @@ void fp4_print_csv(const fp4_view *view);
 /* A new reference. A figure that is absent or not finite is null. */
 json_t *fp4_json_of(fp4_field_kind kind, const void *value);
 
+/* Prints an element of an array on a line of its own, and takes the reference. */
+void fp4_print_element(json_t *object, int64_t index);
+
 /* What a run that ended with these rows exits with. */
 fp4_exit fp4_rows_exit(const fp4_row *rows, int64_t count);
 

@@ -10,6 +10,7 @@
 enum {
     LAYER,
     RECIPE,
+    REPLICA,
     EXPERT,
     TOKENS,
     STATUS,
@@ -28,6 +29,11 @@ enum {
     ROOFLINE,
     BASELINE,
     SPEEDUP,
+    CLOCK,
+    POWER,
+    HEAT,
+    THROTTLE,
+    VERDICT,
     SORTED,
     REASON,
     COLUMN_COUNT
@@ -43,6 +49,7 @@ static const struct {
 } columns[COLUMN_COUNT] = {
     [LAYER] = {{"layer"}, "layer"},
     [RECIPE] = {{"recipe"}, "recipe"},
+    [REPLICA] = {{"replica", true}},
     [EXPERT] = {{"expert", true}, "expert"},
     [TOKENS] = {{"tokens", true}, "rows"},
     [STATUS] = {{"status"}, "status"},
@@ -61,6 +68,11 @@ static const struct {
     [ROOFLINE] = {{"% roof", true}, "roofline", WITH_TIMES},
     [BASELINE] = {{"baseline us", true}, "baseline_us", WITH_TIMES},
     [SPEEDUP] = {{"speedup", true}, NULL, WITH_TIMES},
+    [CLOCK] = {{"MHz", true}, "clock_mhz", WITH_TIMES},
+    [POWER] = {{"W", true}, "power_w", WITH_TIMES},
+    [HEAT] = {{"C", true}, "temperature_c", WITH_TIMES},
+    [THROTTLE] = {{"throttle"}, "throttle", WITH_TIMES},
+    [VERDICT] = {{"verdict"}, "verdict", WITH_TIMES},
     [REASON] = {{"", .below = true}, NULL, WITH_REASONS},
 };
 
@@ -126,6 +138,7 @@ static void write_cell(const void *context, int64_t index, int column, char *cel
     switch (column) {
     case LAYER: put_text(cell, row->layer); break;
     case RECIPE: put_text(cell, row->recipe); break;
+    case REPLICA: put_integer(cell, view->replicated ? row->replica : -1); break;
     case EXPERT: put_integer(cell, line->expert); break;
     case TOKENS: put_integer(cell, line->group ? line->group->rows : -1); break;
     case STATUS: put_status(cell, view, line); break;
@@ -144,6 +157,11 @@ static void write_cell(const void *context, int64_t index, int column, char *cel
     case ROOFLINE: put_number(cell, 0, 100 * row->roofline); break;
     case BASELINE: put_number(cell, 1, row->baseline_us); break;
     case SPEEDUP: put_number(cell, 2, row->baseline_us / row->gemm_us); break;
+    case CLOCK: put_number(cell, 0, row->clock_mhz); break;
+    case POWER: put_number(cell, 0, row->power_w); break;
+    case HEAT: put_number(cell, 0, row->temperature_c); break;
+    case THROTTLE: put_text(cell, row->throttle); break;
+    case VERDICT: put_text(cell, row->verdict); break;
     case SORTED: put_sorted(cell, view, line); break;
     default: put_text(cell, view->worst ? fp4_reason_for(line).text : ""); break;
     }
@@ -166,6 +184,15 @@ static void print_remark(const char *kind, const fp4_row *row, int64_t more, con
     puts(fp4_make_printable(line.text));
 }
 
+static fp4_error rejection(const fp4_row *row)
+{
+    fp4_error words;
+    fp4_error_set(&words, "rank %" PRId64 " on %s%s%s%s%s: %s", row->rank, row->host,
+                  row->uuid[0] ? ", " : "", row->uuid, row->pci[0] ? " at " : "", row->pci,
+                  row->verdict_reason);
+    return words;
+}
+
 static void print_remarks(const fp4_line *items, int64_t count)
 {
     for (const fp4_line *item = items, *last = items; item < items + count; item = ++last) {
@@ -178,6 +205,7 @@ static void print_remarks(const fp4_line *items, int64_t count)
         if (row->error[0]) print_remark(row->status, row, 0, row->error);
         if (row->overflows > 0)
             print_remark("overflow", row, 0, fp4_counted(row->overflows, "output").text);
+        if (fp4_row_is_rejected(row)) print_remark(row->verdict, row, 0, rejection(row).text);
     }
 }
 
@@ -198,8 +226,11 @@ void fp4_print_table(const fp4_row *rows, int64_t count)
 {
     fp4_line *lines = fp4_calloc(count, sizeof *lines);
     for (int64_t i = 0; i < count; i++) lines[i] = (fp4_line){.row = &rows[i], .expert = -1};
-    fp4_print_view(
-        &(fp4_view){.lines = lines, .count = count, .items = lines, .item_count = count});
+    fp4_print_view(&(fp4_view){.lines = lines,
+                               .count = count,
+                               .items = lines,
+                               .item_count = count,
+                               .replicated = fp4_has_replicas(rows, count)});
     free(lines);
 }
 
@@ -208,8 +239,8 @@ fp4_exit fp4_rows_exit(const fp4_row *rows, int64_t count)
     bool pending = false, undone = false;
     for (const fp4_row *row = rows; row < rows + count; row++) {
         if (fp4_is_fault(fp4_row_failure(row))) return FP4_EXIT_FAULT;
-        pending |= fp4_row_is(row, FP4_PENDING);
-        undone |= !fp4_row_is(row, FP4_DONE);
+        pending |= fp4_row_is(row, FP4_PENDING) || strcmp(row->verdict, FP4_PENDING) == 0;
+        undone |= !fp4_row_is(row, FP4_DONE) || fp4_row_is_rejected(row);
     }
     if (pending) return FP4_EXIT_STOPPED;
     return undone ? FP4_EXIT_FAILED : FP4_EXIT_DONE;

@@ -1,9 +1,9 @@
 #include "runner/report/view.h"
 
-#include <fnmatch.h>
 #include <math.h>
 
 #include "io/nearest.h"
+#include "runner/job/select.h"
 #include "runner/report/yardstick.h"
 
 static void add_field(fp4_view *view, const char *name, fp4_field_kind kind, int owner,
@@ -68,15 +68,10 @@ static fp4_status read_sort(fp4_view *view, const char *text, fp4_error *err)
                     text, view->by_expert ? "an expert" : "a row", nearest.best);
 }
 
-static bool matches(const char *pattern, const char *name)
-{
-    return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
-}
-
 static bool is_wanted(const fp4_texts *patterns, const char *name)
 {
     for (int i = 0; i < patterns->count; i++)
-        if (matches(patterns->items[i], name)) return true;
+        if (fp4_name_matches(patterns->items[i], name)) return true;
     return patterns->count == 0;
 }
 
@@ -86,7 +81,7 @@ static fp4_status check_pattern(const fp4_results *results, const char *pattern,
     fp4_nearest nearest = {.wanted = pattern};
     for (const fp4_row *row = results->rows; row < results->rows + results->count; row++) {
         const char *name = of_layers ? row->layer : row->recipe;
-        if (matches(pattern, name)) return FP4_OK;
+        if (fp4_name_matches(pattern, name)) return FP4_OK;
         fp4_nearest_offer(&nearest, name);
     }
     return fp4_fail(err, FP4_ERR_INPUT, "%s %s matches no %s; the nearest is %s",
@@ -106,8 +101,12 @@ static fp4_status find_items(fp4_view *view, const fp4_results *results,
     for (int64_t i = 0; i < results->count; i++) {
         const fp4_row *row = &results->rows[i];
         if (is_wanted(layers, row->layer) && is_wanted(recipes, row->recipe))
-            view->items[view->item_count++] =
-                (fp4_line){row, &results->groups[i], NULL, -1, fp4_yardstick_for(row).output_db};
+            view->items[view->item_count++] = (fp4_line){row,
+                                                         &results->groups[i],
+                                                         NULL,
+                                                         -1,
+                                                         fp4_yardstick_for(row).output_db,
+                                                         &results->traces[i]};
     }
     if (view->item_count == 0 && results->count > 0)
         return fp4_fail(err, FP4_ERR_INPUT,
@@ -199,10 +198,18 @@ static void put_in_order(fp4_view *view)
     if (view->sort) qsort_r(view->lines, view->count, sizeof *view->lines, by_field, view);
 }
 
+bool fp4_has_replicas(const fp4_row *rows, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        if (rows[i].replica > 0) return true;
+    return false;
+}
+
 fp4_status fp4_view_make(fp4_view *view, const fp4_results *results, const char *path,
                          const fp4_selection *selection, fp4_error *err)
 {
-    *view = (fp4_view){.by_expert = selection->by_expert};
+    *view = (fp4_view){.by_expert = selection->by_expert,
+                       .replicated = fp4_has_replicas(results->rows, results->count)};
     fp4_status status = selection->worst ? read_worst(view, selection->worst, err) : FP4_OK;
     list_fields(view);
     if (!status && selection->sort) status = read_sort(view, selection->sort, err);

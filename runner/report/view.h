@@ -21,6 +21,7 @@ typedef struct {
     const fp4_group_row *group; /* NULL for a whole item */
     int64_t expert;             /* likewise -1 */
     double gaussian_db;
+    const fp4_trace *trace;
 } fp4_line;
 
 typedef struct {
@@ -36,7 +37,7 @@ typedef struct {
     fp4_line_field *fields;
     int field_count;
     const fp4_line_field *sort; /* or NULL */
-    bool descending, by_expert;
+    bool descending, by_expert, replicated;
     int64_t worst; /* or 0 */
 } fp4_view;
 
@@ -44,6 +45,8 @@ typedef struct {
 fp4_status fp4_view_make(fp4_view *view, const fp4_results *results, const char *path,
                          const fp4_selection *selection, fp4_error *err);
 void fp4_view_free(fp4_view *view);
+
+bool fp4_has_replicas(const fp4_row *rows, int64_t count);
 
 const void *fp4_line_value(const fp4_line *line, const fp4_line_field *field);
 

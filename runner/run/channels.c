@@ -27,6 +27,11 @@ static fp4_status fetch_maxima(const fp4_pass *exact, int stage, fp4_bf16 **maxi
     fp4_pool pool = {.device = exact->how.pool->device};
     int64_t count = 0;
     for (int g = 0; g < layer->group_count; g++) count += groups[g].k;
+    if (exact->column_maxima[stage]) {
+        *maxima = memcpy(fp4_calloc(count, sizeof **maxima), exact->column_maxima[stage],
+                         count * sizeof **maxima);
+        return FP4_OK;
+    }
     fp4_bf16 *all = fp4_pool_take(&pool, count * (int64_t)sizeof *all), *next = all;
     fp4_status status = fp4_pool_check(&pool, err);
     for (const fp4_group *group = groups; !status && group < groups + layer->group_count;

@@ -46,7 +46,8 @@ static fp4_status record_speed(fp4_computer *computer, const fp4_prepared *share
 
     row->gemm_p5_us = gemm_us.p5;
     row->gemm_p95_us = gemm_us.p95;
-    FP4_SET_TEXT(row->cache, fp4_cache_names[outcome->layer->settings->timing.cache]);
+    FP4_SET_TEXT(row->cache, fp4_cache_names[outcome->item->layer->settings->timing.cache]);
+    if (outcome->trace) fp4_record_endurance(&meter->endurance, row);
     if (shared->baseline) record_baseline(shared, outcome);
     return record_roofline(computer, meter->kernel, row, err);
 }
@@ -54,6 +55,11 @@ static fp4_status record_speed(fp4_computer *computer, const fp4_prepared *share
 static void record_choices(const fp4_pass *pass, fp4_row *row)
 {
     if (pass->meter.kernel) FP4_SET_TEXT(row->kernel, pass->meter.kernel->name);
+    if (row->requested_kernel[0] && pass->meter.kernel &&
+        strcmp(row->kernel, row->requested_kernel))
+        fp4_row_note(row, "the requested kernel does not take these values");
+    if (fp4_is_streamed(pass->how.loaded)) row->pieces = pass->meter.products;
+    if (fp4_is_streamed(pass->how.loaded)) fp4_row_note(row, "ran in pieces, for want of memory");
     FP4_SET_TEXT(row->tiling, pass->meter.tiling);
     for (int i = 0; pass->how.recipe->input_amax && i < pass->input.source->count; i++)
         row->input_amax = fmax(row->input_amax, pass->input.amax[i]);
@@ -72,35 +78,53 @@ static fp4_status keep_quantized(fp4_pass *pass, fp4_error *err)
     return status;
 }
 
+static fp4_meter start_meter(const fp4_computer *computer, const fp4_timing *timing,
+                             fp4_outcome *outcome)
+{
+    const fp4_item *item = outcome->item;
+    const fp4_layer *layer = item->layer;
+    const int points = fp4_trace_points(layer->settings);
+    outcome->samples[0] = fp4_arena_array(&outcome->arena, timing->repeats, sizeof(double));
+    if (points) outcome->trace = fp4_arena_array(&outcome->arena, points, sizeof *outcome->trace);
+    for (int i = 0; i < points; i++) fp4_table_clear(&fp4_trace_table, &outcome->trace[i]);
+    return (fp4_meter){timing,
+                       item->kernel ? item->kernel : computer->station->kernel,
+                       item->kernel != NULL,
+                       outcome->samples[0],
+                       {layer->settings->timing.duration / layer->stage_count,
+                        points / layer->stage_count, outcome->trace}};
+}
+
 static fp4_status compute(fp4_computer *computer, const fp4_prepared *shared, fp4_outcome *outcome,
                           fp4_error *err)
 {
-    const fp4_layer *layer = outcome->layer;
+    const fp4_layer *layer = outcome->item->layer;
     const fp4_settings *settings = layer->settings;
-    outcome->samples[0] = fp4_arena_array(&outcome->arena, shared->timing.repeats, sizeof(double));
     outcome->groups = fp4_arena_array(&outcome->arena, layer->group_count, sizeof(fp4_group_row));
     memcpy(outcome->groups, shared->groups, layer->group_count * sizeof(fp4_group_row));
     outcome->row.figures = shared->whole.figures;
-    fp4_pass pass = {.how = {shared->loaded, &settings->recipes[outcome->recipe], &outcome->pool,
-                             &outcome->arena},
-                     .meter = {&shared->timing, computer->station->kernel, outcome->samples[0]}};
+    fp4_pass pass = {.how = {shared->loaded, outcome->item->recipe, &outcome->pool, &outcome->arena,
+                             &outcome->spool},
+                     .meter = start_meter(computer, &shared->timing, outcome),
+                     .keeps_bytes = fp4_item_saves(outcome->item) & FP4_SAVE_QUANTIZED};
     fp4_status status = fp4_pass_run(&pass, settings->output_type, err);
     record_choices(&pass, &outcome->row);
     if (!status) status = record_speed(computer, shared, &pass.meter, outcome, err);
     if (!status && settings->accuracy)
         status =
             fp4_measure_pass(&pass, &shared->exact, &outcome->row.figures, outcome->groups, err);
-    if (!status && (settings->save & FP4_SAVE_QUANTIZED)) status = keep_quantized(&pass, err);
+    if (!status && pass.keeps_bytes) status = keep_quantized(&pass, err);
     if (!status) fp4_outcome_pack(outcome, &pass);
     fp4_pass_close(&pass);
     return status;
 }
 
-fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, int recipe, bool first)
+fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, const fp4_item *item,
+                         bool first)
 {
     const fp4_loaded *loaded = shared->loaded;
-    fp4_outcome *outcome = fp4_outcome_new(&computer->station->device, loaded->layer, recipe);
-    outcome->row.rank = computer->station->world.rank;
+    fp4_outcome *outcome = fp4_outcome_new(computer->station, item);
+    outcome->spool.beside = loaded->stream.spool.beside;
     outcome->row.read_s = first ? loaded->read_s : 0;
     outcome->row.read_bytes = first ? (int64_t)fp4_layer_read_bytes(loaded->layer) : 0;
     fp4_error err = loaded->failure;

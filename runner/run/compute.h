@@ -15,7 +15,7 @@ typedef struct {
 } fp4_computer;
 
 /* The outcome's row is done, or failed. The layer's `first` accounts for reading it. */
-fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, int recipe,
+fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, const fp4_item *item,
                          bool first);
 
 #endif

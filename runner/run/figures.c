@@ -1,11 +1,5 @@
 #include "runner/run/figures.h"
 
-/* Each row's sums. Those of an operand that is not quantized are NULL. */
-typedef struct {
-    const fp4_loaded *loaded;
-    fp4_errors *input, *middle, *weights[2], *rows, *tokens;
-} row_sums;
-
 typedef struct {
     fp4_errors output, input, middle, weights;
 } totals;
@@ -13,11 +7,24 @@ typedef struct {
 static fp4_status measure_operand(const fp4_treatment *how, fp4_conversion *conversion,
                                   fp4_errors **rows, fp4_error *err)
 {
-    if (!conversion->recipe || conversion->recipe->rule == FP4_RULE_NONE) return FP4_OK;
+    if (*rows || !conversion->recipe || conversion->recipe->rule == FP4_RULE_NONE) return FP4_OK;
     fp4_status status = fp4_need_result(how, conversion, err);
     if (!status) status = fp4_conversion_errors(conversion, rows, err);
     fp4_keep(how->arena, *rows);
     return status;
+}
+
+static void compare_on_host(const fp4_treatment *how, const float *exact, const char *got,
+                            fp4_type type, const fp4_group *groups, int count, fp4_errors *rows)
+{
+    for (const fp4_group *group = groups; group < groups + count; rows += group++->m) {
+#pragma omp parallel for num_threads(how->loaded->stream.threads)
+        for (int64_t row = 0; row < group->m; row++) {
+            const int64_t first = group->output + row * group->n;
+            for (int64_t at = first; at < first + group->n; at++)
+                fp4_errors_add(&rows[row], exact[at], fp4_load(got, at, type));
+        }
+    }
 }
 
 static fp4_status compare(const fp4_treatment *how, const float *exact, const char *got,
@@ -27,6 +34,11 @@ static fp4_status compare(const fp4_treatment *how, const float *exact, const ch
     fp4_pool pool = {.device = how->pool->device};
     int64_t total = 0;
     for (int g = 0; g < count; g++) total += groups[g].m;
+    if (fp4_is_streamed(how->loaded)) {
+        *rows = fp4_arena_array(how->arena, total, sizeof **rows);
+        compare_on_host(how, exact, got, type, groups, count, *rows);
+        return FP4_OK;
+    }
     fp4_errors *sums = fp4_pool_take(&pool, total * (int64_t)sizeof *sums), *next = sums;
     fp4_status status = fp4_pool_check(&pool, err);
     for (const fp4_group *group = groups; !status && group < groups + count; next += group++->m)
@@ -41,8 +53,9 @@ static fp4_status compare(const fp4_treatment *how, const float *exact, const ch
     return status;
 }
 
-static fp4_status sum_rows(fp4_pass *pass, const fp4_pass *exact, row_sums *sums, fp4_error *err)
+static fp4_status sum_rows(fp4_pass *pass, const fp4_pass *exact, fp4_error *err)
 {
+    fp4_row_sums *sums = &pass->sums;
     const fp4_treatment *how = &pass->how;
     const fp4_layer *layer = how->loaded->layer;
     const fp4_group *groups = fp4_last_stage(layer)->groups,
@@ -67,8 +80,8 @@ static void add(fp4_errors *total, const fp4_errors *rows, int64_t first, int64_
     for (int64_t i = first; rows && i < first + count; i++) fp4_errors_merge(total, &rows[i]);
 }
 
-static void add_token(totals *total, const row_sums *sums, const fp4_errors *output, int64_t token,
-                      fp4_figures *figures)
+static void add_token(totals *total, const fp4_row_sums *sums, const fp4_errors *output,
+                      int64_t token, fp4_figures *figures)
 {
     fp4_errors_merge(&total->output, output);
     add(&total->input, sums->input, token, 1);
@@ -95,9 +108,10 @@ static void conclude(const totals *total, fp4_figures *figures)
 }
 
 /* `first` counts the rows of earlier groups. */
-static totals sum_group(const row_sums *sums, int g, int64_t first, fp4_figures *figures)
+static totals sum_group(const fp4_pass *pass, int g, int64_t first, fp4_figures *figures)
 {
-    const fp4_layer *layer = sums->loaded->layer;
+    const fp4_row_sums *sums = &pass->sums;
+    const fp4_layer *layer = pass->how.loaded->layer;
     const int64_t count = layer->stages[0].groups[g].m, *tokens = layer->routing.row_tokens;
     totals total = {0};
     for (int64_t row = first; row < first + count; row++)
@@ -106,7 +120,7 @@ static totals sum_group(const row_sums *sums, int g, int64_t first, fp4_figures 
     for (int s = 0; s < layer->stage_count; s++)
         for (int side = 0; side < layer->stages[s].sides; side++) {
             const fp4_matrix *matrix =
-                &sums->loaded->weights[s].matrices[side * layer->group_count + g];
+                &pass->how.loaded->weights[s].matrices[side * layer->group_count + g];
             add(&total.weights, sums->weights[s], matrix->first_row, matrix->rows);
         }
     conclude(&total, figures);
@@ -116,18 +130,18 @@ static totals sum_group(const row_sums *sums, int g, int64_t first, fp4_figures 
 fp4_status fp4_measure_pass(fp4_pass *pass, const fp4_pass *exact, fp4_figures *whole,
                             fp4_group_row *groups, fp4_error *err)
 {
-    row_sums sums = {.loaded = pass->how.loaded};
-    const fp4_status status = sum_rows(pass, exact, &sums, err);
+    const fp4_loaded *loaded = pass->how.loaded;
+    const fp4_status status = sum_rows(pass, exact, err);
     if (status) return status;
     totals total = {0};
     int64_t first = 0;
-    for (int g = 0; g < sums.loaded->layer->group_count; first += groups[g++].rows) {
-        const totals own = sum_group(&sums, g, first, &groups[g].figures);
+    for (int g = 0; g < loaded->layer->group_count; first += groups[g++].rows) {
+        const totals own = sum_group(pass, g, first, &groups[g].figures);
         fp4_errors_merge(&total.weights, &own.weights);
         fp4_errors_merge(&total.middle, &own.middle);
     }
-    for (int64_t token = 0; token < sums.loaded->input.rows; token++)
-        add_token(&total, &sums, &sums.tokens[token], token, whole);
+    for (int64_t token = 0; token < loaded->input.rows; token++)
+        add_token(&total, &pass->sums, &pass->sums.tokens[token], token, whole);
     conclude(&total, whole);
     return FP4_OK;
 }

@@ -124,15 +124,21 @@ static fp4_status load_bytes(fp4_loaded *loaded, fp4_role role, int t, char **bl
     return status;
 }
 
-static fp4_status load_given(fp4_loaded *loaded, int stage, fp4_error *err)
+bool fp4_outline_given(fp4_loaded *loaded, int stage)
 {
-    const fp4_stage *own = &loaded->layer->stages[stage];
     const fp4_operand *weights = &loaded->weights[stage];
-    fp4_status status = FP4_OK;
-    if (fp4_stored_size(fp4_stage_stored(loaded->layer, stage)) > 0) return FP4_OK;
+    if (fp4_stored_size(fp4_stage_stored(loaded->layer, stage)) > 0) return false;
     for (int i = 0; i < weights->count; i++)
         fp4_operand_add(&loaded->given[stage], NULL, weights->matrices[i].rows,
                         weights->matrices[i].k);
+    return true;
+}
+
+static fp4_status load_given(fp4_loaded *loaded, int stage, fp4_error *err)
+{
+    const fp4_stage *own = &loaded->layer->stages[stage];
+    fp4_status status = FP4_OK;
+    if (!fp4_outline_given(loaded, stage)) return FP4_OK;
     for (fp4_role role = own->weights; !status && role < own->weights + own->sides; role++) {
         const fp4_argument *argument = &loaded->layer->arguments[role];
         if (argument->second) continue;
@@ -184,6 +190,7 @@ void fp4_loaded_free(fp4_loaded *loaded)
                                &loaded->given[1]};
     for (int i = 0; i < FP4_COUNT(operands); i++) fp4_operand_free(operands[i]);
     fp4_pool_release(&loaded->pool);
+    fp4_spool_release(&loaded->stream.spool);
     free(loaded->steps);
     free(loaded);
 }

@@ -2,9 +2,17 @@
 #ifndef FP4_RUNNER_RUN_LOAD_H
 #define FP4_RUNNER_RUN_LOAD_H
 
+#include "io/spool.h"
 #include "kernels/pool.h"
 #include "runner/plan/agenda.h"
 #include "runner/run/transfer.h"
+
+/* For a layer that runs in pieces; see runner/stream/stream.h. */
+typedef struct {
+    double budget; /* bytes of device memory */
+    int threads;
+    fp4_spool spool;
+} fp4_stream;
 
 /* Pointers are to device memory. An operand that the layer lacks has no matrices. */
 typedef struct {
@@ -20,6 +28,7 @@ typedef struct {
     fp4_step *steps; /* that the computing thread must run before the operands hold their values */
     int step_count;
     fp4_pool pool;
+    fp4_stream stream; /* zeroed if the layer is whole on the device */
     double read_s;
     fp4_status status; /* a failure here fails all the layer's items */
     fp4_error failure;
@@ -29,6 +38,14 @@ typedef struct {
 /* No other thread may use HDF5 meanwhile. Free the layer whatever its status. */
 fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer *layer);
 void fp4_loaded_free(fp4_loaded *loaded);
+
+static inline bool fp4_is_streamed(const fp4_loaded *loaded)
+{
+    return loaded->stream.budget > 0;
+}
+
+/* If a stage's weights are stored quantized, gives `given` their shapes. */
+bool fp4_outline_given(fp4_loaded *loaded, int stage);
 
 /* The operand that holds a role's matrices. */
 static inline fp4_operand *fp4_operand_for(fp4_loaded *loaded, fp4_role role)

@@ -2,13 +2,21 @@
 
 #include "runner/plan/layer.h"
 
+/* A streamed layer's ranges are of its rotated values already. */
+static fp4_status find_maxima(const fp4_treatment *how, const fp4_operand *source, float *amax,
+                              fp4_error *err)
+{
+    const int hadamard = fp4_is_streamed(how->loaded) ? 0 : how->recipe->hadamard;
+    return fp4_find_maxima(source, hadamard, how->pool, amax, err);
+}
+
 static fp4_status begin(const fp4_treatment *how, const fp4_operand *source,
                         const fp4_recipe *recipe, fp4_conversion *conversion, float **amax,
                         fp4_error *err)
 {
     *amax = fp4_arena_array(how->arena, source->count, sizeof **amax);
     *conversion = (fp4_conversion){source, recipe, how->recipe->hadamard, *amax};
-    return fp4_find_maxima(source, conversion->hadamard, how->pool, *amax, err);
+    return find_maxima(how, source, *amax, err);
 }
 
 fp4_status fp4_treat_weights(fp4_treatment *how, int stage, fp4_conversion *weights, fp4_error *err)
@@ -36,8 +44,7 @@ static fp4_status calibrate(fp4_treatment *how, float *amax, fp4_error *err)
     if (loaded->bad_calibration.text[0])
         return fp4_fail(err, FP4_ERR_INPUT, "%s", loaded->bad_calibration.text);
     float *seen = fp4_arena_array(how->arena, loaded->calibration.count, sizeof *seen);
-    const fp4_status status =
-        fp4_find_maxima(&loaded->calibration, how->recipe->hadamard, how->pool, seen, err);
+    const fp4_status status = find_maxima(how, &loaded->calibration, seen, err);
     for (int g = 0; !status && g < loaded->input.count; g++) {
         const int t = argument->per_group ? g : 0;
         if (seen[t] > 0) amax[g] = seen[t];

@@ -11,6 +11,7 @@ typedef struct {
     const fp4_named_recipe *recipe;
     fp4_pool *pool;
     fp4_arena *arena;
+    fp4_spool *spool;
     bool fell_back; /* a calibration tensor was empty, and the input's own maximum was taken */
 } fp4_treatment;
 

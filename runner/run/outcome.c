@@ -1,11 +1,11 @@
 #include "runner/run/outcome.h"
 
-fp4_outcome *fp4_outcome_new(const fp4_device *device, const fp4_layer *layer, int recipe)
+fp4_outcome *fp4_outcome_new(const fp4_station *station, const fp4_item *item)
 {
     fp4_outcome *outcome = fp4_calloc(1, sizeof *outcome);
-    *outcome = (fp4_outcome){.layer = layer, .recipe = recipe, .pool.device = device};
-    fp4_item_row(layer, recipe, &outcome->row);
-    FP4_SET_TEXT(outcome->row.backend, device->backend->name);
+    *outcome = (fp4_outcome){.item = item, .pool.device = &station->device};
+    fp4_item_row(item, &outcome->row);
+    fp4_row_sign(&outcome->row, &station->ranks[station->world.rank]);
     return outcome;
 }
 
@@ -29,7 +29,7 @@ static const double *thinned(double *samples, int64_t count, int64_t kept)
 
 static const void *source_of(fp4_outcome *outcome, const fp4_pass *pass, const fp4_dataset *dataset)
 {
-    const fp4_layer *layer = outcome->layer;
+    const fp4_layer *layer = outcome->item->layer;
     const fp4_role role = dataset->argument;
     const fp4_conversion *from =
         role == FP4_INPUT ? &pass->input : &pass->weights[role == FP4_DOWN];
@@ -47,6 +47,7 @@ static const void *source_of(fp4_outcome *outcome, const fp4_pass *pass, const f
     case FP4_PART_GEMM_SAMPLES: return thinned(outcome->samples[0], repeats, dataset->dims.size[0]);
     case FP4_PART_BASELINE_SAMPLES:
         return thinned(outcome->samples[1], repeats, dataset->dims.size[0]);
+    case FP4_PART_TRACE: return outcome->trace;
     case FP4_PART_GROUPS: return outcome->groups;
     }
     return NULL;
@@ -55,8 +56,8 @@ static const void *source_of(fp4_outcome *outcome, const fp4_pass *pass, const f
 void fp4_outcome_pack(fp4_outcome *outcome, const fp4_pass *pass)
 {
     outcome->output = pass->output;
-    fp4_dataset *datasets =
-        fp4_item_datasets(outcome->layer, outcome->recipe, &outcome->payload_count);
+    outcome->on_device = !fp4_is_streamed(pass->how.loaded);
+    fp4_dataset *datasets = fp4_item_datasets(outcome->item, &outcome->payload_count);
     outcome->payloads =
         fp4_arena_array(&outcome->arena, outcome->payload_count, sizeof(fp4_payload));
     for (int i = 0; i < outcome->payload_count; i++) {
@@ -64,8 +65,7 @@ void fp4_outcome_pack(fp4_outcome *outcome, const fp4_pass *pass)
         outcome->payloads[i] = (fp4_payload){
             .part = part,
             .from = source_of(outcome, pass, &datasets[i]),
-            .on_device =
-                part == FP4_PART_OUTPUT || part == FP4_PART_CODES || part == FP4_PART_SCALES,
+            .on_device = outcome->on_device && part <= FP4_PART_SCALES,
             .bytes = fp4_dataset_bytes(&datasets[i]),
         };
     }
@@ -76,5 +76,6 @@ void fp4_outcome_free(fp4_outcome *outcome)
 {
     fp4_pool_release(&outcome->pool);
     fp4_arena_free(&outcome->arena);
+    fp4_spool_release(&outcome->spool);
     free(outcome);
 }

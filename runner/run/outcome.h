@@ -4,6 +4,7 @@
 
 #include "runner/plan/item.h"
 #include "runner/run/pass.h"
+#include "runner/run/station.h"
 
 /* The bytes of one of the item's datasets. */
 typedef struct {
@@ -14,20 +15,23 @@ typedef struct {
 } fp4_payload;
 
 typedef struct {
-    const fp4_layer *layer;
-    int recipe;
+    const fp4_item *item;
+    bool ends_task;
     fp4_row row;
 
-    void *output;       /* on the device */
+    void *output;
+    bool on_device;     /* whether that is, with the codes and the scales */
     double *samples[2]; /* of the product and of the baseline */
     fp4_group_row *groups;
+    fp4_trace_row *trace;
     fp4_payload *payloads; /* in the order of fp4_item_datasets() */
     int payload_count;
     fp4_pool pool;
     fp4_arena arena;
+    fp4_spool spool;
 } fp4_outcome;
 
-fp4_outcome *fp4_outcome_new(const fp4_device *device, const fp4_layer *layer, int recipe);
+fp4_outcome *fp4_outcome_new(const fp4_station *station, const fp4_item *item);
 
 /* Lists the payloads, after which the outcome no longer needs the pass. */
 void fp4_outcome_pack(fp4_outcome *outcome, const fp4_pass *pass);

@@ -2,9 +2,18 @@
 
 #include "kernels/operand.h"
 #include "runner/plan/layer.h"
+#include "runner/run/finite.h"
+#include "runner/stream/stream.h"
 
-static fp4_status scan_middle(fp4_pass *pass, const fp4_bf16 *values, fp4_error *err)
+fp4_type fp4_stage_type(const fp4_layer *layer, int stage, fp4_type type)
 {
+    if (stage < layer->stage_count - 1) return FP4_BF16;
+    return layer->settings->topk_ids ? FP4_FP32 : type;
+}
+
+void fp4_outline_middle(fp4_pass *pass)
+{
+    const fp4_bf16 *values = pass->rows;
     const fp4_layer *layer = pass->how.loaded->layer;
     const fp4_group *groups = layer->stages[0].groups, *last = &groups[layer->group_count - 1];
     fp4_operand *middle = &pass->middle_values;
@@ -13,13 +22,29 @@ static fp4_status scan_middle(fp4_pass *pass, const fp4_bf16 *values, fp4_error 
     else
         for (const fp4_group *group = groups; group <= last; group++)
             fp4_operand_add(middle, values + group->output, group->m, group->n);
+}
+
+static fp4_status scan_middle(fp4_pass *pass, fp4_error *err)
+{
+    fp4_operand *middle = &pass->middle_values;
+    fp4_outline_middle(pass);
     const fp4_status status = fp4_operand_scan(middle, pass->how.pool, err);
     for (int i = 0; !status && i < middle->count; i++)
-        if (middle->ranges[i].amax >= FP4_BF16_INF)
-            return fp4_fail(
-                err, FP4_ERR_INPUT,
-                "act(gate) * up is too large for bf16; scale the input or the weights down");
+        if (middle->ranges[i].amax >= FP4_BF16_INF) return fp4_refuse_middle(err);
     return status;
+}
+
+fp4_step fp4_combining_step(const fp4_pass *pass, fp4_type type, const int64_t *slot_rows,
+                            const float *slot_weights)
+{
+    const fp4_layer *layer = pass->how.loaded->layer;
+    return (fp4_step){FP4_STEP_COMBINE,
+                      layer->routing.tokens,
+                      fp4_last_stage(layer)->groups->n,
+                      pass->output,
+                      pass->rows,
+                      type,
+                      .combine = {slot_rows, slot_weights, layer->routing.slots}};
 }
 
 static fp4_status combine(fp4_pass *pass, fp4_type type, fp4_error *err)
@@ -31,14 +56,7 @@ static fp4_status combine(fp4_pass *pass, fp4_type type, fp4_error *err)
         fp4_pool_take(pass->how.pool, fp4_layer_output_count(layer) * fp4_type_size(type));
     const fp4_status status = fp4_pool_check(pass->how.pool, err);
     if (status) return status;
-    const fp4_step step = {
-        FP4_STEP_COMBINE,
-        layer->routing.tokens,
-        fp4_last_stage(layer)->groups->n,
-        pass->output,
-        pass->rows,
-        type,
-        .combine = {loaded->slot_rows, loaded->slot_weights, layer->routing.slots}};
+    const fp4_step step = fp4_combining_step(pass, type, loaded->slot_rows, loaded->slot_weights);
     device->backend->map(device, &step);
     return device->backend->finish(device, err);
 }
@@ -46,6 +64,7 @@ static fp4_status combine(fp4_pass *pass, fp4_type type, fp4_error *err)
 fp4_status fp4_pass_run(fp4_pass *pass, fp4_type type, fp4_error *err)
 {
     fp4_treatment *how = &pass->how;
+    if (fp4_is_streamed(how->loaded)) return fp4_stream_pass(pass, type, err);
     const fp4_layer *layer = how->loaded->layer;
     const bool routed = layer->settings->topk_ids;
     fp4_status status = fp4_treat_input(how, &pass->input, err);
@@ -59,11 +78,8 @@ fp4_status fp4_pass_run(fp4_pass *pass, fp4_type type, fp4_error *err)
         status = fp4_treat_weights(how, s, &pass->weights[s], err);
         if (!status)
             status = fp4_run_stage(how, s, inputs, &pass->weights[s],
-                                   !last    ? FP4_BF16
-                                   : routed ? FP4_FP32
-                                            : type,
-                                   &pass->meter, &pass->rows, err);
-        if (!status && !last) status = scan_middle(pass, pass->rows, err);
+                                   fp4_stage_type(layer, s, type), &pass->meter, &pass->rows, err);
+        if (!status && !last) status = scan_middle(pass, err);
         if (!status && !last)
             status = fp4_treat_middle(how, &pass->middle_values, inputs = &pass->middle, err);
     }

@@ -32,11 +32,11 @@ void fp4_queue_put(fp4_queue *queue, void *item)
     pthread_mutex_unlock(&queue->lock);
 }
 
-static void *take_by(fp4_queue *queue, const struct timespec *deadline)
+static void *take_by(fp4_queue *queue, const struct timespec *deadline, bool late)
 {
     void *item = NULL;
     pthread_mutex_lock(&queue->lock);
-    for (int late = 0; queue->count == 0 && !queue->closed && !late;)
+    while (queue->count == 0 && !queue->closed && !late)
         late = deadline ? pthread_cond_timedwait(&queue->changed, &queue->lock, deadline)
                         : pthread_cond_wait(&queue->changed, &queue->lock);
     if (queue->count > 0) {
@@ -51,7 +51,7 @@ static void *take_by(fp4_queue *queue, const struct timespec *deadline)
 
 void *fp4_queue_take(fp4_queue *queue)
 {
-    return take_by(queue, NULL);
+    return take_by(queue, NULL, false);
 }
 
 void *fp4_queue_take_within(fp4_queue *queue, long microseconds)
@@ -62,7 +62,15 @@ void *fp4_queue_take_within(fp4_queue *queue, long microseconds)
     deadline.tv_nsec += 1000 * microseconds;
     deadline.tv_sec += deadline.tv_nsec / SECOND;
     deadline.tv_nsec %= SECOND;
-    return take_by(queue, &deadline);
+    return take_by(queue, &deadline, microseconds == 0);
+}
+
+bool fp4_queue_has_ended(fp4_queue *queue)
+{
+    pthread_mutex_lock(&queue->lock);
+    const bool ended = queue->closed && queue->count == 0;
+    pthread_mutex_unlock(&queue->lock);
+    return ended;
 }
 
 void fp4_queue_close(fp4_queue *queue)

@@ -25,6 +25,9 @@ void *fp4_queue_take(fp4_queue *queue);
 /* Likewise, but NULL too if nothing has come within that time. */
 void *fp4_queue_take_within(fp4_queue *queue, long microseconds);
 
+/* Whether it is closed and empty. */
+bool fp4_queue_has_ended(fp4_queue *queue);
+
 /* Says that nothing more will be put. */
 void fp4_queue_close(fp4_queue *queue);
 

@@ -11,8 +11,9 @@ typedef struct {
 
 typedef struct {
     int64_t size; /* of the whole receipt */
-    int64_t item; /* -1: it carries only fragments, and the item's row comes later */
-    bool ends_layer;
+    int64_t item; /* -1: it has no row */
+    bool ends_task;
+    bool ready; /* the rank waits for the other replicas, to start with them */
     fp4_row row;
     char fragments[];
 } fp4_receipt;

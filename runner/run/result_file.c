@@ -5,10 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "io/results.h"
 #include "runner/plan/item.h"
-#include "runner/plan/layer.h"
-#include "runner/run/resume.h"
+#include "runner/run/build.h"
 
 static bool is_same_file(const char *path, const struct stat *other)
 {
@@ -17,11 +15,10 @@ static bool is_same_file(const char *path, const struct stat *other)
            about.st_ino == other->st_ino;
 }
 
-/* Gives the rows of a result that is in the way, for free(); none if there is none. */
-static fp4_status examine(const fp4_agenda *agenda, fp4_row **rows, int64_t *count, fp4_error *err)
+/* Opens a result that is in the way, if there is one. Free `earlier` either way. */
+static fp4_status examine(const fp4_agenda *agenda, fp4_results *earlier, fp4_error *err)
 {
-    *rows = NULL;
-    *count = 0;
+    *earlier = (fp4_results){0};
     const fp4_job *job = &agenda->job;
     const char *path = job->output;
     struct stat about;
@@ -37,7 +34,7 @@ static fp4_status examine(const fp4_agenda *agenda, fp4_row **rows, int64_t *cou
                             "%s: it is the job's input `%s`; choose another output", path,
                             job->inputs[i].alias);
 
-    if (fp4_results_read(path, rows, count, err))
+    if (fp4_results_load(path, false, earlier, err))
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s: it exists, and is no result file that this fp4run can read; remove "
                         "it, or choose another output",
@@ -47,149 +44,113 @@ static fp4_status examine(const fp4_agenda *agenda, fp4_row **rows, int64_t *cou
 
 fp4_status fp4_result_file_check(const fp4_agenda *agenda, fp4_error *err)
 {
-    fp4_row *rows;
-    int64_t count;
-    const fp4_status status = examine(agenda, &rows, &count, err);
-    free(rows);
+    fp4_results earlier;
+    const fp4_status status = examine(agenda, &earlier, err);
+    fp4_results_free(&earlier);
     return status;
 }
 
-static void count_datasets(fp4_result_file *file, const fp4_agenda *agenda)
+static void count_datasets(fp4_result_file *file)
 {
+    const fp4_agenda *agenda = file->agenda;
     int64_t *first = file->first_dataset = fp4_calloc(agenda->item_count + 1, sizeof *first);
-    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
-         layer++) {
-        for (int recipe = 0, count; recipe < layer->settings->recipe_count; recipe++, first++) {
-            free(fp4_item_datasets(layer, recipe, &count));
-            first[1] = first[0] + count;
-        }
+    for (int64_t i = 0; i < agenda->item_count; i++) {
+        int count;
+        free(fp4_item_datasets(&agenda->items[i], &count));
+        first[i + 1] = first[i] + count;
     }
-    file->offsets = fp4_calloc(*first, sizeof *file->offsets);
+    file->offsets = fp4_calloc(first[agenda->item_count], sizeof *file->offsets);
 }
 
-/* The attributes go on the group that holds the codes at `path`. */
-static void describe_operand(fp4_skeleton *skeleton, const fp4_layer *layer,
-                             const fp4_dataset *codes, const char *path)
+static void decide_fates(fp4_result_file *file)
 {
-    const fp4_argument *argument = &layer->arguments[codes->argument];
-    const fp4_dims dims = fp4_argument_dims(argument, codes->tensor);
-    char *group = fp4_folder_of(path);
-    fp4_skeleton_set_integer(skeleton, group, "k", fp4_dims_columns(&dims));
-    fp4_skeleton_set_text(skeleton, group, "source", argument->references[codes->tensor]);
-    free(group);
-}
-
-static void add_item(fp4_result_file *file, fp4_skeleton *skeleton, const fp4_layer *layer,
-                     int recipe)
-{
-    const int64_t item = layer->first_item + recipe;
-    int64_t *offsets = file->offsets + file->first_dataset[item];
-    int count;
-    fp4_dataset *datasets = fp4_item_datasets(layer, recipe, &count);
-    for (int i = 0; i < count; i++) {
-        char *path = fp4_dataset_path(layer, recipe, &datasets[i]);
-        offsets[i] = fp4_skeleton_add(skeleton, path, datasets[i].element, &datasets[i].dims, NULL);
-        if (datasets[i].part == FP4_PART_CODES)
-            describe_operand(skeleton, layer, &datasets[i], path);
-        free(path);
+    for (int64_t i = 0; i < file->agenda->item_count; i++) {
+        const int64_t deaths = file->rows[i].interruptions;
+        if (fp4_row_is(&file->rows[i], FP4_DONE)) continue;
+        const bool alone = deaths >= FP4_ALONE_AFTER && !file->agenda->job.replicated;
+        file->fates[i] = deaths >= FP4_SET_ASIDE_AFTER ? FP4_SET_ASIDE
+                         : alone                       ? FP4_ALONE
+                                                       : FP4_WITH_LAYER;
+        file->wanted_count++;
     }
-    free(datasets);
-    fp4_row_seal(&file->rows[item]);
 }
 
-static fp4_status build(fp4_result_file *file, const fp4_agenda *agenda, const fp4_station *station,
-                        const char *command, fp4_error *err)
+static bool is_left_as_it_is(const fp4_result_file *file, const fp4_earlier *earlier)
 {
-    const fp4_dims items = {1, {agenda->item_count}}, ranks = {1, {station->world.size}};
-    char *temporary = fp4_text("%s.fp4run-partial", file->path); /* the lock makes the name ours */
-    fp4_skeleton *skeleton = fp4_skeleton_open(file->path, temporary);
-    fp4_skeleton_set_integer(skeleton, "/", "format_version", FP4_FORMAT_VERSION);
-    fp4_skeleton_add_text(skeleton, "job", agenda->job.text);
-    fp4_skeleton_add_text(skeleton, "command", command);
-    file->ranks_offset =
-        fp4_skeleton_add(skeleton, "ranks", FP4_ELEMENT_RANK_ROW, &ranks, station->ranks);
-    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
-         layer++)
-        for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++)
-            add_item(file, skeleton, layer, recipe);
-    file->rows_offset =
-        fp4_skeleton_add(skeleton, "results", FP4_ELEMENT_RESULT_ROW, &items, file->rows);
-    fp4_status status = fp4_skeleton_close(skeleton, err);
-    if (!status && file->wanted_count < agenda->item_count)
-        status = fp4_resume_data(file, agenda, temporary, err);
-    if (!status) status = fp4_publish(temporary, file->path, err);
-    if (status) unlink(temporary);
-    free(temporary);
-    return status;
+    for (int64_t i = 0; i < file->agenda->item_count; i++)
+        if (strcmp(file->rows[i].verdict, FP4_PENDING) == 0) return false;
+    return earlier->same_items && file->wanted_count == 0;
 }
 
-static void list_wanted(fp4_result_file *file, int64_t items)
+static fp4_status open_for_writing(fp4_result_file *file, fp4_error *err)
 {
-    file->wanted_count = 0;
-    for (int64_t i = 0; i < items; i++)
-        file->wanted_count += file->wanted[i] = !fp4_row_is(&file->rows[i], FP4_DONE);
+    file->fd = open(file->path, O_RDWR | O_CLOEXEC);
+    if (file->fd < 0)
+        return fp4_fail(err, FP4_ERR_DISK, "%s: %s; write to a file system that all ranks share",
+                        file->path, strerror(errno));
+    fp4_mark_in_use(file->fd);
+    return FP4_OK;
 }
 
-/* Takes the lock, and decides what is left to do. */
-static fp4_status claim(fp4_result_file *file, const fp4_agenda *agenda, bool fresh, fp4_error *err)
+/* Takes the lock, decides what is left to do, and has a file ready for that. */
+static fp4_status prepare(fp4_result_file *file, const fp4_station *station, const fp4_start *start,
+                          fp4_error *err)
 {
-    fp4_row *earlier = NULL;
-    int64_t count = 0;
+    const fp4_agenda *agenda = file->agenda;
+    fp4_earlier earlier = {0};
     fp4_status status = fp4_lock_take(&file->lock, file->path, err);
     if (file->lock.unsupported)
         fp4_say("warning: %s cannot be locked (%s); make sure that no other run writes it",
                 file->path, strerror(file->lock.unsupported));
-    if (!status) status = examine(agenda, &earlier, &count, err);
+    if (!status) status = examine(agenda, &earlier.results, err);
+    if (start->fresh) fp4_results_free(&earlier.results);
     file->rows = fp4_calloc(agenda->item_count, sizeof *file->rows);
-    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
-         layer++)
-        for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++)
-            fp4_item_row(layer, recipe, &file->rows[layer->first_item + recipe]);
-    if (!status && earlier && !fresh) status = fp4_resume_rows(file, agenda, earlier, count, err);
-    free(earlier);
-    list_wanted(file, agenda->item_count);
-    /* Unfinished rows that the job no longer names would keep `report --status` from saying 0. */
-    file->is_whole = file->wanted_count == 0 && count == agenda->item_count;
+    file->places = fp4_calloc(agenda->item_count, sizeof *file->places);
+    for (int64_t i = 0; i < agenda->item_count; i++)
+        fp4_item_row(&agenda->items[i], &file->rows[i]);
+    if (!status) status = fp4_take_over_rows(file, &earlier, station, start->verify, err);
+    decide_fates(file);
+    if (!status && !is_left_as_it_is(file, &earlier)) {
+        const bool in_place = fp4_can_go_on_in_place(file, &earlier, station->world.size);
+        if (!in_place) status = fp4_build_result(file, &earlier, station, start->command, err);
+        if (!status) status = open_for_writing(file, err);
+        if (!status && in_place) status = fp4_go_on_in_place(file, &earlier, station, err);
+    }
+    fp4_earlier_free(&earlier);
     return status;
 }
 
 /* A folder that is local to a node may hold another file of the same name. */
-static fp4_status reopen(fp4_result_file *file, const fp4_station *station, fp4_error *err)
+static fp4_status join(fp4_result_file *file, const fp4_station *station, fp4_error *err)
 {
-    const int rank = station->world.rank;
-    fp4_rank_row stored;
-    const int64_t offset = file->ranks_offset + rank * (int64_t)sizeof stored;
-    file->fd = open(file->path, O_RDWR | O_CLOEXEC);
-    const char *cause = file->fd < 0 ? strerror(errno) : "it is not the file that rank 0 made";
-    if (file->fd >= 0 && !fp4_read_at(file->fd, file->path, &stored, sizeof stored, offset, err) &&
-        stored.started_ns == station->ranks[rank].started_ns)
+    fp4_rank_row first;
+    const fp4_status status = open_for_writing(file, err);
+    if (status) return status;
+    if (!fp4_read_at(file->fd, file->path, &first, sizeof first, file->ranks_offset, err) &&
+        first.started_ns == station->ranks->started_ns)
         return FP4_OK;
-    return fp4_fail(err, FP4_ERR_DISK, "%s: %s; write to a file system that all ranks share",
-                    file->path, cause);
+    return fp4_fail(
+        err, FP4_ERR_DISK,
+        "%s: it is not the file that rank 0 made; write to a file system that all ranks share",
+        file->path);
 }
 
-fp4_status fp4_result_file_create(fp4_result_file *file, const fp4_agenda *agenda,
-                                  const fp4_station *station, const char *command, bool fresh,
-                                  fp4_error *err)
+fp4_status fp4_result_file_open(fp4_result_file *file, const fp4_agenda *agenda,
+                                const fp4_station *station, const fp4_start *start, fp4_error *err)
 {
     const fp4_world *world = &station->world;
-    *file = (fp4_result_file){.path = fp4_follow_links(agenda->job.output), .fd = -1};
-    count_datasets(file, agenda);
-    file->wanted = fp4_calloc(agenda->item_count, sizeof *file->wanted);
-    fp4_status status = FP4_OK;
-    if (world->rank == 0) {
-        status = claim(file, agenda, fresh, err);
-        if (!status && !file->is_whole) status = build(file, agenda, station, command, err);
-        list_wanted(file, agenda->item_count);
-    }
-    status = fp4_world_agree(world, status, err);
+    const int64_t items = agenda->item_count;
+    *file = (fp4_result_file){agenda, fp4_follow_links(agenda->job.output), .fd = -1};
+    count_datasets(file);
+    file->fates = fp4_calloc(items, sizeof *file->fates);
+    const fp4_status status =
+        fp4_world_agree(world, world->rank == 0 ? prepare(file, station, start, err) : FP4_OK, err);
     fp4_world_broadcast(world, 0, &file->wanted_count, sizeof file->wanted_count);
     if (status || file->wanted_count == 0) return status;
-    fp4_world_broadcast(world, 0, file->wanted, agenda->item_count * sizeof *file->wanted);
-    fp4_world_broadcast(world, 0, file->offsets,
-                        file->first_dataset[agenda->item_count] * sizeof *file->offsets);
+    fp4_world_broadcast(world, 0, file->fates, items * sizeof *file->fates);
+    fp4_world_broadcast(world, 0, file->offsets, file->first_dataset[items] * sizeof(int64_t));
     fp4_world_broadcast(world, 0, &file->ranks_offset, sizeof file->ranks_offset);
-    return fp4_world_agree(world, reopen(file, station, err), err);
+    return fp4_world_agree(world, world->rank == 0 ? FP4_OK : join(file, station, err), err);
 }
 
 void fp4_result_file_close(fp4_result_file *file)
@@ -199,13 +160,23 @@ void fp4_result_file_close(fp4_result_file *file)
     free(file->path);
     free(file->first_dataset);
     free(file->offsets);
-    free(file->wanted);
+    free(file->fates);
     free(file->rows);
+    free(file->places);
 }
 
-int fp4_next_wanted(const fp4_result_file *file, const fp4_layer *layer, int recipe)
+fp4_status fp4_write_row(const fp4_result_file *file, int64_t item, const fp4_row *row, size_t from,
+                         size_t to, fp4_error *err)
 {
-    for (; recipe < layer->settings->recipe_count; recipe++)
-        if (file->wanted[layer->first_item + recipe]) return recipe;
+    const int64_t offset = file->rows_offset + (int64_t)(file->places[item] * sizeof *row + from);
+    return fp4_write_at(file->fd, file->path, (const char *)row + from, (int64_t)(to - from),
+                        offset, err);
+}
+
+int64_t fp4_next_item(const fp4_result_file *file, const fp4_task *task, int64_t item)
+{
+    for (; item < task->end; item++)
+        if (file->fates[item] == task->fate && file->agenda->items[item].replica == task->replica)
+            return item;
     return -1;
 }

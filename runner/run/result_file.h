@@ -1,4 +1,4 @@
-/* The result file of a run: built whole by rank 0, then open on every rank for plain writes. */
+/* The result file of a run: made ready by rank 0, then open on every rank for plain writes. */
 #ifndef FP4_RUNNER_RUN_RESULT_FILE_H
 #define FP4_RUNNER_RUN_RESULT_FILE_H
 
@@ -6,34 +6,61 @@
 #include "runner/plan/agenda.h"
 #include "runner/run/station.h"
 
+/* What this run is to do with an item. */
+enum {
+    FP4_KEEP,
+    FP4_WITH_LAYER,
+    FP4_ALONE,     /* runs have died with it, so nothing else runs meanwhile */
+    FP4_SET_ASIDE, /* and have then died with it alone, so it fails without running */
+};
+
+/* How many runs must have died with an item for those two. */
+enum { FP4_ALONE_AFTER = 2, FP4_SET_ASIDE_AFTER = 4 };
+
 typedef struct {
+    const fp4_agenda *agenda;
     char *path; /* with links followed */
     int fd;
     int64_t ranks_offset;
     int64_t *first_dataset; /* for each item, where its datasets begin in `offsets` */
     int64_t *offsets;
-    bool *wanted; /* for each item, whether this run is to do it */
+    uint8_t *fates; /* for each item */
     int64_t wanted_count;
 
     /* On rank 0 only. */
-    fp4_row *rows;
+    fp4_row *rows;   /* for each item */
+    int64_t *places; /* of those in the file's table, which may have other layers' too */
     int64_t rows_offset;
-    bool is_whole; /* as an earlier run left it */
     fp4_lock lock;
 } fp4_result_file;
+
+typedef struct {
+    const char *command; /* as it is recorded */
+    bool fresh;          /* keep nothing of an earlier result */
+    bool verify;         /* keep only what matches its checksums */
+} fp4_start;
 
 /* FP4_ERR_INPUT unless the job's output is new, or an earlier result. It changes nothing. */
 fp4_status fp4_result_file_check(const fp4_agenda *agenda, fp4_error *err);
 
-/* All ranks call it, and get the same status. Unless `fresh`, an earlier result's finished items
- * are kept. If that is all of them, the file is left as it is. Close it either way. */
-fp4_status fp4_result_file_create(fp4_result_file *file, const fp4_agenda *agenda,
-                                  const fp4_station *station, const char *command, bool fresh,
-                                  fp4_error *err);
+/* All ranks call it, and get the same status. An earlier result's finished items are kept. If that
+ * is all of them, the file is left as it is. Close it either way. */
+fp4_status fp4_result_file_open(fp4_result_file *file, const fp4_agenda *agenda,
+                                const fp4_station *station, const fp4_start *start, fp4_error *err);
 
 void fp4_result_file_close(fp4_result_file *file);
 
-/* The first of a layer's recipes from `recipe` on that this run is to do; -1 if there is none. */
-int fp4_next_wanted(const fp4_result_file *file, const fp4_layer *layer, int recipe);
+/* On rank 0, writes those bytes of an item's row. */
+fp4_status fp4_write_row(const fp4_result_file *file, int64_t item, const fp4_row *row, size_t from,
+                         size_t to, fp4_error *err);
+
+/* What a rank is dealt: those of a layer's items, in a range, that have this fate and replica. */
+typedef struct {
+    int64_t first, end;
+    int fate, replica;
+} fp4_task;
+
+/* The task's first item from `item` on; -1 if there is none. */
+int64_t fp4_next_item(const fp4_result_file *file, const fp4_task *task, int64_t item);
 
 #endif

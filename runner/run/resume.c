@@ -1,84 +1,183 @@
 #include "runner/run/resume.h"
 
-#include <fcntl.h>
+#include <inttypes.h>
 #include <unistd.h>
+#include <xxhash.h>
 
-#include "io/salvage.h"
+#include "io/saved.h"
+#include "runner/job/select.h"
 #include "runner/plan/item.h"
 
-static int by_item(const void *a, const void *b)
+/* /ranks cannot change its length in place. That is worth a copy of up to this much. */
+static const double CHEAP_TO_COPY = 1 << 30;
+
+int64_t fp4_rules_label(const fp4_rules *own)
 {
-    const fp4_row *x = a, *y = b;
-    const int order = strcmp(x->layer, y->layer);
-    return order ? order : strcmp(x->recipe, y->recipe);
+    const double rules[] = {own->equal_checksums, own->min_speed, own->min_tflops,
+                            own->max_temperature};
+    return own->given ? (int64_t)(XXH3_64bits(rules, sizeof rules) >> 1) : -1;
 }
 
-fp4_status fp4_resume_rows(fp4_result_file *file, const fp4_agenda *agenda, fp4_row *earlier,
-                           int64_t count, fp4_error *err)
+/* Notes where an item's datasets are. FP4_ERR_INPUT if one is not as the item has it. */
+static fp4_status find_datasets(fp4_result_file *file, fp4_earlier *earlier, int64_t index,
+                                fp4_error *err)
 {
-    qsort(earlier, count, sizeof *earlier, by_item);
-    for (fp4_row *row = file->rows; row < file->rows + agenda->item_count; row++) {
-        fp4_row *old = bsearch(row, earlier, count, sizeof *earlier, by_item);
-        if (!old) continue;
-        if (strcmp(old->fingerprint, row->fingerprint) == 0) {
-            if (fp4_row_is(old, FP4_DONE)) *row = *old;
-            row->attempts = old->attempts;
-        }
-        FP4_SET_TEXT(old->status, FP4_PENDING); /* it is accounted for */
-    }
-    const fp4_row *example = NULL;
-    int64_t unnamed = 0;
-    for (const fp4_row *old = earlier; old < earlier + count; old++)
-        if (fp4_row_is(old, FP4_DONE) && unnamed++ == 0) example = old;
-    if (!example) return FP4_OK;
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "%s: this run would discard %s that it does not name, such as %s %s; run them "
-                    "too, choose another output, or pass --fresh to start over",
-                    file->path, fp4_counted(unnamed, "finished item").text, example->layer,
-                    example->recipe);
-}
-
-static fp4_status copy_item(fp4_result_file *file, const fp4_layer *layer, int recipe,
-                            fp4_salvage *from, int to, fp4_error *err)
-{
-    const int64_t item = layer->first_item + recipe,
-                  *offsets = file->offsets + file->first_dataset[item];
+    const fp4_item *item = &file->agenda->items[index];
+    const bool done = fp4_row_is(&file->rows[index], FP4_DONE);
     int count;
-    fp4_dataset *datasets = fp4_item_datasets(layer, recipe, &count);
+    fp4_dataset *datasets = fp4_item_datasets(item, &count);
     fp4_status status = FP4_OK;
     for (int i = 0; !status && i < count; i++) {
-        char *path = fp4_dataset_path(layer, recipe, &datasets[i]);
-        status = fp4_salvage_copy(from, path, fp4_dataset_bytes(&datasets[i]), to, offsets[i], err);
+        char *path = fp4_dataset_path(item, &datasets[i]);
+        const fp4_shelf shelf = fp4_archive_find(&earlier->results.archive, path);
+        if (!fp4_shelf_holds(&shelf, datasets[i].element, &datasets[i].dims))
+            status = fp4_fail(err, FP4_ERR_INPUT, "%s: dataset %s is gone, or was changed",
+                              file->path, path);
+        file->offsets[file->first_dataset[index] + i] = shelf.offset;
+        earlier->reachable &= done || (!status && shelf.offset >= 0);
+        if (done) earlier->kept_bytes += (double)fp4_dataset_bytes(&datasets[i]);
         free(path);
     }
     free(datasets);
-    if (status != FP4_ERR_INPUT) return status;
-    fp4_say("warning: %s; its item runs again", err->text);
-    fp4_item_row(layer, recipe, &file->rows[item]);
-    return FP4_OK;
+    return status;
 }
 
-fp4_status fp4_resume_data(fp4_result_file *file, const fp4_agenda *agenda, const char *temporary,
-                           fp4_error *err)
+/* Slurm requeues a job that it has preempted or whose node has failed, and neither is the doing of
+ * the items that were running. */
+static int64_t deaths_of(const fp4_row *old)
 {
-    fp4_salvage *from;
-    fp4_status status = fp4_salvage_open(file->path, &from, err);
-    if (status) return status;
-    const int to = open(temporary, O_WRONLY | O_CLOEXEC);
-    status =
-        to < 0 ? fp4_disk_failure(file->path, "reopen", err) : fp4_reserve(to, file->path, err);
-    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
-         layer++)
-        for (int recipe = 0; !status && recipe < layer->settings->recipe_count; recipe++) {
-            fp4_row *row = &file->rows[layer->first_item + recipe];
-            if (fp4_row_is(row, FP4_DONE)) status = copy_item(file, layer, recipe, from, to, err);
-            fp4_row_seal(row);
-        }
-    if (!status)
-        status =
-            fp4_write_at(to, file->path, file->rows, agenda->item_count * (int64_t)sizeof(fp4_row),
-                         file->rows_offset, err);
-    if (to >= 0) close(to);
-    fp4_salvage_close(from);
+    const char *restarts = getenv("SLURM_RESTART_COUNT");
+    return fp4_max(old->interruptions - (restarts && strtol(restarts, NULL, 10) > 0), 0);
+}
+
+/* False if the earlier row is of no use, though it may have been finished. */
+static bool take_over(fp4_result_file *file, fp4_earlier *earlier, int64_t index,
+                      const char *kernel, bool verify)
+{
+    fp4_row *row = &file->rows[index];
+    const fp4_row *old = &earlier->results.rows[earlier->matches[index]];
+    const bool done = fp4_row_is(old, FP4_DONE);
+    if (strcmp(old->fingerprint, row->fingerprint) != 0 || fp4_max(old->variant, 0) != row->variant)
+        return false;
+    if (done && !fp4_kernel_is_named(&(fp4_kernel){.name = old->kernel}, kernel)) return false;
+    if (done) *row = *old;
+    row->attempts = old->attempts;
+    row->interruptions = deaths_of(old);
+
+    fp4_error err;
+    double bytes = 0;
+    fp4_status status = find_datasets(file, earlier, index, &err);
+    if (!status && verify) status = fp4_verify_row(&earlier->results.archive, old, &bytes, &err);
+    if (!status || !done) return true;
+    fp4_say("warning: %s; its item runs again", err.text);
+    fp4_item_row(&file->agenda->items[index], row);
+    return false;
+}
+
+static fp4_status check_replicas(const fp4_result_file *file, const fp4_results *results, int ranks,
+                                 fp4_error *err)
+{
+    int64_t replicas = 0;
+    bool finished = false;
+    for (const fp4_row *old = results->rows; old < results->rows + results->count; old++) {
+        replicas = fp4_max(replicas, old->replica + 1);
+        finished |= fp4_row_is(old, FP4_DONE);
+    }
+    if (!file->agenda->job.replicated || !finished || replicas < 2 || replicas == ranks)
+        return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "%s: it has %" PRId64 " replicas, and this run has %s; start the same number, "
+                    "choose another output, or pass --fresh to start over",
+                    file->path, replicas, fp4_counted(ranks, "rank").text);
+}
+
+static fp4_status check_unnamed(const fp4_result_file *file, fp4_earlier *earlier, fp4_error *err)
+{
+    const fp4_results *results = &earlier->results;
+    bool *named = fp4_calloc(results->count, sizeof *named);
+    for (int64_t i = 0; i < file->agenda->item_count; i++)
+        if (earlier->matches[i] >= 0) named[earlier->matches[i]] = true;
+    const fp4_row *example = NULL;
+    int64_t lost = 0;
+    for (int64_t i = 0; i < results->count; i++) {
+        if (named[i] || fp4_job_omits(&file->agenda->job, results->rows[i].layer)) continue;
+        earlier->same_items = false;
+        if (fp4_row_is(&results->rows[i], FP4_DONE) && lost++ == 0) example = &results->rows[i];
+    }
+    free(named);
+    if (!example) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "%s: this run would discard %s that it does not name, such as %s %s%s%s; run "
+                    "them too, choose another output, or pass --fresh to start over",
+                    file->path, fp4_counted(lost, "finished item").text, example->layer,
+                    example->recipe, example->requested_kernel[0] ? " on " : "",
+                    example->requested_kernel);
+}
+
+fp4_status fp4_take_over_rows(fp4_result_file *file, fp4_earlier *earlier,
+                              const fp4_station *station, bool verify, fp4_error *err)
+{
+    const fp4_results *results = &earlier->results;
+    const int64_t items = file->agenda->item_count;
+    if (!results->rows) return FP4_OK;
+    const fp4_row_index index = fp4_index_rows(results->rows, results->count);
+    earlier->matches = fp4_calloc(items, sizeof *earlier->matches);
+    for (int64_t i = 0; i < items; i++) {
+        const fp4_row *old = fp4_find_row(&index, &file->rows[i]);
+        earlier->matches[i] = old ? old - results->rows : -1;
+    }
+    free(index.sorted);
+    earlier->reachable = true;
+    earlier->same_items = earlier->same_rules =
+        fp4_archive_integer(&results->archive, FP4_RULES_LABEL) ==
+        fp4_rules_label(&file->agenda->job.accept);
+    fp4_status status = check_replicas(file, results, station->world.size, err);
+    if (!status) status = check_unnamed(file, earlier, err);
+    for (int64_t i = 0; !status && i < items; i++)
+        earlier->same_items &=
+            earlier->matches[i] >= 0 && take_over(file, earlier, i, station->kernel, verify);
     return status;
+}
+
+bool fp4_can_go_on_in_place(fp4_result_file *file, fp4_earlier *earlier, int ranks)
+{
+    if (!earlier->same_items || !earlier->reachable) return false;
+    const fp4_shelf rows = fp4_archive_find(&earlier->results.archive, "results");
+    const fp4_shelf room = fp4_archive_find(&earlier->results.archive, "ranks");
+    file->rows_offset = rows.offset;
+    file->ranks_offset = room.offset;
+    earlier->rank_rows = fp4_dims_count(&room.dims);
+    return rows.element == FP4_ELEMENT_RESULT_ROW && room.element == FP4_ELEMENT_RANK_ROW &&
+           rows.offset > 0 && room.offset > 0 &&
+           (earlier->rank_rows == ranks || earlier->kept_bytes > CHEAP_TO_COPY) &&
+           access(file->path, W_OK) == 0 && !fp4_is_in_use(file->path);
+}
+
+fp4_status fp4_go_on_in_place(fp4_result_file *file, const fp4_earlier *earlier,
+                              const fp4_station *station, fp4_error *err)
+{
+    fp4_status status = fp4_reserve(file->fd, file->path, err);
+    for (int64_t i = 0; !status && i < file->agenda->item_count; i++) {
+        fp4_row *row = &file->rows[i];
+        const fp4_row *old = &earlier->results.rows[file->places[i] = earlier->matches[i]];
+        if (file->fates[i] == FP4_KEEP) continue;
+        fp4_row_seal(row);
+        if (strcmp(row->row_checksum, old->row_checksum) ||
+            row->interruptions != old->interruptions)
+            status = fp4_write_row(file, i, row, 0, sizeof *row, err);
+    }
+    for (int64_t rank = 0; !status && rank < earlier->rank_rows; rank++) {
+        fp4_rank_row row;
+        fp4_table_clear(&fp4_ranks_table, &row);
+        if (rank < station->world.size) row = station->ranks[rank];
+        status = fp4_write_at(file->fd, file->path, &row, sizeof row,
+                              file->ranks_offset + rank * (int64_t)sizeof row, err);
+    }
+    return status ? status : fp4_sync(file->fd, file->path, err);
+}
+
+void fp4_earlier_free(fp4_earlier *earlier)
+{
+    fp4_results_free(&earlier->results);
+    free(earlier->matches);
 }

@@ -2,15 +2,36 @@
 #ifndef FP4_RUNNER_RUN_RESUME_H
 #define FP4_RUNNER_RUN_RESUME_H
 
+#include "io/results.h"
 #include "runner/run/result_file.h"
 
-/* Puts the earlier rows that still hold in place of the file's pending ones. FP4_ERR_INPUT if the
- * earlier result has finished items that the agenda does not name. */
-fp4_status fp4_resume_rows(fp4_result_file *file, const fp4_agenda *agenda, fp4_row *earlier,
-                           int64_t count, fp4_error *err);
+/* Start one with its results, which are zeroed if there are none. */
+typedef struct {
+    fp4_results results;
+    int64_t *matches; /* for each item, the earlier row of that name, or -1 */
+    bool same_rules;
+    bool same_items; /* the file is of this job as it is now, and all that it finished holds */
+    bool reachable;  /* and every dataset that is still to be written has its offset */
+    double kept_bytes;
+    int64_t rank_rows;
+} fp4_earlier;
 
-/* Copies their datasets from the file in place into the new one, and writes the rows there. */
-fp4_status fp4_resume_data(fp4_result_file *file, const fp4_agenda *agenda, const char *temporary,
-                           fp4_error *err);
+/* A root attribute that tells which rules the verdicts are by. It is absent, or -1, without any. */
+#define FP4_RULES_LABEL "accept_checksum"
+int64_t fp4_rules_label(const fp4_rules *own);
+
+/* Puts the earlier rows that still hold in place of the file's pending ones. FP4_ERR_INPUT if the
+ * earlier result has finished items that the job does not name. */
+fp4_status fp4_take_over_rows(fp4_result_file *file, fp4_earlier *earlier,
+                              const fp4_station *station, bool verify, fp4_error *err);
+
+/* Whether the earlier file can be written as it is, which copies nothing. */
+bool fp4_can_go_on_in_place(fp4_result_file *file, fp4_earlier *earlier, int ranks);
+
+/* Then, once it is open, makes its failed rows pending and records this run's ranks. */
+fp4_status fp4_go_on_in_place(fp4_result_file *file, const fp4_earlier *earlier,
+                              const fp4_station *station, fp4_error *err);
+
+void fp4_earlier_free(fp4_earlier *earlier);
 
 #endif

@@ -3,20 +3,33 @@
 #define FP4_RUNNER_RUN_SEAT_H
 
 #include <sched.h>
-#include <stdint.h>
+
+#include "kernels/backend.h"
+
+enum { FP4_MOST_GPUS = 64 };
 
 typedef struct {
     char host[64];
-    uint64_t visible; /* a hash of the variables that hide GPUs */
+    int gpu_count;
+    uint64_t gpus[FP4_MOST_GPUS]; /* hashes of the UUIDs of those that it sees, in its own order */
     cpu_set_t cpus;
 } fp4_seat;
 
-fp4_seat fp4_own_seat(void);
+/* With the first `devices` of the back end's. */
+fp4_seat fp4_own_seat(const fp4_backend *backend, int devices);
 
-/* Ranks that see the same GPUs take them in turn. A rank that was given its own starts at 0. */
-int fp4_seat_device(const fp4_seat *seats, int rank, int devices);
+/* The rank's own number for its device. No two ranks share one if that can be avoided, and where it
+ * cannot they take the least crowded. */
+int fp4_seat_device(const fp4_seat *seats, int count, int rank);
+
+/* Confines this thread, and those that it starts, to its CPUs on the NUMA node of the device at
+ * that PCI address. False if it has none there. */
+bool fp4_sit_near(fp4_seat *seat, const char *pci);
 
 /* The rank's CPUs, divided among the ranks that may use them. At least 1. */
 int fp4_seat_threads(const fp4_seat *seats, int count, int rank);
+
+/* "CUDA_VISIBLE_DEVICES=1, ROCR_VISIBLE_DEVICES unset, ..." */
+fp4_error fp4_describe_masks(void);
 
 #endif

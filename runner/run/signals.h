@@ -1,12 +1,29 @@
-/* SIGUSR1, SIGTERM and SIGINT ask a run to stop once the items that it has begun are recorded. */
+/* What asks a run to stop, and what shows that its work still moves. Any thread may call these. */
 #ifndef FP4_RUNNER_RUN_SIGNALS_H
 #define FP4_RUNNER_RUN_SIGNALS_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
+typedef enum { FP4_GO_ON, FP4_ON_A_SIGNAL, FP4_AT_TIME_LIMIT, FP4_BY_RANK_0 } fp4_stop;
+
+/* From now on SIGUSR1, SIGTERM and SIGINT ask it. */
 void fp4_catch_stop_signals(void);
 
-/* Whether one has reached this process. */
-bool fp4_stop_is_asked(void);
+/* Asks it if Slurm's time limit would soon leave no time for an item that takes so long. */
+void fp4_mind_time_limit(double item_s);
+
+/* The first reason stands. */
+void fp4_ask_to_stop(fp4_stop reason);
+fp4_stop fp4_stop_reason(void);
+
+static inline bool fp4_stop_is_asked(void)
+{
+    return fp4_stop_reason() != FP4_GO_ON;
+}
+
+/* Long work calls the first as it goes, and the second counts those calls. */
+void fp4_pulse(void);
+uint64_t fp4_pulses(void);
 
 #endif

@@ -3,6 +3,7 @@
 #include "kernels/check/spot.h"
 #include "kernels/device.h"
 #include "runner/plan/sizes.h"
+#include "runner/run/signals.h"
 
 /* Kernels for one format take plain operands as they are. */
 static fp4_status take_operand(const fp4_treatment *how, fp4_conversion *conversion, bool mixed,
@@ -26,6 +27,8 @@ static fp4_status time_product(const fp4_product *product, fp4_meter *meter, fp4
     fp4_times times = {0};
     fp4_status status = fp4_time_product(product, meter->timing, &times, samples, err);
     if (!status && meter->timing->repeats > 0) status = fp4_spot_check(product, err);
+    if (!status && meter->endurance.trace)
+        status = fp4_sustain(product, meter->timing, &meter->endurance, samples, err);
     for (int i = 0; i < count; i++) meter->samples_us[i] += samples[i];
     meter->times.weight_quantize_us += times.weight_quantize_us;
     meter->times.input_quantize_us += times.input_quantize_us;
@@ -40,9 +43,11 @@ static fp4_status multiply(const fp4_treatment *how, const fp4_problem *problem,
     const fp4_device *device = how->pool->device;
     const fp4_kernel *kernel = device->backend->mixed;
     fp4_status status = FP4_OK;
-    if (!mixed)
+    if (!mixed) {
         status = fp4_kernel_choose(device, problem, meter->wanted, &kernel, err);
-    else if (!fp4_kernel_is_named(kernel, meter->wanted))
+        if (status && meter->may_stand_in)
+            status = fp4_kernel_choose(device, problem, NULL, &kernel, err);
+    } else if (!fp4_kernel_is_named(kernel, meter->wanted))
         status = fp4_fail(err, FP4_ERR_INPUT,
                           "kernel %s needs both operands in one FP4 format; leave out --kernel",
                           meter->wanted);
@@ -58,6 +63,7 @@ static fp4_status multiply(const fp4_treatment *how, const fp4_problem *problem,
         status =
             meter->timing ? time_product(&product, meter, err) : fp4_product_run(&product, err);
     fp4_product_close(&product);
+    fp4_pulse();
     return status;
 }
 
@@ -118,8 +124,7 @@ fp4_status fp4_run_stage(const fp4_treatment *how, int stage, fp4_conversion *in
                          fp4_error *err)
 {
     const fp4_stage *own = &how->loaded->layer->stages[stage];
-    const bool mixed = !fp4_recipe_is_fp4(inputs->recipe) || !fp4_recipe_is_fp4(weights->recipe) ||
-                       inputs->recipe->format != weights->recipe->format;
+    const bool mixed = fp4_recipes_are_mixed(inputs->recipe, weights->recipe);
     const bool apart = needs_finish(how->loaded, own);
     fp4_problem whole = fp4_stage_problem(how->loaded->layer, stage);
     whole.format = weights->recipe->format;
@@ -134,6 +139,7 @@ fp4_status fp4_run_stage(const fp4_treatment *how, int stage, fp4_conversion *in
     meter->times.weight_quantize_us += weight_us;
     meter->times.input_quantize_us += input_us;
     meter->times.input_and_gemm_us += input_us;
+    meter->products++;
     meter->flops += fp4_problem_flops(&whole);
     meter->bytes += mixed ? NAN : fp4_problem_bytes(&whole);
     if (!status) status = multiply(how, &problem, mixed, meter, output, err);

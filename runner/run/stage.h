@@ -2,16 +2,19 @@
 #ifndef FP4_RUNNER_RUN_STAGE_H
 #define FP4_RUNNER_RUN_STAGE_H
 
-#include "kernels/timing.h"
 #include "runner/run/operands.h"
+#include "runner/run/sustain.h"
 
-/* What the products of a pass have taken, added up. Set the first three fields. */
+/* What the products of a pass have taken, added up. Set the first five fields. */
 typedef struct {
     const fp4_timing *timing; /* NULL: they run without being timed */
     const char *wanted;       /* kernel, or NULL */
+    bool may_stand_in;        /* another, if the data turns out not to suit it */
     double *samples_us;
-    fp4_times times; /* its gemm_us is left to the caller */
+    fp4_endurance endurance; /* zeroed without a `duration` */
+    fp4_times times;         /* its gemm_us is left to the caller */
     double flops, bytes;
+    int64_t products;
     const fp4_kernel *kernel; /* of the first */
     char tiling[48];
 } fp4_meter;

@@ -1,10 +1,14 @@
 #include "runner/run/station.h"
 
+#include <inttypes.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "io/skeleton.h"
 #include "quant/alloc.h"
+#include "runner/run/launch.h"
 #include "runner/run/seat.h"
 
 static const char *const gpu_backends[] = {"cuda", "hip"};
@@ -19,55 +23,91 @@ static fp4_status find_devices(const char *name, const fp4_backend **backend, in
     return FP4_ERR_INPUT;
 }
 
-/* The variable by which Slurm says that it has granted GPUs, or NULL. */
-static const char *gpu_grant(void)
-{
-    static const char *const names[] = {"SLURM_STEP_GPUS", "SLURM_JOB_GPUS"};
-    for (int i = 0; i < FP4_COUNT(names); i++) {
-        const char *value = getenv(names[i]);
-        if (value && value[0]) return names[i];
-    }
-    return NULL;
-}
-
 static fp4_status choose_backend(fp4_station *station, const char *name,
                                  const fp4_backend **backend, int *count, fp4_error *err)
 {
-    const char *advice =
-        "check the build, the driver and CUDA_VISIBLE_DEVICES, or pass --backend cpu";
-    fp4_error why;
+    fp4_error why, advice;
+    fp4_error_set(&advice,
+                  "check the build, the driver and what hides GPUs (%s), or pass --backend cpu",
+                  fp4_describe_masks().text);
     if (strcmp(name, "cpu") == 0) return find_devices(name, backend, count, err);
     if (strcmp(name, "auto") != 0)
         return find_devices(name, backend, count, &why)
-                   ? fp4_fail(err, FP4_ERR_INPUT, "%s; %s", why.text, advice)
+                   ? fp4_fail(err, FP4_ERR_INPUT, "%s; %s", why.text, advice.text)
                    : FP4_OK;
-    for (int i = 0; i < FP4_COUNT(gpu_backends); i++)
-        if (!find_devices(gpu_backends[i], backend, count, i == 0 ? &why : err)) return FP4_OK;
-    if (gpu_grant())
+    for (int i = 0; i < FP4_COUNT(gpu_backends); i++) {
+        *backend = NULL;
+        if (!find_devices(gpu_backends[i], backend, count, err)) return FP4_OK;
+        if (i > 0 && *backend) fp4_error_prefix(err, "%s", why.text);
+        if (i == 0 || *backend) why = *err; /* one that was not built has little to say */
+    }
+    if (fp4_launch_gpu_grant())
         return fp4_fail(err, FP4_ERR_INPUT,
                         "Slurm has granted GPUs (%s is set), but none is usable: %s; %s",
-                        gpu_grant(), why.text, advice);
+                        fp4_launch_gpu_grant(), why.text, advice.text);
     station->why_cpu = why;
     return find_devices("cpu", backend, count, err);
 }
 
-static fp4_status open_device(fp4_station *station, const fp4_seat *seats, const char *name,
-                              fp4_error *err)
-{
-    const int rank = station->world.rank;
-    const char *asked = getenv("OMP_NUM_THREADS");
-    station->threads = asked ? (int)fp4_min(strtol(asked, NULL, 10), CPU_SETSIZE) : 0;
-    if (station->threads < 1) station->threads = fp4_seat_threads(seats, station->world.size, rank);
+static fp4_error last_words;
 
+static void give_up(int number)
+{
+    (void)!write(STDERR_FILENO, last_words.text, strlen(last_words.text));
+    _exit(FP4_EXIT_FAULT);
+}
+
+/* A broken GPU can block its driver for good, while the other ranks wait for this one. */
+static void set_alarm(const fp4_station *station)
+{
+    char host[64] = "";
+    gethostname(host, sizeof host - 1);
+    fp4_error_set(&last_words,
+                  "fp4run: rank %d on %s hangs: its device has not started in %.0f s; check that "
+                  "node, or raise --hang-timeout\n",
+                  station->world.rank, host, station->hang_s);
+    signal(SIGALRM, give_up);
+    if (isfinite(station->hang_s)) alarm((unsigned)ceil(station->hang_s));
+}
+
+static int choose_threads(const fp4_world *world, const fp4_seat *own)
+{
+    fp4_seat *seats = fp4_world_gather(world, own, sizeof *own);
+    const int fair = fp4_seat_threads(seats, world->size, world->rank), granted = fp4_launch_cpus();
+    free(seats);
+    const char *text = getenv("OMP_NUM_THREADS");
+    const long asked = text ? strtol(text, NULL, 10) : 0;
+    return (int)(asked > 0     ? fp4_min(asked, CPU_SETSIZE)
+                 : granted > 0 ? fp4_min(granted, fair)
+                               : fair);
+}
+
+/* Every rank goes through all of this, whatever has failed, since some of it is collective. */
+static fp4_status open_device(fp4_station *station, const char *name, fp4_seat *own, fp4_error *err)
+{
+    const fp4_world *world = &station->world;
     const fp4_backend *backend = NULL;
-    const fp4_kernel *kernel;
     int count = 0;
+    set_alarm(station);
     fp4_status status = choose_backend(station, name, &backend, &count, err);
-    if (!status)
-        status = fp4_device_open(backend, fp4_seat_device(seats, rank, count), station->threads,
-                                 &station->device, err);
-    if (!status) status = fp4_kernel_choose(&station->device, NULL, station->kernel, &kernel, err);
-    return status;
+    *own = fp4_own_seat(backend, status || world->size == 1 ? 0 : count);
+    alarm(0);
+    fp4_seat *seats = fp4_world_gather(world, own, sizeof *own);
+    const int index = world->size > 1 ? fp4_seat_device(seats, world->size, world->rank)
+                                      : fp4_launch_local_task() % (int)fp4_max(count, 1);
+    free(seats);
+    const int threads = choose_threads(world, own);
+    set_alarm(station);
+    if (!status) status = fp4_device_open(backend, index, threads, &station->device, err);
+    alarm(0);
+    if (!status && !fp4_sit_near(own, station->device.pci))
+        fp4_say("warning: rank %d has no CPU on its GPU's NUMA node, which slows reading; try srun "
+                "--gpu-bind=closest",
+                world->rank);
+    station->threads = choose_threads(world, own);
+    const fp4_kernel *kernel;
+    return status ? status
+                  : fp4_kernel_choose(&station->device, NULL, station->kernel, &kernel, err);
 }
 
 static fp4_rank_row describe(const fp4_station *station, const fp4_seat *seat)
@@ -89,31 +129,69 @@ static fp4_rank_row describe(const fp4_station *station, const fp4_seat *seat)
     return row;
 }
 
-fp4_status fp4_station_open(fp4_station *station, const fp4_world *world, const char *backend,
-                            const char *kernel, fp4_error *err)
+static bool share_a_device(const fp4_rank_row *a, const fp4_rank_row *b)
 {
-    *station = (fp4_station){.world = *world, .kernel = kernel};
-    const fp4_seat own = fp4_own_seat();
-    fp4_seat *seats = fp4_world_gather(world, &own, sizeof own);
+    return strcmp(a->uuid, b->uuid) == 0 && strcmp(a->host, b->host) == 0;
+}
+
+/* What is free differs from run to run, so it counts only where others have taken much. */
+static double plan_memory(const fp4_station *station)
+{
+    const fp4_device *device = &station->device;
+    const double all = (double)device->memory_bytes,
+                 unused = device->backend->free_bytes ? (double)device->backend->free_bytes(device)
+                                                      : all;
+    int sharers = 0;
+    for (int rank = 0; rank < station->world.size; rank++)
+        sharers += share_a_device(&station->ranks[rank], &station->ranks[station->world.rank]);
+    return (unused > 0.9 * all ? 0.9 * all : 0.9 * unused) / sharers;
+}
+
+fp4_status fp4_station_request_open(fp4_station *station, const fp4_world *world,
+                                    const fp4_station_request *request, fp4_error *err)
+{
+    *station = (fp4_station){.world = *world, .kernel = request->kernel, .hang_s = request->hang_s};
+    fp4_seat own;
     const fp4_status status =
-        fp4_world_agree(world, open_device(station, seats, backend, err), err);
-    free(seats);
+        fp4_world_agree(world, open_device(station, request->backend, &own, err), err);
     if (status) return status;
     const fp4_rank_row row = describe(station, &own);
     station->ranks = fp4_world_gather(world, &row, sizeof row);
+    station->budget = fmin(plan_memory(station), request->memory_cap);
+    station->device.memory_bytes =
+        (int64_t)fmin((double)station->device.memory_bytes, request->memory_cap);
     return FP4_OK;
 }
 
-static void warn_of_sharing(const fp4_rank_row *ranks, int count)
+fp4_status fp4_station_open(fp4_station *station, const fp4_world *world, const char *backend,
+                            const char *kernel, fp4_error *err)
 {
-    for (int second = 1; second < count; second++)
-        for (int first = 0; first < second && ranks[second].uuid[0]; first++) {
-            if (strcmp(ranks[first].uuid, ranks[second].uuid) != 0) continue;
-            fp4_say("warning: ranks %d and %d share %s on %s, so their timings disturb each other; "
-                    "start one rank for each GPU",
-                    first, second, ranks[first].uuid, ranks[first].host);
-            return;
-        }
+    const fp4_station_request request = {backend, kernel, INFINITY, FP4_USUAL_HANG_S};
+    return fp4_station_request_open(station, world, &request, err);
+}
+
+fp4_status fp4_station_check_sharing(const fp4_station *station, fp4_error *err)
+{
+    const fp4_rank_row *ranks = station->ranks;
+    for (int second = 1; second < station->world.size; second++)
+        for (int first = 0; first < second && ranks[second].uuid[0]; first++)
+            if (share_a_device(&ranks[first], &ranks[second]))
+                return fp4_fail(err, FP4_ERR_INPUT,
+                                "ranks %d and %d share %s on %s, so their timings disturb each "
+                                "other; start one rank for each GPU",
+                                first, second, ranks[first].uuid, ranks[first].host);
+    return FP4_OK;
+}
+
+fp4_error fp4_describe_rank(const fp4_rank_row *rank)
+{
+    fp4_error words;
+    if (rank->uuid[0])
+        fp4_error_set(&words, "rank %" PRId64 " on %s (%s at %s)", rank->rank, rank->host,
+                      rank->uuid, rank->pci);
+    else
+        fp4_error_set(&words, "rank %" PRId64 " on %s", rank->rank, rank->host);
+    return words;
 }
 
 void fp4_station_announce(const fp4_station *station)
@@ -129,7 +207,8 @@ void fp4_station_announce(const fp4_station *station)
         if (strcmp(ranks[rank].backend, ranks->backend) != 0)
             fp4_say("warning: rank %d on %s takes back end %s; pass --backend to insist on one",
                     rank, ranks[rank].host, ranks[rank].backend);
-    warn_of_sharing(ranks, count);
+    fp4_error sharing;
+    if (fp4_station_check_sharing(station, &sharing)) fp4_say("warning: %s", sharing.text);
 }
 
 void fp4_station_close(fp4_station *station)

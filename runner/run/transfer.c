@@ -6,6 +6,7 @@
 
 #include "kernels/device.h"
 #include "quant/alloc.h"
+#include "runner/run/signals.h"
 
 enum {
     CHUNK = 1 << 20,         /* elements; small enough to be uploaded while still in the cache */
@@ -36,6 +37,7 @@ static fp4_status move(const fp4_device *device, const struct fp4_chunk *piece, 
     const bool direct = fp4_device_is_host(device);
     const fp4_status status = piece->tensor->source->read(piece->tensor, piece->first, piece->count,
                                                           direct ? piece->to : staging, err);
+    fp4_pulse();
     if (status || direct) return status;
     return device->backend->upload(device, piece->to, staging, piece->count * sizeof *staging, err);
 }

@@ -3,32 +3,25 @@
 #include <mpi.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "quant/alloc.h"
 #include "quant/number.h"
+#include "runner/run/launch.h"
 
 enum { MOST_MESSAGE_BYTES = 1 << 30 }; /* MPI counts are int */
 
-static bool has_launcher(void)
-{
-    return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK");
-}
-
-fp4_status fp4_check_launch(fp4_error *err)
-{
-    /* Not SLURM_NTASKS, which a deliberate single run in a batch script sees too. */
-    const char *tasks = getenv("SLURM_STEP_NUM_TASKS");
-    if (has_launcher() || !tasks || strtol(tasks, NULL, 10) <= 1) return FP4_OK;
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "srun started %s tasks without PMIx, so each would run the whole job; use srun "
-                    "--mpi=pmix, or mpirun",
-                    tasks);
-}
+/* Messages that MPI has not let go of. */
+static struct outgoing {
+    MPI_Request request;
+    void *bytes;
+} * unsent;
+static int unsent_count;
 
 fp4_world fp4_world_join(void)
 {
     fp4_world world = {.rank = 0, .size = 1};
-    if (!has_launcher()) return world;
+    if (!fp4_launch_has_mpi()) return world;
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
@@ -40,8 +33,17 @@ fp4_exit fp4_world_leave(const fp4_world *world, fp4_exit status)
 {
     fflush(stdout); /* a launcher kills every rank once one has left with a failure */
     fp4_world_broadcast(world, 0, &status, sizeof status);
-    if (has_launcher()) MPI_Finalize();
+    while (fp4_world_unsent() > 0) continue;
+    free(unsent);
+    if (fp4_launch_has_mpi()) MPI_Finalize();
     return status;
+}
+
+void fp4_world_abort(fp4_exit status)
+{
+    fflush(stdout);
+    if (fp4_launch_has_mpi()) MPI_Abort(MPI_COMM_WORLD, status);
+    _exit(status);
 }
 
 int fp4_world_first(const fp4_world *world, bool yes)
@@ -78,14 +80,28 @@ void *fp4_world_gather(const fp4_world *world, const void *own, size_t size)
 
 void fp4_world_send(int to, int tag, const void *bytes, size_t size)
 {
-    MPI_Send(bytes, (int)size, MPI_BYTE, to, tag, MPI_COMM_WORLD);
+    struct outgoing message = {.bytes = fp4_calloc(size, 1)};
+    int gone;
+    if (size > 0) memcpy(message.bytes, bytes, size);
+    MPI_Isend(message.bytes, (int)size, MPI_BYTE, to, tag, MPI_COMM_WORLD, &message.request);
+    MPI_Test(&message.request, &gone, MPI_STATUS_IGNORE);
+    if (gone) {
+        free(message.bytes);
+        return;
+    }
+    unsent = fp4_grow(unsent, unsent_count, sizeof message);
+    unsent[unsent_count++] = message;
 }
 
-void fp4_world_post(int to, int tag, const void *bytes, size_t size)
+int fp4_world_unsent(void)
 {
-    MPI_Request request;
-    MPI_Isend(bytes, (int)size, MPI_BYTE, to, tag, MPI_COMM_WORLD, &request);
-    MPI_Request_free(&request);
+    for (int i = unsent_count - 1, gone; i >= 0; i--) {
+        MPI_Test(&unsent[i].request, &gone, MPI_STATUS_IGNORE);
+        if (!gone) continue;
+        free(unsent[i].bytes);
+        unsent[i] = unsent[--unsent_count];
+    }
+    return unsent_count;
 }
 
 bool fp4_world_receive(const fp4_world *world, fp4_message *message)

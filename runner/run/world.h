@@ -19,13 +19,13 @@ typedef struct {
     size_t size;
 } fp4_message;
 
-/* FP4_ERR_INPUT if Slurm has started several tasks that would each take itself for rank 0. */
-fp4_status fp4_check_launch(fp4_error *err);
-
 fp4_world fp4_world_join(void);
 
 /* Gives every rank rank 0's exit status. */
 fp4_exit fp4_world_leave(const fp4_world *world, fp4_exit status);
+
+/* Ends every rank at once. */
+void fp4_world_abort(fp4_exit status) __attribute__((noreturn));
 
 /* All ranks call these together. */
 
@@ -39,10 +39,10 @@ void *fp4_world_gather(const fp4_world *world, const void *own, size_t size);
 
 /* These are between two different ranks. */
 
-/* May wait until the other rank receives it. */
+/* Sends a copy, and never waits. */
 void fp4_world_send(int to, int tag, const void *bytes, size_t size);
-/* Never waits, so `bytes` must stay as they are until the other rank has answered. */
-void fp4_world_post(int to, int tag, const void *bytes, size_t size);
+/* Moves those copies along, and gives how many are still on their way. */
+int fp4_world_unsent(void);
 /* False if nothing has come. */
 bool fp4_world_receive(const fp4_world *world, fp4_message *message);
 

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "runner/plan/layer.h"
+#include "runner/run/signals.h"
 
 enum {
     PAGE = 64 << 10, /* the largest that GPU nodes have */
@@ -81,6 +82,7 @@ static fp4_status pass(fp4_writer *writer, const fp4_payload *payload, int64_t o
             status = device->backend->download(device, writer->staging, from, bytes, err);
             from = writer->staging;
         }
+        fp4_pulse();
         if (!status) add_to_digest(sums, payload, type, from, bytes);
         if (!status && offset >= 0)
             status =
@@ -95,17 +97,18 @@ static fp4_status pass_all(fp4_writer *writer, const fp4_outcome *outcome, diges
     const fp4_device *device = &writer->station->device;
     const fp4_result_file *file = writer->file;
     const int64_t *offsets =
-        file->offsets + file->first_dataset[outcome->layer->first_item + outcome->recipe];
-    const fp4_type type = outcome->layer->settings->output_type;
+        file->offsets + file->first_dataset[outcome->item - file->agenda->items];
+    const fp4_type type = outcome->item->layer->settings->output_type;
     if (!writer->staging) writer->staging = device->backend->alloc_staging(device, CHUNK);
     if (!writer->staging)
         return fp4_fail(err, FP4_ERR_MEMORY,
                         "out of memory for writing; use fewer ranks on a host");
 
     fp4_status status = FP4_OK;
-    if (!(outcome->layer->settings->save & FP4_SAVE_OUTPUT)) {
-        const fp4_payload unsaved = {FP4_PART_OUTPUT, outcome->output, true,
-                                     fp4_layer_output_count(outcome->layer) * fp4_type_size(type)};
+    if (!(fp4_item_saves(outcome->item) & FP4_SAVE_OUTPUT)) {
+        const fp4_payload unsaved = {FP4_PART_OUTPUT, outcome->output, outcome->on_device,
+                                     fp4_layer_output_count(outcome->item->layer) *
+                                         fp4_type_size(type)};
         status = pass(writer, &unsaved, -1, type, sums, err);
     }
     for (int i = 0; !status && i < outcome->payload_count; i++)
@@ -126,7 +129,7 @@ static fp4_status save(fp4_writer *writer, fp4_outcome *outcome, fp4_error *err)
     if (status) return status;
     outcome->row.overflows = sums.overflows;
     fp4_hash_format(XXH3_64bits_digest(&sums.output), outcome->row.checksum);
-    if (outcome->layer->settings->save & FP4_SAVE_QUANTIZED)
+    if (fp4_item_saves(outcome->item) & FP4_SAVE_QUANTIZED)
         fp4_hash_format(XXH3_64bits_digest(&sums.quantized), outcome->row.quantized_checksum);
     return FP4_OK;
 }
@@ -137,8 +140,9 @@ void fp4_write_outcome(fp4_writer *writer, fp4_outcome *outcome)
     if (fp4_row_is(&outcome->row, FP4_DONE))
         fp4_row_settle(&outcome->row, save(writer, outcome, &err), &err);
     fp4_receipt *receipt = current_receipt(writer);
-    receipt->item = outcome->layer->first_item + outcome->recipe;
-    receipt->ends_layer = fp4_next_wanted(writer->file, outcome->layer, outcome->recipe + 1) < 0;
+    if (!fp4_row_is(&outcome->row, FP4_PENDING))
+        receipt->item = outcome->item - writer->file->agenda->items;
+    receipt->ends_task = outcome->ends_task;
     receipt->row = outcome->row;
     hand_in(writer);
 }

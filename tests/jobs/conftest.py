@@ -72,6 +72,7 @@ class Folder:
         shutil.copy(BUILD / "libfp4run-cpu.so", self.path / "bin")
         shutil.copy(BUILD / "libfake-gpu.so", self.path / "bin/libfp4run-cuda.so")
         self.env |= {"FAKE_CPU_MODULE": str(BUILD / "libfp4run-cpu.so"), "FAKE_GPUS": str(count)}
+        self.env.pop("CUDA_VISIBLE_DEVICES", None)
         self.backend = "auto"
 
     def with_faulty_disk(self):

@@ -6,6 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from conftest import gpu_kernels
 from whole_runs import LAYERS, SAVE_ALL, assert_done_items_equal, tensors
 
 
@@ -49,7 +50,49 @@ def test_granted_gpus_are_not_swapped_for_the_cpu(cpu):
     cpu.with_fake_gpus(0)
     cpu.job(LAYERS)
     assert "Slurm has granted GPUs" in cpu.run(status=2, SLURM_JOB_GPUS=0).stderr
+    said = cpu.run(status=2, SLURM_GPUS_ON_NODE=1, ROCR_VISIBLE_DEVICES=1, CUDA_VISIBLE_DEVICES=1)
+    masks = "CUDA_VISIBLE_DEVICES=1, ROCR_VISIBLE_DEVICES=1, HIP_VISIBLE_DEVICES unset"
+    assert masks in said.stderr and not cpu.out.exists()
     assert "back end cpu" in cpu.run().stderr
+
+
+def test_timing_a_shared_gpu_must_be_asked_for(cpu):
+    cpu.with_fake_gpus(1)
+    cpu.job(LAYERS, top="timing = { repeats = 1; };")
+    said = cpu.run("--only", "m1", ranks=2, status=2).stderr
+    assert "share GPU-0" in said and "--allow-shared-gpu" in said and not cpu.out.exists()
+    assert "warning" in cpu.run("--only", "m1", "--allow-shared-gpu", ranks=2).stderr
+
+
+def test_ranks_whose_masks_overlap_still_get_a_gpu_each(cpu):
+    cpu.with_fake_gpus(2)
+    second = [":", "-n", 1, "env", "CUDA_VISIBLE_DEVICES=0", cpu.program, "devices"]
+    lines = cpu.call("devices", *second, ranks=1).stdout.splitlines()
+    assert "GPU-1" in lines[1] and "GPU-0" in lines[2]
+
+
+def test_all_kernels_that_fit_run_side_by_side(cpu):
+    cpu.with_fake_gpus(1)
+    cpu.put({"plain": np.ones((4, 32)), "vast": np.full((4, 32), 2.0**50)})
+    layer = 'name = "{x}"; each = { x = ["plain", "vast"]; }; op = "gemm"; input = "t:{x}";'
+    top = 'recipes = ["nvfp4", "mxfp4", "fp8"]; timing = { repeats = 3; };'
+    cpu.job(layer + 'weight = "random:8x32";', top=top)
+    cpu.run("--kernel", "all")
+    rows = cpu.rows()
+    assert [row["requested_kernel"] for row in rows] == ["cpu_blas", "cpu_blas", "picky", ""] * 2
+    assert [row["kernel"] for row in rows[:4]] == ["cpu_blas", "cpu_blas", "picky", "cpu_mixed"]
+    assert rows[6]["kernel"] == "cpu_blas" and "does not take these values" in rows[6]["notes"]
+    assert [row["saved"] for row in rows[1:3]] == ["output", ""]
+    assert np.median(cpu.read("timings/plain/mxfp4/1/gemm_us")) == rows[2]["gemm_us"]
+
+
+def test_every_kernel_of_a_gpu_gives_the_same_figures(gpu):
+    gpu.job(LAYERS)
+    gpu.run("--only", "m300", "--kernel", "all")
+    rows = gpu.rows()
+    assert {row["kernel"] for row in rows} == set(gpu_kernels())
+    for recipe in ("nvfp4", "mxfp4"):
+        assert np.ptp([row["sqnr_db"] for row in rows if row["recipe"] == recipe]) < 0.01
 
 
 @pytest.mark.parametrize("rank", [0, 1])
@@ -87,7 +130,7 @@ def test_no_page_has_two_writers_and_data_is_synced_before_its_row(cpu):
             continue
         for page in range(offset >> 16, (offset + size - 1 >> 16) + 1):
             writers[page].add(pid)
-        if table <= offset < table + len(spans) * row_size:
+        if table <= offset < table + len(spans) * row_size and size == row_size:
             span, rows = spans[(offset - table) // row_size], rows + 1
             assert not any(at in span for pending in unsynced.values() for at in pending)
         unsynced[pid].append(offset)

@@ -433,3 +433,15 @@ def test_page_shows_hostile_names_as_text(cpu, show):
     page.locator(".cell").first.hover()
     assert HOSTILE[0] in page.inner_text("#tip")
     assert page.title().startswith("out.h5") and page.locator("img").count() == 0
+
+
+def test_the_page_names_the_gpu_that_is_rejected(cpu, show):
+    cpu.with_fake_gpus(3)
+    top = 'distribute = "replicate"; timing = { duration = 1; repeats = 5; }; accept = {};'
+    cpu.job('name = "a"; op = "gemm"; input = "random:8x64"; weight = "random:16x64";', top=top)
+    cpu.run(ranks=3, status=1, FAKE_CLOCK=1, FAKE_SLOW=2)
+    page, host = show(), cpu.rows()[2]["host"]
+    assert page.inner_text("#verdict") == f"Rejected: rank 2, {host}, GPU-2, ffff:02:00.0"
+    assert page.locator("#devices tbody tr").count() == 3
+    assert page.locator("#devices .chart").count() == 4
+    assert page.locator("#devices .trace").count() == 12

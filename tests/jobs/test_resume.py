@@ -1,8 +1,10 @@
 """Stopping, being killed, and going on."""
 
 import contextlib
+import fcntl
 import os
 import random
+import shutil
 import signal
 import subprocess
 import time
@@ -10,7 +12,7 @@ import time
 import h5py
 import numpy as np
 import pytest
-from conftest import MPIRUN
+from conftest import MPIRUN, ROOT
 from whole_runs import LAYERS, SAVE_ALL, assert_done_items_equal, tensors
 
 KILLS = int(os.environ.get("FP4RUN_KILLS", "12"))
@@ -73,9 +75,84 @@ def test_only_what_is_new_changed_or_failed_runs(cpu):
 
 def test_finished_items_are_not_discarded_unasked(cpu, whole):
     before = cpu.out.read_bytes()
-    for arguments in (["--only", "m1"], ["--set", "recipes=nvfp4"]):
-        assert "would discard" in cpu.run(*arguments, status=2).stderr
+    assert "would discard" in cpu.run("--set", "recipes=nvfp4", status=2).stderr
+    cpu.job(LAYERS.replace("2, 3, ", ""), top=SAVE_ALL)
+    assert "would discard 4 finished items" in cpu.run("--only", "m1", status=2).stderr
     assert cpu.out.read_bytes() == before
+
+
+def test_only_leaves_the_other_layers_where_they_are(cpu, whole):
+    before = cpu.rows()
+    cpu.run("--only", "m40", "--set", "output_type=fp32")
+    changed = [new["layer"] for new, old in zip(cpu.rows(), before, strict=True) if new != old]
+    assert changed == ["m40", "m40"]
+    others = {name: data for name, data in whole.items() if "/m40/" not in name}
+    assert others.items() <= tensors(cpu.out).items()
+    cpu.run()
+    assert tensors(cpu.out) == whole
+
+
+def test_the_same_job_goes_on_in_the_same_file(cpu, whole):
+    cpu.with_faulty_disk()
+    cpu.run("--fresh", status=-9, DISK_KILL=150)
+    inode, before = cpu.out.stat().st_ino, finished(cpu)
+    cpu.run("--only", "m1")
+    cpu.run()
+    assert cpu.out.stat().st_ino == inode and tensors(cpu.out) == whole
+    assert before and all(row in cpu.rows() for row in before)
+
+
+def test_a_file_that_a_straggler_still_writes_is_replaced(cpu, whole):
+    cpu.with_faulty_disk()
+    cpu.run("--fresh", status=-9, DISK_KILL=150)
+    with open(cpu.out, "rb") as straggler:
+        fcntl.lockf(straggler, fcntl.LOCK_SH)
+        cpu.run()
+        assert cpu.out.stat().st_ino != os.fstat(straggler.fileno()).st_ino
+    assert tensors(cpu.out) == whole
+
+
+def test_a_released_file_is_taken_over(cpu):
+    shutil.copy(ROOT / "tests/data/format-1.h5", cpu.path / "old.h5")
+    cpu.call("report", "old.h5", "--verify", "--status")
+    cpu.call("merge", "out.h5", "old.h5")
+    assert tensors(cpu.out) == tensors(cpu.path / "old.h5")
+    cpu.call("compare", "old.h5", "out.h5")
+
+
+def test_an_item_that_another_kernel_did_runs_again_when_one_is_named(cpu):
+    cpu.with_fake_gpus(1)
+    cpu.job(LAYERS, top='recipes = ["mxfp4"];')
+    cpu.run()
+    cpu.run("--kernel", "picky")
+    assert {row["kernel"] for row in cpu.rows()} == {"picky"}
+
+
+@pytest.mark.parametrize("name", ["outputs/m40/mxfp4", "quantized/m40/mxfp4/up/scales"])
+def test_verify_finds_one_wrong_bit_and_a_run_mends_it(cpu, whole, name):
+    assert "verified" in cpu.call("report", "out.h5", "--verify").stderr
+    with h5py.File(cpu.out) as file:
+        offset = file[name].id.get_offset() + 100
+    data = bytearray(cpu.out.read_bytes())
+    data[offset] ^= 1
+    cpu.out.write_bytes(data)
+    said = cpu.call("report", "out.h5", "--verify", status=1).stderr
+    assert "m40/mxfp4 does not match its checksum" in said and "1 item damaged" in said
+    assert "has 19 finished items" in cpu.run("--verify").stderr
+    assert tensors(cpu.out) == whole
+
+
+def test_verify_knows_of_an_output_that_is_gone(cpu, whole):
+    with h5py.File(cpu.out, "a") as file:
+        del file["outputs/m40"]
+    assert "m40/nvfp4 is gone" in cpu.call("report", "out.h5", "--verify", status=1).stderr
+
+
+def test_a_run_stops_before_slurms_time_limit(cpu):
+    cpu.job(LAYERS, top="timing = { duration = 600; };")
+    said = cpu.run(status=75, SLURM_JOB_END_TIME=int(time.time()) + 4).stderr
+    assert "stopped before Slurm's time limit" in said
+    assert {(row["status"], row["interruptions"]) for row in cpu.rows()} == {("pending", 0)}
 
 
 def test_an_item_whose_data_is_gone_runs_again(cpu, whole):
@@ -88,6 +165,7 @@ def test_an_item_whose_data_is_gone_runs_again(cpu, whole):
 def test_many_tasks_without_pmix_are_refused(cpu):
     cpu.job(LAYERS)
     assert "--mpi=pmix" in cpu.run(status=2, SLURM_STEP_NUM_TASKS=4, SLURM_PROCID=2).stderr
+    assert "--mpi=pmix" in cpu.run(status=2, PMI_SIZE=2, PMI_RANK=1).stderr
     assert not cpu.out.exists()
     cpu.run("--only", "m1", SLURM_NTASKS=4)
 

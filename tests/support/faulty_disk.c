@@ -6,7 +6,9 @@
  *   DISK_KILL    the process is killed halfway through this write
  *   DISK_SIGNAL  is raised at the first write
  *   DISK_TOUCH   a file that every write gives a new time
- *   DISK_SYNC    syncs fail from this one on */
+ *   DISK_SYNC    syncs fail from this one on
+ *
+ * Writes of 8 bytes, which count a row's interruptions, have no number. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -48,7 +50,7 @@ EXPORTED ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
 {
     static atomic_long writes;
     if (!is_watched(fd)) return syscall(SYS_pwrite64, fd, buf, n, offset);
-    const long number = ++writes;
+    const long number = n == sizeof(long) ? 0 : ++writes;
     const char *touched = getenv("DISK_TOUCH");
     if (number == 1 && getenv("DISK_SIGNAL")) raise((int)setting("DISK_SIGNAL"));
     if (touched) utimensat(AT_FDCWD, touched, NULL, 0);

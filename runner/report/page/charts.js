@@ -73,7 +73,7 @@ function timeAxis(values, steps) {
 // Charts are drawn at the width that they get, so that their text keeps its size.
 const stepsIn = (width, labelWidth) => Math.max(2, (width - 70) / labelWidth);
 
-function frame(width, across, up, caption) {
+function frame(width, across, up, caption, quantity = "output SQNR, dB") {
   const height = Math.min(Math.max(0.55 * width, 250), 380);
   const left = 44, right = width - 24, top = 8, bottom = height - 38;
   const x = (value) => left + across.share(value) * (right - left);
@@ -81,7 +81,7 @@ function frame(width, across, up, caption) {
   const text = (x, y, anchor, words, more) =>
     svg("text", { x, y, "text-anchor": anchor, ...more }, words);
   const chart = svg("svg", { class: "chart", width, viewBox: `0 0 ${width} ${height}`,
-                             role: "img", "aria-label": `Output SQNR against ${caption}` },
+                             role: "img", "aria-label": `${quantity} against ${caption}` },
     up.ticks.flatMap((at) => [
       svg("line", { class: "rule", x1: left, x2: right, y1: y(at), y2: y(at) }),
       text(left - 6, y(at) + 4, "end", up.label(at))]),
@@ -89,7 +89,7 @@ function frame(width, across, up, caption) {
       svg("line", { class: "rule", x1: x(at), x2: x(at), y1: top, y2: bottom + 4 }),
       text(x(at), bottom + 16, "middle", across.label(at))]),
     text((left + right) / 2, height - 4, "middle", caption),
-    text(-(top + bottom) / 2, 11, "middle", "output SQNR, dB", { transform: "rotate(-90)" }));
+    text(-(top + bottom) / 2, 11, "middle", quantity, { transform: "rotate(-90)" }));
   return { chart, x, y };
 }
 

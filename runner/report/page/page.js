@@ -18,7 +18,7 @@ const MAPS = [
 ].filter((map, i) => i === 0 || known(study.items, map.figure).length);
 
 function showHeader() {
-  const count = (status) => study.items.filter((item) => item.status === status).length;
+  const count = (status) => study.all.filter((item) => item.status === status).length;
   document.title = `${study.title} · fp4run report`;
   fill("#title", [study.title]);
   fill("#counts", [`${counted(distinct(study.items, "layer").length, "layer")}, ` +
@@ -136,6 +136,7 @@ function showReasons(items) {
 function showChosen() {
   const items = study.items.filter((item) => !unticked.has(item.recipe));
   const families = familiesOf(items);
+  showDevices(study.all.filter((item) => !unticked.has(item.recipe)));
   showHeat(families, items);
   showReasons(items);
   const hasError = (item) => Number.isFinite(item.output);

@@ -12,7 +12,8 @@ function readStudy() {
       item[figure] = item.status === "done" ? Number(item[figure]) : NaN;
     item.margin = item.output - item.gaussian;
   }
-  return study;
+  // Further kernels and replicas of an item have its errors, so only the devices' section has them.
+  return { ...study, all: study.items, items: study.items.filter((item) => item.first) };
 }
 
 function groupBy(items, keyOf) {

@@ -1,0 +1,200 @@
+/* Holds a result against a stored one, for values and for time. */
+#include <inttypes.h>
+
+#include "io/saved.h"
+#include "runner/commands/flags.h"
+#include "runner/report/grid.h"
+#include "runner/report/rows.h"
+
+enum { STORED, NEW };
+
+typedef struct {
+    const fp4_row *rows[2]; /* either may be NULL */
+    double distance;        /* between the outputs; NaN if that cannot be told */
+    const char *verdict;
+    bool fails;
+} pair;
+
+typedef struct {
+    fp4_results results[2];
+    double tolerance, time_tolerance;
+    pair *pairs;
+    int64_t count;
+} comparison;
+
+static bool is_done(const fp4_row *row)
+{
+    return row && fp4_row_is(row, FP4_DONE);
+}
+
+/* One run that is timed as it happens says too little, and cold times nothing of warm ones. */
+static double slowdown(const pair *both)
+{
+    const fp4_row *const *rows = both->rows;
+    if (!is_done(rows[STORED]) || !is_done(rows[NEW]) || !rows[NEW]->cache[0] ||
+        strcmp(rows[NEW]->cache, rows[STORED]->cache) != 0)
+        return NAN;
+    return rows[NEW]->gemm_us / rows[STORED]->gemm_us;
+}
+
+static void judge(const comparison *self, pair *both)
+{
+    both->fails = is_done(both->rows[STORED]);
+    if (!both->fails)
+        both->verdict = "new";
+    else if (!is_done(both->rows[NEW]))
+        both->verdict = both->rows[NEW] ? both->rows[NEW]->status : "missing";
+    else if (!(both->distance <= self->tolerance) && !isinf(self->tolerance))
+        both->verdict = "differs";
+    else if (slowdown(both) > 1 + self->time_tolerance)
+        both->verdict = "slower";
+    else
+        *both = (pair){{both->rows[STORED], both->rows[NEW]}, both->distance, FP4_PASS};
+}
+
+static fp4_status add_pair(comparison *self, const fp4_row *stored, const fp4_row *new,
+                           fp4_error *err)
+{
+    const fp4_archive *const archives[] = {&self->results[STORED].archive,
+                                           &self->results[NEW].archive};
+    pair both = {{stored, new}, NAN};
+    fp4_status status = FP4_OK;
+    if (is_done(stored) && is_done(new)) {
+        if (strcmp(stored->checksum, new->checksum) == 0)
+            both.distance = 0;
+        else if (fp4_row_is_first(stored) && fp4_row_is_first(new))
+            status = fp4_output_distance(archives, new, &both.distance, err);
+    }
+    judge(self, &both);
+    self->pairs = fp4_grow(self->pairs, self->count, sizeof both);
+    self->pairs[self->count++] = both;
+    return status;
+}
+
+/* A replica that the other result lacks goes with its first, so that any node can be held against
+ * one GPU. */
+static const fp4_row *partner_in(const fp4_row_index *index, const fp4_row *row)
+{
+    fp4_row first = *row;
+    first.replica = 0;
+    const fp4_row *same = fp4_find_row(index, row);
+    return same ? same : fp4_find_row(index, &first);
+}
+
+static fp4_status pair_up(comparison *self, fp4_error *err)
+{
+    const fp4_results *stored = &self->results[STORED], *new = &self->results[NEW];
+    const fp4_row_index in_stored = fp4_index_rows(stored->rows, stored->count),
+                        in_new = fp4_index_rows(new->rows, new->count);
+    fp4_status status = FP4_OK;
+    int64_t common = 0;
+    for (const fp4_row *row = new->rows; !status &&row < new->rows + new->count; row++) {
+        const fp4_row *partner = partner_in(&in_stored, row);
+        common += is_done(partner);
+        status = add_pair(self, partner, row, err);
+    }
+    for (const fp4_row *row = stored->rows; !status && row < stored->rows + stored->count; row++)
+        if (is_done(row) && !partner_in(&in_new, row)) status = add_pair(self, row, NULL, err);
+    free(in_stored.sorted);
+    free(in_new.sorted);
+    if (status || common > 0) return status;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "%s has finished none of the items of %s; name two results of one job",
+                    stored->archive.path, new->archive.path);
+}
+
+static const struct {
+    fp4_column column;
+    const char *key, *format; /* a text has no format */
+} columns[] = {
+    {{"layer"}, "layer"},
+    {{"recipe"}, "recipe"},
+    {{"kernel"}, "kernel"},
+    {{"host"}, "host"},
+    {{"uuid"}, "uuid"},
+    {{"verdict"}, "verdict"},
+    {{"difference", true}, "difference", "%.2g"},
+    {{"stored dB", true}, "stored_sqnr_db", "%.1f"},
+    {{"new dB", true}, "new_sqnr_db", "%.1f"},
+    {{"stored us", true}, "stored_gemm_us", "%.1f"},
+    {{"new us", true}, "new_gemm_us", "%.1f"},
+    {{"time ratio", true}, "time_ratio", "%.2f"},
+};
+enum { TEXTS = 6, NUMBERS = FP4_COUNT(columns) - TEXTS };
+
+typedef struct {
+    const char *texts[TEXTS];
+    double numbers[NUMBERS];
+} cells;
+
+static cells cells_of(const pair *both)
+{
+    const fp4_row *stored = both->rows[STORED], *new = both->rows[NEW], *row = new ? new : stored;
+    return (cells){{row->layer, row->recipe, row->kernel, row->host, row->uuid, both->verdict},
+                   {both->distance, stored ? stored->figures.sqnr_db : NAN,
+                    new ? new->figures.sqnr_db : NAN, stored ? stored->gemm_us : NAN,
+                    new ? new->gemm_us : NAN, slowdown(both)}};
+}
+
+static void write_cell(const void *pairs, int64_t index, int column, char *cell)
+{
+    const cells own = cells_of((const pair *)pairs + index);
+    if (column < TEXTS)
+        snprintf(cell, FP4_CELL_SIZE, "%s", own.texts[column]);
+    else if (!isnan(own.numbers[column - TEXTS]))
+        snprintf(cell, FP4_CELL_SIZE, columns[column].format, own.numbers[column - TEXTS]);
+}
+
+static void print_json(const comparison *self)
+{
+    putchar('[');
+    for (int64_t i = 0; i < self->count; i++) {
+        const cells own = cells_of(&self->pairs[i]);
+        json_t *object = json_object();
+        for (int c = 0; c < FP4_COUNT(columns); c++)
+            json_object_set_new(object, columns[c].key,
+                                c < TEXTS ? fp4_json_of(FP4_FIELD_TEXT, own.texts[c])
+                                          : fp4_json_of(FP4_FIELD_REAL, &own.numbers[c - TEXTS]));
+        fp4_print_element(object, i);
+    }
+    puts("\n]");
+}
+
+static fp4_exit show(const comparison *self, bool json)
+{
+    fp4_column grid[FP4_COUNT(columns)];
+    int64_t failing = 0, untold = 0;
+    for (int c = 0; c < FP4_COUNT(columns); c++) grid[c] = columns[c].column;
+    for (const pair *both = self->pairs; both < self->pairs + self->count; both++) {
+        failing += both->fails;
+        untold += strcmp(both->verdict, "differs") == 0 && isnan(both->distance);
+    }
+    if (json) print_json(self);
+    if (!json) fp4_print_grid(grid, FP4_COUNT(columns), self->count, write_cell, self->pairs);
+    fflush(stdout);
+    if (untold)
+        fp4_say(
+            "%s with unequal checksums and no saved outputs to measure; save outputs in both, or "
+            "pass --tolerance inf to judge time alone",
+            fp4_counted(untold, "row").text);
+    fp4_say("%" PRId64 " of %s outside the tolerances", failing,
+            fp4_counted(self->count, "row").text);
+    return failing ? FP4_EXIT_FAILED : FP4_EXIT_DONE;
+}
+
+fp4_exit fp4_command_compare(const fp4_arguments *arguments)
+{
+    comparison self = {.time_tolerance = 0.1};
+    fp4_error err;
+    fp4_status status = fp4_flag_number("tolerance", arguments->tolerance, &self.tolerance, &err);
+    if (!status)
+        status = fp4_flag_number("time-tolerance", arguments->time_tolerance, &self.time_tolerance,
+                                 &err);
+    for (int i = STORED; !status && i <= NEW; i++)
+        status = fp4_results_load(arguments->operands.items[i], false, &self.results[i], &err);
+    if (!status) status = pair_up(&self, &err);
+    const fp4_exit result = status ? fp4_conclude(status, &err) : show(&self, arguments->json);
+    for (int i = STORED; i <= NEW; i++) fp4_results_free(&self.results[i]);
+    free(self.pairs);
+    return result;
+}

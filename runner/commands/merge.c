@@ -1,0 +1,184 @@
+/* Makes one result file of several. */
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "io/file.h"
+#include "io/skeleton.h"
+#include "runner/commands/command.h"
+#include "runner/report/rows.h"
+
+typedef struct {
+    const fp4_row *row;
+    const fp4_results *from;
+    int64_t place; /* of its layer in the whole job */
+} entry;
+
+typedef struct {
+    const char *path;
+    fp4_results *parts; /* what the merged file has already comes last */
+    int part_count;
+    entry *entries;
+    int64_t count;
+} merger;
+
+static fp4_status add_part(merger *self, const char *path, fp4_error *err)
+{
+    fp4_results *part = &self->parts[self->part_count++];
+    const fp4_status status = fp4_results_load(path, false, part, err);
+    if (status) return status;
+    const int64_t shards = fp4_max(fp4_archive_integer(&part->archive, "shards"), 1) % INT32_MAX;
+    int64_t place = fp4_max(fp4_archive_integer(&part->archive, "shard"), 0) % INT32_MAX;
+    for (const fp4_row *row = part->rows; row < part->rows + part->count; row++) {
+        if (row > part->rows && strcmp(row->layer, row[-1].layer) != 0) place += shards;
+        self->entries = fp4_grow(self->entries, self->count, sizeof(entry));
+        self->entries[self->count++] = (entry){row, part, place};
+    }
+    return FP4_OK;
+}
+
+static int in_given_order(const entry *x, const entry *y)
+{
+    if (x->from != y->from) return x->from < y->from ? -1 : 1;
+    return (x->row > y->row) - (x->row < y->row);
+}
+
+static int finished_first(const void *a, const void *b)
+{
+    const entry *x = a, *y = b;
+    int order = fp4_row_order(x->row, y->row);
+    if (!order) order = fp4_row_is(y->row, FP4_DONE) - fp4_row_is(x->row, FP4_DONE);
+    return order ? order : in_given_order(x, y);
+}
+
+static int in_job_order(const void *a, const void *b)
+{
+    const entry *x = a, *y = b;
+    if (x->place != y->place) return x->place < y->place ? -1 : 1;
+    const int order = strcmp(x->row->layer, y->row->layer);
+    return order ? order : in_given_order(x, y);
+}
+
+/* They would be different results, or would need the same datasets. */
+static bool clash(const fp4_row *a, const fp4_row *b)
+{
+    if (strcmp(a->layer, b->layer) != 0 || strcmp(a->recipe, b->recipe) != 0) return false;
+    const bool same_place = fp4_max(a->variant, 0) == fp4_max(b->variant, 0);
+    if (fp4_row_order(a, b) != 0) return same_place;
+    return fp4_row_is(b, FP4_DONE) && (!same_place || strcmp(a->fingerprint, b->fingerprint) != 0);
+}
+
+/* Keeps one row of each name, and a finished one if there is any. */
+static fp4_status choose_rows(merger *self, fp4_error *err)
+{
+    if (self->count == 0) return FP4_OK;
+    qsort(self->entries, self->count, sizeof(entry), finished_first);
+    int64_t kept = 1;
+    for (const entry *next = self->entries + 1; next < self->entries + self->count; next++) {
+        const entry *last = &self->entries[kept - 1];
+        if (clash(last->row, next->row))
+            return fp4_fail(err, FP4_ERR_INPUT,
+                            "%s and %s have %s %s from different settings or inputs; run the stale "
+                            "one again, or merge without it into a new file",
+                            last->from->archive.path, next->from->archive.path, next->row->layer,
+                            next->row->recipe);
+        if (fp4_row_order(last->row, next->row) != 0) self->entries[kept++] = *next;
+    }
+    qsort(self->entries, self->count = kept, sizeof(entry), in_job_order);
+    return FP4_OK;
+}
+
+static void add_ranks(const merger *self, fp4_skeleton *skeleton)
+{
+    fp4_rank_row *ranks = NULL;
+    fp4_dims count = {1};
+    for (const fp4_results *part = self->parts; part < self->parts + self->part_count; part++) {
+        const fp4_shelf shelf = fp4_archive_find(&part->archive, "ranks");
+        const int64_t more = fp4_min(fp4_dims_count(&shelf.dims), FP4_MAX_ITEMS);
+        fp4_error err;
+        if (shelf.element != FP4_ELEMENT_RANK_ROW || more == 0) continue;
+        ranks = fp4_resize(ranks, (count.size[0] + more) * sizeof *ranks);
+        if (!fp4_archive_read(&part->archive, "ranks", 0, more, ranks + count.size[0], &err))
+            count.size[0] += more;
+    }
+    fp4_skeleton_add(skeleton, "ranks", FP4_ELEMENT_RANK_ROW, &count, ranks);
+    free(ranks);
+}
+
+static fp4_status write_merged(const merger *self, const char *command, fp4_row *rows,
+                               fp4_error *err)
+{
+    fp4_skeleton *skeleton = fp4_result_skeleton(self->path);
+    fp4_skeleton_copy(skeleton, &self->parts->archive, "job");
+    fp4_skeleton_add_text(skeleton, "command", command);
+    add_ranks(self, skeleton);
+    for (int64_t i = 0; i < self->count; i++) {
+        rows[i] = *self->entries[i].row;
+        fp4_row_seal(&rows[i]);
+        fp4_skeleton_copy_item(skeleton, &self->entries[i].from->archive, &rows[i]);
+    }
+    fp4_skeleton_add(skeleton, "results", FP4_ELEMENT_RESULT_ROW, &(fp4_dims){1, {self->count}},
+                     rows);
+    return fp4_skeleton_publish(skeleton, err);
+}
+
+/* Says which shards were not given. */
+static bool lacks_shards(const merger *self)
+{
+    const int64_t shards = fp4_archive_integer(&self->parts->archive, "shards");
+    if (shards < 1 || shards > FP4_MAX_ITEMS) return false;
+    bool *seen = fp4_calloc(shards, sizeof *seen);
+    for (const fp4_results *part = self->parts; part < self->parts + self->part_count; part++)
+        if (fp4_archive_integer(&part->archive, "shards") == shards)
+            seen[fp4_max(fp4_archive_integer(&part->archive, "shard"), 0) % shards] = true;
+    int64_t missing = 0, first = 0;
+    for (int64_t i = 0; i < shards; i++)
+        if (!seen[i] && missing++ == 0) first = i;
+    free(seen);
+    if (missing)
+        fp4_say("%s of %" PRId64 " not given, such as %" PRId64 "/%" PRId64
+                "; merge again with all, "
+                "or run the job on %s to do what it lacks",
+                fp4_counted(missing, "shard").text, shards, first, shards, self->path);
+    return missing > 0;
+}
+
+static fp4_exit merge(merger *self, const fp4_texts *shards, const char *command)
+{
+    fp4_error err;
+    fp4_status status = FP4_OK;
+    for (int i = 0; !status && i < shards->count; i++)
+        status = add_part(self, shards->items[i], &err);
+    if (!status && access(self->path, F_OK) == 0) status = add_part(self, self->path, &err);
+    if (!status) status = choose_rows(self, &err);
+    fp4_row *rows = fp4_calloc(self->count, sizeof *rows);
+    if (!status) status = write_merged(self, command, rows, &err);
+    fp4_exit result = status ? fp4_conclude(status, &err) : fp4_rows_exit(rows, self->count);
+    if (!status) fp4_say("wrote %s, with %s", self->path, fp4_counted(self->count, "row").text);
+    if (!status && result) fp4_say("not all are done and accepted; `fp4run report` shows which");
+    if (!status && lacks_shards(self) && result != FP4_EXIT_FAULT) result = FP4_EXIT_STOPPED;
+    free(rows);
+    return result;
+}
+
+fp4_exit fp4_command_merge(const fp4_arguments *arguments)
+{
+    const bool named = arguments->job.output;
+    const fp4_texts shards = {arguments->operands.items + !named,
+                              arguments->operands.count - !named};
+    char *path = fp4_follow_links(named ? arguments->job.output : arguments->operands.items[0]);
+    merger self = {path, fp4_calloc(shards.count + 1, sizeof(fp4_results))};
+    fp4_lock lock = {0};
+    fp4_error err;
+    fp4_status status = shards.count
+                            ? fp4_check_can_create(path, &err)
+                            : fp4_fail(&err, FP4_ERR_INPUT, "merge: it needs OUT SHARD...");
+    if (!status) status = fp4_lock_take(&lock, path, &err);
+    const fp4_exit result =
+        status ? fp4_conclude(status, &err) : merge(&self, &shards, arguments->line);
+    fp4_lock_release(&lock);
+    for (int i = 0; i < self.part_count; i++) fp4_results_free(&self.parts[i]);
+    free(self.parts);
+    free(self.entries);
+    free(path);
+    return result;
+}

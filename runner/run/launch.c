@@ -1,0 +1,70 @@
+#include "runner/run/launch.h"
+
+#include <mpi.h>
+#include <stdlib.h>
+
+#include "quant/alloc.h"
+
+static int number_in(const char *variable)
+{
+    const char *text = getenv(variable);
+    return text ? (int)strtol(text, NULL, 10) : 0;
+}
+
+/* Under mpirun, Slurm's variables are about its daemons. */
+static bool under_mpirun(void)
+{
+    return getenv("OMPI_COMM_WORLD_SIZE");
+}
+
+static bool speaks_pmi(void)
+{
+#ifdef OPEN_MPI
+    return getenv(
+        "FP4RUN_USE_PMI"); /* few builds do, and nothing tells which before it is too late */
+#else
+    return true;
+#endif
+}
+
+/* Not SLURM_NTASKS, which a deliberate single run in a batch script sees too. */
+static int tasks_started(void)
+{
+    if (under_mpirun()) return number_in("OMPI_COMM_WORLD_SIZE");
+    return number_in(getenv("PMI_SIZE") ? "PMI_SIZE" : "SLURM_STEP_NUM_TASKS");
+}
+
+bool fp4_launch_has_mpi(void)
+{
+    if (under_mpirun()) return true;
+    return tasks_started() != 1 && (getenv("PMIX_RANK") || (getenv("PMI_RANK") && speaks_pmi()));
+}
+
+fp4_status fp4_check_launch(int ranks, fp4_error *err)
+{
+    if (tasks_started() <= ranks) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "%d tasks were started without a PMIx that this MPI can use, so each would run "
+                    "the whole job; use srun --mpi=pmix, this MPI's own mpirun, or --shard",
+                    tasks_started());
+}
+
+int fp4_launch_local_task(void)
+{
+    return tasks_started() > 1 && number_in("SLURM_LOCALID") > 0 ? number_in("SLURM_LOCALID") : 0;
+}
+
+int fp4_launch_cpus(void)
+{
+    return number_in("SLURM_CPUS_PER_TASK");
+}
+
+const char *fp4_launch_gpu_grant(void)
+{
+    static const char *const names[] = {"SLURM_STEP_GPUS", "SLURM_JOB_GPUS"};
+    for (int i = 0; i < FP4_COUNT(names); i++) {
+        const char *value = getenv(names[i]);
+        if (value && value[0]) return names[i];
+    }
+    return number_in("SLURM_GPUS_ON_NODE") > 0 ? "SLURM_GPUS_ON_NODE" : NULL;
+}
