@@ -10,4 +10,7 @@ file(GLOB sources CONFIGURE_DEPENDS gpu/*.cu gpu/cuda/*.cu)
 add_library(fp4run-cuda MODULE ${sources})
 target_link_libraries(fp4run-cuda PRIVATE fp4_sm90 fp4_sm90_plan)
 set_target_properties(fp4run-cuda PROPERTIES BUILD_RPATH ${CUDAToolkit_LIBRARY_DIR}) # for cuBLAS
+target_link_options(fp4run-cuda PRIVATE LINKER:--no-undefined)
 add_dependencies(fp4_kernels fp4run-cuda)
+
+include(sm100/Sm100.cmake)

@@ -1,7 +1,16 @@
 /* The cuda back end's kernels. */
 #include "kernels/gpu/runtime.h"
+#include "kernels/sm100/rows.h"
 #include "kernels/sm90/rows.h"
 
 const fp4_kernel *const fp4_gpu_rows[] = {
-    &fp4_sm90_nvfp4, &fp4_sm90_mxfp4, &fp4_sm90_mxfp4_bf16, &fp4_gpu_mma, &fp4_gpu_fma, nullptr,
+#ifdef FP4_HAVE_SM100
+    &fp4_cublaslt_single,
+#ifdef FP4_HAVE_CUTLASS
+    &fp4_cutlass_2sm,     &fp4_cutlass_1sm,
+#endif
+    &fp4_sm100_nvfp4,     &fp4_sm100_mxfp4, &fp4_cublaslt_loop,
+#endif
+    &fp4_sm90_nvfp4,      &fp4_sm90_mxfp4,  &fp4_sm90_mxfp4_bf16,
+    &fp4_gpu_mma,         &fp4_gpu_fma,     nullptr,
 };

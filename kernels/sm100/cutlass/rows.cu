@@ -1,0 +1,140 @@
+/* cutlass_2sm and cutlass_1sm: CUTLASS's grouped kernels as rows. Each kernel takes more than a
+ * minute to compile, so there are only four, and they do plain products to bf16. */
+#include "kernels/sm100/rows.h"
+
+#include <cuda.h>
+#include <stdio.h>
+
+#include "kernels/gpu/runtime.h"
+#include "kernels/sm100/cutlass/route.h"
+
+namespace
+{
+
+constexpr int THREADS = 128, WORKSPACE_ALIGNMENT = 256;
+constexpr int STORE_COLUMNS = 8; /* TMA stores rows that begin at multiples of 16 bytes */
+constexpr int MOST_CLUSTER_COLUMNS = 2;
+
+/* A group's place in each buffer. The table begins with these. */
+struct place {
+    int64_t tokens, token_scales, weights, weight_scales, output;
+    float factor;
+};
+
+/* A plan knows only offsets, and a timed run has several copies of the weights, so each copy gets
+ * its own pointers. */
+__global__ __launch_bounds__(THREADS) void point(const fp4_call call, int groups, int64_t at)
+{
+    const int g = int(blockIdx.x * THREADS + threadIdx.x);
+    if (g >= groups) return;
+    place &own = reinterpret_cast<place *>(call.table)[g];
+    void **pointers = reinterpret_cast<void **>(call.weights + at) + g;
+    pointers[FP4_CUTLASS_TOKENS * groups] = call.scratch + own.tokens;
+    pointers[FP4_CUTLASS_TOKEN_SCALES * groups] = call.scratch + own.token_scales;
+    pointers[FP4_CUTLASS_WEIGHTS * groups] = call.weights + own.weights;
+    pointers[FP4_CUTLASS_WEIGHT_SCALES * groups] = call.weights + own.weight_scales;
+    pointers[FP4_CUTLASS_OUTPUT * groups] = static_cast<fp4_bf16 *>(call.output) + own.output;
+    pointers[FP4_CUTLASS_FACTOR * groups] = &own.factor;
+}
+
+int64_t padded_tokens(const fp4_problem *problem, int multiple)
+{
+    int64_t tokens = 0;
+    for (int g = 0; g < problem->group_count; g++)
+        tokens += fp4_round_up(problem->groups[g].m, multiple);
+    return tokens;
+}
+
+template <int SMS>
+const char *refuses(const fp4_device *device, const fp4_problem *problem)
+{
+    const char *why = fp4_sm100_refuses(device, problem);
+    if (why || !problem) return why;
+    if (problem->sides != 1) return "it does no dual products";
+    if (problem->output_type != FP4_BF16) return "it writes only bf16";
+    for (int g = 0; g < problem->group_count; g++)
+        if (problem->groups[g].n % STORE_COLUMNS) return "it needs N to be a multiple of 8";
+    /* A pair of multiprocessors loads half as much for each product, which pays for some padding.
+     */
+    if (SMS == 2 && 2 * padded_tokens(problem, 256) > 3 * padded_tokens(problem, 128))
+        return "the groups have too few rows for tiles of 256";
+    return nullptr;
+}
+
+/* Wider clusters load the tokens once for two tiles, but idle beside an odd one. */
+int best_cluster_columns(const fp4_sm100_layout &layout, const fp4_cutlass_route &route)
+{
+    for (int i = 0; i < layout.part_count; i++)
+        if (fp4_ceil_div(layout.parts[i].group.n, route.tile_columns) % MOST_CLUSTER_COLUMNS)
+            return 1;
+    return MOST_CLUSTER_COLUMNS;
+}
+
+void write_places(const fp4_sm100_layout &layout, place *places)
+{
+    for (int i = 0; i < layout.part_count; i++) {
+        const fp4_sm100_part &part = layout.parts[i];
+        const fp4_sm100_strip &tokens = layout.inputs.strips[part.tokens];
+        const fp4_sm100_strip &weights = layout.weights.strips[part.weights[0]];
+        places[i] = {tokens.codes,   tokens.scales,     weights.codes,
+                     weights.scales, part.group.output, part.factors[0]};
+    }
+}
+
+template <int SMS>
+void plan(const fp4_device *device, const fp4_problem *problem, int variant, fp4_plan *out)
+{
+    const fp4_cutlass_route &route =
+        (problem->format == FP4_NVFP4 ? fp4_cutlass_nvfp4 : fp4_cutlass_mxfp4)[SMS - 1];
+    fp4_sm100_layout layout = fp4_sm100_lay_out(problem, FP4_SM100_ROW_MAJOR);
+    fp4_cutlass_state &state = *fp4_sm100_new_state<fp4_cutlass_state>(out, route.parameter_bytes);
+    const int64_t groups = state.groups = layout.part_count;
+    state.route = &route;
+    state.cluster_columns =
+        variant == FP4_BEST_VARIANT ? best_cluster_columns(layout, route) : variant + 1;
+    state.shapes_at = groups * int64_t{sizeof(place)};
+    state.lists = fp4_sm100_start_plan(&layout, state.shapes_at + groups * route.shape_bytes, out);
+    write_places(layout, static_cast<place *>(out->table));
+    route.describe(device, &layout, static_cast<char *>(out->table) + state.shapes_at);
+    fp4_sm100_layout_free(&layout);
+
+    state.pointers_at = out->weight_bytes;
+    out->weight_bytes += FP4_CUTLASS_POINTERS * groups * int64_t{sizeof(void *)};
+    state.workspace_at = fp4_round_up(out->scratch_bytes, WORKSPACE_ALIGNMENT);
+    if (groups > 0) out->scratch_bytes = state.workspace_at + route.workspace_bytes(device, out);
+    out->variants = MOST_CLUSTER_COLUMNS;
+    snprintf(out->tiling, sizeof out->tiling, "%dx%d, clusters of %dx%d", route.tile_rows,
+             route.tile_columns, SMS, state.cluster_columns);
+    fp4_sm100_preload_quantizer(device, problem->format);
+    fp4_gpu_preload(device, point);
+}
+
+void quantize_weights(const fp4_call *call)
+{
+    const auto &state = *static_cast<const fp4_cutlass_state *>(call->plan.state);
+    fp4_sm100_quantize_weights(call);
+    if (state.groups == 0) return;
+    point<<<unsigned(fp4_ceil_div(state.groups, THREADS)), THREADS, 0,
+            fp4_gpu_of(call->device).stream>>>(*call, state.groups, state.pointers_at);
+    fp4_gpu_launched(call->device, "setting CUTLASS's pointers");
+}
+
+void multiply(const fp4_call *call)
+{
+    const auto &state = *static_cast<const fp4_cutlass_state *>(call->plan.state);
+    if (state.groups > 0) state.route->multiply(call);
+}
+
+} // namespace
+
+/* CuTe calls this one driver function by name, and the module must load where there is no driver.
+ */
+CUresult cuDriverGetVersion(int *version)
+{
+    return cudaDriverGetVersion(version) ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
+}
+
+const fp4_kernel fp4_cutlass_2sm =
+    fp4_sm100_row("cutlass_2sm", refuses<2>, plan<2>, multiply, quantize_weights);
+const fp4_kernel fp4_cutlass_1sm =
+    fp4_sm100_row("cutlass_1sm", refuses<1>, plan<1>, multiply, quantize_weights);

@@ -1,0 +1,154 @@
+#include "kernels/sm100/layout.h"
+
+#include <stdlib.h>
+
+#include "quant/alloc.h"
+
+enum {
+    /* Tensor cores round each sum of 64 products toward zero, by up to 2^-23 of the running total.
+     * Over this K of one sign, that could just reach the bound of 1e-4. */
+    LONGEST_K = 53248,
+    MOST_ROWS = 1 << 30,
+    MOST_LINES = 1 << 30, /* a tensor map's coordinates have 32 bits, and a sign */
+};
+
+/* The problem's operands have no more lines than this, with any width of strip. */
+static double most_lines(const fp4_problem *problem)
+{
+    double lines = 0;
+    for (int g = 0; g < problem->group_count; g++) {
+        const fp4_group *group = &problem->groups[g];
+        const int64_t rows = fp4_max(2 * group->m, problem->sides * group->n);
+        lines += 1.125 * (double)(rows + 2 * FP4_SM100_STRIP_ROWS) * fp4_sm100_steps(group->k);
+    }
+    return lines;
+}
+
+static bool has_extreme_factor(const fp4_operand *operand)
+{
+    for (int i = 0; fp4_is_converted(operand) && i < operand->count; i++) {
+        const float factor = operand->matrices[i].factor;
+        if (!(factor >= 0x1p-60f && factor <= 0x1p60f)) return true;
+    }
+    return false;
+}
+
+const char *fp4_sm100_refuses(const fp4_device *device, const fp4_problem *problem)
+{
+    /* Later is not enough: sm_120 has no tensor memory, and less than half the shared memory. */
+    if (device->capability != 100 && device->capability != 103) return "it needs sm_100 or sm_103";
+    if (device->shared_bytes < FP4_SM100_SHARED_BYTES) return "it needs 227 KiB of shared memory";
+    if (!problem) return NULL;
+    for (int g = 0; g < problem->group_count; g++) {
+        const fp4_group *group = &problem->groups[g];
+        if (group->k > LONGEST_K) return "its sums would pass the error bound with K above 53248";
+        if (fp4_max(group->m, group->n) >= MOST_ROWS) return "it takes sizes below 2^30";
+    }
+    if (most_lines(problem) > MOST_LINES) return "it takes operands of up to 128 GiB";
+    if (fp4_is_extreme(&problem->inputs) || fp4_is_extreme(&problem->weights))
+        return "a tensor's largest magnitude is below 2^-40 or above 2^40";
+    if (has_extreme_factor(&problem->inputs) || has_extreme_factor(&problem->weights))
+        return "a tensor scale is below 2^-60 or above 2^60";
+    return NULL;
+}
+
+/* Rows of a matrix, and how to cut them. */
+typedef struct {
+    int matrix;
+    int64_t first_row, rows, k;
+    int width, multiple; /* a strip has up to `width` rows, and is padded to a `multiple` */
+    bool row_major;
+} cut;
+
+/* Gives the first strip's number. */
+static int add_strips(fp4_sm100_store *store, fp4_format format, cut rows)
+{
+    const int first = store->count, steps = fp4_sm100_steps(rows.k);
+    for (int64_t row = 0; row < rows.rows; row += rows.width) {
+        const int own = (int)fp4_min(rows.rows - row, rows.width);
+        const int height = (int)fp4_round_up(own, rows.multiple);
+        store->strips = fp4_grow(store->strips, store->count, sizeof *store->strips);
+        store->strips[store->count++] =
+            (fp4_sm100_strip){.codes = store->bytes,
+                              .first_row = rows.first_row + row,
+                              .matrix = rows.matrix,
+                              .rows = own,
+                              .height = height,
+                              .steps = steps,
+                              .row_pitch = FP4_SM100_LINE_BYTES * (rows.row_major ? steps : 1),
+                              .step_pitch = FP4_SM100_LINE_BYTES * (rows.row_major ? 1 : height)};
+        store->bytes += (int64_t)height * steps * FP4_SM100_LINE_BYTES;
+    }
+    for (int i = first; i < store->count; i++) {
+        store->strips[i].scales = store->bytes;
+        store->bytes += (int64_t)steps * fp4_sm100_step_scale_bytes(format);
+    }
+    store->most_steps = (int)fp4_max(store->most_steps, steps);
+    return first;
+}
+
+static float factor_of(const fp4_operand *operand, int index, fp4_format format)
+{
+    if (fp4_is_converted(operand)) return operand->matrices[index].factor;
+    return fp4_late_factor(format, fp4_from_bf16(operand->ranges[index].amax));
+}
+
+static fp4_sm100_part add_group(fp4_sm100_layout *layout, const fp4_problem *problem, int g,
+                                int width)
+{
+    const fp4_format format = problem->format;
+    const fp4_group *group = &problem->groups[g];
+    const bool row_major = width == FP4_SM100_ROW_MAJOR;
+    fp4_sm100_part part = {.group = *group};
+    part.tokens = add_strips(&layout->inputs, format,
+                             (cut){group->input, group->first_row, group->m, group->k,
+                                   row_major ? FP4_SM100_STRIP_ROWS : width, FP4_SM100_ROW_MULTIPLE,
+                                   row_major});
+    for (int side = 0; side < problem->sides; side++) {
+        const int matrix = fp4_weight_index(problem, g, side);
+        part.weights[side] = add_strips(&layout->weights, format,
+                                        (cut){matrix, 0, group->n, group->k, FP4_SM100_STRIP_ROWS,
+                                              FP4_SM100_STRIP_ROWS, row_major});
+        part.factors[side] = factor_of(&problem->inputs, group->input, format) *
+                             factor_of(&problem->weights, matrix, format);
+    }
+    return part;
+}
+
+fp4_sm100_layout fp4_sm100_lay_out(const fp4_problem *problem, int width)
+{
+    fp4_sm100_layout layout = {.parts = fp4_calloc(problem->group_count, sizeof *layout.parts)};
+    for (int g = 0; g < problem->group_count; g++) {
+        const fp4_sm100_part part = add_group(&layout, problem, g, width);
+        if (part.group.m > 0 && part.group.n > 0) layout.parts[layout.part_count++] = part;
+    }
+    return layout;
+}
+
+static fp4_sm100_list append(fp4_plan *plan, const fp4_sm100_store *store)
+{
+    const fp4_sm100_list list = {plan->table_bytes, store->count, store->most_steps};
+    const size_t bytes = store->count * sizeof *store->strips;
+    if (bytes > 0) memcpy((char *)plan->table + list.at, store->strips, bytes);
+    plan->table_bytes += (int64_t)bytes;
+    return list;
+}
+
+fp4_sm100_lists fp4_sm100_start_plan(const fp4_sm100_layout *layout, int64_t own_bytes,
+                                     fp4_plan *plan)
+{
+    const size_t strips = (size_t)layout->inputs.count + layout->weights.count;
+    plan->weight_bytes = layout->weights.bytes;
+    plan->scratch_bytes = layout->inputs.bytes;
+    plan->table_bytes = fp4_round_up(own_bytes, _Alignof(fp4_sm100_strip));
+    plan->table = fp4_calloc(plan->table_bytes + strips * sizeof(fp4_sm100_strip), 1);
+    const fp4_sm100_list inputs = append(plan, &layout->inputs);
+    return (fp4_sm100_lists){inputs, append(plan, &layout->weights)};
+}
+
+void fp4_sm100_layout_free(fp4_sm100_layout *layout)
+{
+    free(layout->inputs.strips);
+    free(layout->weights.strips);
+    free(layout->parts);
+}
