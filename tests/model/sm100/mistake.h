@@ -1,0 +1,22 @@
+/* A mistake for the wrappers to make, as if the kernel's source had it. */
+#ifndef FP4_TESTS_MODEL_SM100_MISTAKE_H
+#define FP4_TESTS_MODEL_SM100_MISTAKE_H
+
+#include "tests/model/sm100/machine.h"
+
+namespace fp4_model::sm100
+{
+
+struct mistake {
+    /* Each may change the operands. If wait() gives false, the wait is dropped. */
+    bool (*wait)(uint32_t bar, uint32_t &parity) = [](uint32_t, uint32_t &) { return true; };
+    void (*expect)(uint32_t &bytes) = [](uint32_t &) {};
+    void (*multiply)(product &what) = [](product &) {};
+    bool drops_fence_before = false, drops_fence_after = false;
+};
+
+extern mistake planted;
+
+} // namespace fp4_model::sm100
+
+#endif
