@@ -2,7 +2,10 @@
 #include <stdio.h>
 
 #include "kernels/gpu/runtime.h"
-#ifndef __HIP__
+#ifdef __HIP__
+#include "kernels/gpu/hip/device.h"
+#include "kernels/gpu/hip/rocblas.h"
+#else
 #include <nvtx3/nvToolsExt.h>
 
 #include "kernels/gpu/cuda/cublas.h"
@@ -30,22 +33,33 @@ int count_devices(fp4_error *why)
     const fp4_gpu_error result = FP4_GPU(GetDeviceCount)(&count);
     if (result == FP4_GPU(Success) && count > 0) return count;
     fp4_error_set(why, "%s", result ? FP4_GPU(GetErrorString)(result) : "it has no device");
+#ifdef __HIP__
+    if (result == hipErrorNoDevice) fp4_error_set(why, "it has no device"); /* plainer than HIP's */
+#endif
     return 0;
 }
 
 void write_uuid(int index, const fp4_gpu_properties &properties, char *text)
 {
 #ifdef __HIP__
-    hipUUID uuid = {};
-    if (hipDeviceGetUuid(&uuid, index) != hipSuccess) return;
+    fp4_hip_write_uuid(index, properties, text);
 #else
-    const cudaUUID_t &uuid = properties.uuid;
-#endif
     text += sprintf(text, "GPU");
     for (int i = 0; i < 16; i++) {
         const bool dash = i == 0 || (i >= 4 && i <= 10 && i % 2 == 0);
-        text += sprintf(text, dash ? "-%02x" : "%02x", uint8_t(uuid.bytes[i]));
+        text += sprintf(text, dash ? "-%02x" : "%02x", uint8_t(properties.uuid.bytes[i]));
     }
+#endif
+}
+
+void identify(int index, char uuid[48])
+{
+    fp4_gpu_properties properties;
+    uuid[0] = 0;
+    if (FP4_GPU(GetDeviceProperties)(&properties, index))
+        (void)FP4_GPU(GetLastError)();
+    else
+        write_uuid(index, properties, uuid);
 }
 
 void describe(int index, const fp4_gpu_properties &properties, fp4_device *device)
@@ -64,7 +78,7 @@ void describe(int index, const fp4_gpu_properties &properties, fp4_device *devic
     device->memory_bytes = int64_t(properties.totalGlobalMem);
     device->cache_bytes = properties.l2CacheSize;
 #ifdef __HIP__
-    device->shared_bytes = int64_t(properties.sharedMemPerBlock);
+    fp4_hip_describe(properties, device);
 #else
     device->shared_bytes = int64_t(properties.sharedMemPerBlockOptin);
 #endif
@@ -88,9 +102,7 @@ fp4_status open_device(int index, int, fp4_device *device, fp4_error *err)
 void close_device(fp4_device *device)
 {
     fp4_gpu *gpu = &fp4_gpu_of(device);
-#ifndef __HIP__
     fp4_blas_close(gpu->blas);
-#endif
     if (gpu->stream) (void)FP4_GPU(StreamDestroy)(gpu->stream);
     delete gpu;
 }
@@ -143,14 +155,17 @@ fp4_status transfer(const fp4_device *device, void *to, const void *from, size_t
     return result ? fail(device, result, "a transfer", err) : FP4_OK;
 }
 
+/* HIP does not pass over empty work while it captures a graph, so these two do. */
 void fill(const fp4_device *device, void *memory, int byte, size_t bytes)
 {
+    if (bytes == 0) return;
     const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
     fp4_gpu_check(device, FP4_GPU(MemsetAsync)(memory, byte, bytes, stream), "filling memory");
 }
 
 void copy(const fp4_device *device, void *to, const void *from, size_t bytes)
 {
+    if (bytes == 0) return;
     const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
     const auto kind = FP4_GPU(MemcpyDeviceToDevice);
     fp4_gpu_check(device, FP4_GPU(MemcpyAsync)(to, from, bytes, kind, stream), "copying memory");
@@ -174,10 +189,6 @@ void end_range()
     nvtxRangePop();
 #endif
 }
-
-#ifdef __HIP__
-const fp4_kernel *const fp4_blas_routes[] = {nullptr};
-#endif
 
 } // namespace
 
@@ -207,6 +218,7 @@ const fp4_backend *fp4_backend_table()
         .baselines = fp4_blas_routes,
         .mixed = &fp4_gpu_mixed,
         .count = count_devices,
+        .identify = identify,
         .open = open_device,
         .close = close_device,
         .free_bytes = free_bytes,

@@ -3,13 +3,14 @@
  * Tile      64 tokens by 128 weight rows, 64 of K at a time. One block for each tile.
  * Operands  the canonical layout, decoded exactly to bf16 in shared memory; or bf16 as it is.
  *           gpu_mixed is the same kernel on operands of any two kinds.
- * Teams     2 by 4, each with 32 tokens by 32 rows. In a dual product those are 16 rows of the
- *           gate and then the same 16 of the up side, so one thread has both sums of a column.
+ * Threads   share the tile as fragment.h says: for mma.sync and FMA in teams, for MFMA in waves.
  * Sums      each step of K is summed alone and then added in fp32, since tensor cores round
  *           toward zero, and over a long K of one sign that adds up. */
+#include <initializer_list>
 #include <stdio.h>
 
 #include "kernels/gpu/fragment.h"
+#include "kernels/gpu/groups.h"
 #include "kernels/gpu/piece.h"
 #include "quant/alloc.h"
 
@@ -77,20 +78,17 @@ struct tile {
     int64_t row, column;
 };
 
-using team_sums = float[2][4][4]; /* 16-token fragments, 8-row fragments, a thread's four sums */
+template <bool MMA>
+using fragments = fp4_fragments<MMA, STRIDE, TILE_K / 2>;
+using thread_sums = float[2][4][4];
 
-/* The last group that begins at or before this block; any others that begin there are empty. */
 FP4_DEVICE tile find_tile(const arguments &args)
 {
-    int low = 0;
-    for (int high = args.problem.group_count; high - low > 1;) {
-        const int middle = (low + high) / 2;
-        (args.groups[middle].first_tile <= blockIdx.x ? low : high) = middle;
-    }
-    const tiled_group found = args.groups[low];
+    const int index = fp4_group_of_tile(args.groups, args.problem.group_count, blockIdx.x);
+    const tiled_group found = args.groups[index];
     const int64_t within = blockIdx.x - found.first_tile,
                   down = fp4_ceil_div(found.group.m, TILE_M);
-    return {low, found.group, within % down * TILE_M,
+    return {index, found.group, within % down * TILE_M,
             within / down * (TILE_ROWS / args.problem.sides)};
 }
 
@@ -102,21 +100,14 @@ FP4_DEVICE source weight_source(const arguments &args, const tile &at, int side)
 }
 
 template <bool MMA>
-FP4_DEVICE void add_step(team_sums &sums, const uint32_t *tokens, const uint32_t *rows)
+FP4_DEVICE void add_step(thread_sums &sums, const uint32_t *tokens, const uint32_t *rows)
 {
 #pragma unroll
     for (int i = 0; i < 2; i++)
 #pragma unroll
         for (int j = 0; j < 4; j++) {
-            const uint32_t *a = tokens + i * 16 * STRIDE, *w = rows + j * 8 * STRIDE;
             float step[4] = {};
-#pragma unroll MMA ? 4 : 1
-            for (int word = 0; word < TILE_K / 2; word += 8) {
-                if (MMA)
-                    fp4_fragment_mma<STRIDE>(step, a + word, w + word);
-                else
-                    fp4_fragment_fma<STRIDE>(step, a + word, w + word);
-            }
+            fragments<MMA>::add(step, tokens, rows, i, j);
 #pragma unroll
             for (int e = 0; e < 4; e++) sums[i][j][e] += step[e];
         }
@@ -124,11 +115,11 @@ FP4_DEVICE void add_step(team_sums &sums, const uint32_t *tokens, const uint32_t
 
 template <bool MMA>
 FP4_DEVICE void sum_tile(const arguments &args, const tile &at, const source &input,
-                         team_sums &sums)
+                         thread_sums &sums)
 {
     __shared__ __align__(16) uint32_t tokens[TILE_M * STRIDE], rows[TILE_ROWS * STRIDE];
     const int line = threadIdx.x / 4, word = threadIdx.x % 4 * PIECE / 2;
-    const int team = threadIdx.x / FP4_TEAM, sides = args.problem.sides;
+    const int sides = args.problem.sides;
     const source weight = weight_source(args, at, line / 16);
     const int64_t weight_row = at.column + (sides == 2 ? line / 32 * 16 + line % 16 : line);
     for (int64_t column = 2 * word; column - 2 * word < at.group.k; column += TILE_K) {
@@ -136,24 +127,25 @@ FP4_DEVICE void sum_tile(const arguments &args, const tile &at, const source &in
         weight.stage(weight_row, column, &rows[line * STRIDE + word]);
         weight.stage(weight_row + 64 / sides, column, &rows[(line + 64) * STRIDE + word]);
         __syncthreads();
-        add_step<MMA>(sums, &tokens[team / 4 * 32 * STRIDE], &rows[team % 4 * 32 * STRIDE]);
+        add_step<MMA>(sums, tokens, rows);
         __syncthreads();
     }
 }
 
+template <class Fragments>
 FP4_DEVICE void store_tile(const arguments &args, const tile &at, float input_factor,
-                           const team_sums &sums)
+                           const thread_sums &sums)
 {
     const fp4_problem &problem = args.problem;
-    const int team = threadIdx.x / FP4_TEAM, lane = threadIdx.x % FP4_TEAM;
-    const int64_t first_row = at.row + team / 4 * 32 + lane / 4;
-    const int64_t first_column = at.column + team % 4 * 32 / problem.sides + lane % 4 * 2;
+    const int64_t first_row = at.row + Fragments::first_token();
+    const int64_t first_column = at.column + Fragments::first_column(problem.sides);
     const float first = weight_source(args, at, 0).matrix.factor;
     const float second = weight_source(args, at, 1).matrix.factor;
 #pragma unroll
     for (int n = 0; n < 32; n++) {
         const int i = n / 16, j = n / 4 % 4, e = n % 4;
-        const int64_t row = first_row + i * 16 + e / 2 * 8, column = first_column + j * 8 + e % 2;
+        const int64_t row = first_row + Fragments::token_offset(i, e);
+        const int64_t column = first_column + Fragments::column_offset(j, e, problem.sides);
         if (row >= at.group.m || column >= at.group.n || j * problem.sides >= 4) continue;
         float value = fp4_apply_factors(sums[i][j][e], input_factor, first);
         if (problem.sides == 2)
@@ -169,14 +161,27 @@ __global__ __launch_bounds__(THREADS, 2) void gemm(const arguments args)
 {
     const tile at = find_tile(args);
     const source input(args.problem.inputs, at.group.input, args.inputs, args.problem.format);
-    team_sums sums = {};
+    thread_sums sums = {};
     sum_tile<MMA>(args, at, input, sums);
-    store_tile(args, at, input.matrix.factor, sums);
+    store_tile<fragments<MMA>>(args, at, input.matrix.factor, sums);
 }
 
 int64_t tile_count(const fp4_problem *problem, const fp4_group &group)
 {
     return fp4_ceil_div(group.m, TILE_M) * fp4_ceil_div(group.n * problem->sides, TILE_ROWS);
+}
+
+/* gfx90a's matrix cores take subnormal operands and sums for zero. */
+bool mma_would_flush(const fp4_device *device, const fp4_problem *problem)
+{
+    return problem && fp4_gpu_is(device, "gfx90a") &&
+           (fp4_is_extreme(&problem->inputs) || fp4_is_extreme(&problem->weights));
+}
+
+template <bool MMA>
+auto kernel_for(const fp4_device *device, const fp4_problem *problem)
+{
+    return MMA && !mma_would_flush(device, problem) ? gemm<true> : gemm<false>;
 }
 
 template <bool MMA, bool QUANTIZED>
@@ -196,7 +201,7 @@ void plan(const fp4_device *device, const fp4_problem *problem, int, fp4_plan *o
         out->scratch_bytes = fp4_canonical_bytes(problem->format, &problem->inputs);
     }
     snprintf(out->tiling, sizeof out->tiling, "%dx%d", TILE_M, TILE_ROWS);
-    fp4_gpu_preload(device, gemm<MMA>);
+    fp4_gpu_preload(device, kernel_for<MMA>(device, problem));
 }
 
 void quantize_weights(const fp4_call *call)
@@ -222,7 +227,8 @@ void multiply(const fp4_call *call)
     const arguments args = {*call->problem, reinterpret_cast<const tiled_group *>(call->table),
                             QUANTIZED ? call->scratch : nullptr,
                             QUANTIZED ? call->weights : nullptr, call->output};
-    fp4_gpu_launch(call->device, "the portable product", gemm<MMA>, unsigned(tiles), THREADS, args);
+    fp4_gpu_launch(call->device, "the portable product",
+                   kernel_for<MMA>(call->device, call->problem), unsigned(tiles), THREADS, args);
 }
 
 const char *never_refuses(const fp4_device *, const fp4_problem *)
@@ -230,10 +236,16 @@ const char *never_refuses(const fp4_device *, const fp4_problem *)
     return nullptr;
 }
 
-const char *needs_mma(const fp4_device *device, const fp4_problem *)
+const char *needs_mma(const fp4_device *device, const fp4_problem *problem)
 {
-    const bool is_cuda = strcmp(FP4_GPU_BACKEND, "cuda") == 0;
-    return is_cuda && device->capability >= 80 ? nullptr : "it needs sm_80 or later";
+#ifdef __HIP__
+    if (mma_would_flush(device, problem)) return "a tensor's size is beyond 2^-40 to 2^40";
+    for (const char *architecture : {"gfx90a", "gfx942", "gfx950"})
+        if (fp4_gpu_is(device, architecture)) return nullptr;
+    return "it needs gfx90a, gfx942 or gfx950";
+#else
+    return device->capability >= 80 ? nullptr : "it needs sm_80 or later";
+#endif
 }
 
 } // namespace
@@ -247,6 +259,9 @@ fp4_kernel fp4_gpu_mma = {
     .quantize_weights = quantize_weights,
     .quantize_inputs = quantize_inputs,
     .multiply = multiply<true, true>,
+#ifdef __HIP__
+    .needs_trial = true, /* its MFMA form has run only in the instruction model */
+#endif
 };
 
 fp4_kernel fp4_gpu_fma = {

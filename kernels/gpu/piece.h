@@ -50,7 +50,7 @@ struct fp4_piece {
         static_assert(BLOCK % COUNT == 0, "a piece lies within one block");
         uint32_t both = 0;
 #pragma unroll
-        for (uint32_t pair : pairs) both = larger_halves(both, pair & 0x7FFF7FFF);
+        for (const uint32_t pair : pairs) both = larger_halves(both, pair & 0x7FFF7FFF);
         uint32_t amax = max(both >> 16, both & 0xFFFF);
 #pragma unroll
         for (int mask = 1; mask < BLOCK / COUNT; mask *= 2)
@@ -62,6 +62,11 @@ struct fp4_piece {
     {
 #ifdef __CUDA_ARCH__
         return __vmaxu2(a, b);
+#elif defined(__HIP_DEVICE_COMPILE__)
+        using halves = uint16_t __attribute__((ext_vector_type(2)));
+        const halves larger =
+            __builtin_elementwise_max(__builtin_bit_cast(halves, a), __builtin_bit_cast(halves, b));
+        return __builtin_bit_cast(uint32_t, larger);
 #else
         return (max(a, b) & 0xFFFF0000) | max(a & 0xFFFF, b & 0xFFFF);
 #endif

@@ -31,11 +31,18 @@ struct fp4_gpu {
     fp4_gpu_stream stream; /* all queued work goes here */
     fp4_error failure;     /* the first since the last finish(); empty if there was none */
     struct fp4_blas *blas; /* made when a baseline first needs it */
+    char architecture[16]; /* HIP's name for the target; empty under CUDA */
 };
 
 inline fp4_gpu &fp4_gpu_of(const fp4_device *device)
 {
     return *static_cast<fp4_gpu *>(device->state);
+}
+
+/* Whether the device is AMD's `architecture`, as in "gfx90a". The capability does not tell. */
+inline bool fp4_gpu_is(const fp4_device *device, const char *architecture)
+{
+    return strcmp(fp4_gpu_of(device).architecture, architecture) == 0;
 }
 
 /* Remembers a failure for finish(). True if there was none. */

@@ -14,6 +14,17 @@ void queue_turns(const fp4_timed *work)
     for (int turn = 0; turn < work->turns; turn++) work->run(work->context, turn);
 }
 
+/* HIP does not promise to launch an empty graph, and a step that is fused away leaves one. */
+bool can_launch(const fp4_device *device, FP4_GPU(Graph_t) graph)
+{
+    size_t nodes = 1;
+#ifdef __HIP__
+    fp4_gpu_check(device, hipGraphGetNodes(graph, nullptr, &nodes), "capturing a graph");
+#endif
+    return nodes > 0;
+}
+
+/* Null after a failure, or if there is nothing to launch. */
 FP4_GPU(GraphExec_t) capture(const fp4_device *device, const fp4_timed *work)
 {
     const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
@@ -24,7 +35,8 @@ FP4_GPU(GraphExec_t) capture(const fp4_device *device, const fp4_timed *work)
     if (!fp4_gpu_check(device, FP4_GPU(StreamBeginCapture)(stream, mode), doing)) return nullptr;
     queue_turns(work);
     if (!fp4_gpu_check(device, FP4_GPU(StreamEndCapture)(stream, &graph), doing)) return nullptr;
-    fp4_gpu_check(device, FP4_GPU(GraphInstantiateWithFlags)(&runnable, graph, 0), doing);
+    if (can_launch(device, graph))
+        fp4_gpu_check(device, FP4_GPU(GraphInstantiateWithFlags)(&runnable, graph, 0), doing);
     fp4_gpu_check(device, FP4_GPU(GraphDestroy)(graph), doing);
     return runnable;
 }
@@ -47,7 +59,7 @@ fp4_status fp4_gpu_time(const fp4_device *device, const fp4_timed *work, double 
     const auto check = [&](fp4_gpu_error result) { fp4_gpu_check(device, result, "timing"); };
     const bool once = work->turns == 1 && work->warmup + work->repeats == 1;
     const auto graph = once ? nullptr : capture(device, work);
-    if (!once && !graph) return fp4_gpu_finish(device, err);
+    if (!once && !graph && fp4_gpu_of(device).failure.text[0]) return fp4_gpu_finish(device, err);
 
     std::vector<fp4_gpu_event> marks(work->repeats + 1);
     for (auto &mark : marks) check(FP4_GPU(EventCreate)(&mark));
@@ -55,7 +67,7 @@ fp4_status fp4_gpu_time(const fp4_device *device, const fp4_timed *work, double 
         if (sample >= 0) check(FP4_GPU(EventRecord)(marks[sample], stream));
         if (once)
             queue_turns(work);
-        else
+        else if (graph)
             check(FP4_GPU(GraphLaunch)(graph, stream));
     }
     check(FP4_GPU(EventRecord)(marks.back(), stream));
@@ -67,6 +79,6 @@ fp4_status fp4_gpu_time(const fp4_device *device, const fp4_timed *work, double 
     }
     for (auto mark : marks) check(FP4_GPU(EventDestroy)(mark));
     if (graph) check(FP4_GPU(GraphExecDestroy)(graph));
-    if (graph) rest_after(work, samples_us[0]);
+    if (graph && !work->sustained) rest_after(work, samples_us[0]);
     return fp4_gpu_finish(device, err);
 }

@@ -1,0 +1,112 @@
+/* A lane's share of a brick (layout.h): how it is quantized, and how two are multiplied. */
+#ifndef FP4_KERNELS_GFX950_BRICK_H
+#define FP4_KERNELS_GFX950_BRICK_H
+
+#include "kernels/gfx950/instructions.h"
+#include "kernels/gpu/piece.h"
+
+namespace gfx950
+{
+
+struct brick {
+    fp4_u32x4 codes[2][2]; /* by strip, and by half of the chunk */
+    uint32_t scales;
+};
+
+using block_values = fp4_piece<FP4_MXFP4_BLOCK>;
+
+/* Gives the block's scale. */
+FP4_DEVICE uint32_t quantize_block(block_values values, fp4_u32x4 &codes)
+{
+    /* Under a smaller scale a subnormal bf16 has a code other than zero, and AMD does not say how
+     * the conversion treats those. Such a block is first made exactly 2^LIFT times as large. */
+    constexpr uint32_t LEAST_SCALE = 3, LIFT = 64;
+    const uint32_t amax = values.block_amax<FP4_MXFP4_BLOCK>();
+    const uint32_t scale = fp4_mxfp4_scale(fp4_from_bf16(amax));
+    if (scale < LEAST_SCALE && amax != 0) {
+        const float factor = fp4_from_e8m0(127 + LIFT);
+#pragma unroll
+        for (int i = 0; i < FP4_MXFP4_BLOCK / 2; i++)
+            values.pairs[i] =
+                fp4_bits(values[2 * i] * factor) >> 16 | fp4_bits(values[2 * i + 1] * factor);
+    }
+    const uint32_t applied = scale < LEAST_SCALE ? scale + LIFT : scale;
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        uint32_t word = 0;
+        encode_pair<0>(word, values.pairs[4 * i], applied);
+        encode_pair<1>(word, values.pairs[4 * i + 1], applied);
+        encode_pair<2>(word, values.pairs[4 * i + 2], applied);
+        encode_pair<3>(word, values.pairs[4 * i + 3], applied);
+        codes[i] = word;
+    }
+    return scale;
+}
+
+/* Fills a strip of a brick that began as zeros, from bf16 or from a converted matrix. Columns past
+ * K are zeros. Rows past the end repeat the last, which spares a branch; their sums are dropped. */
+FP4_DEVICE void read_strip(brick &to, int strip, const fp4_matrix &from, int64_t first_row,
+                           int64_t chunk)
+{
+    const int64_t row = fp4_min(first_row + lane() % FP4_STRIP_ROWS, from.rows - 1);
+    const int64_t column = chunk * FP4_CHUNK_K + lane() / FP4_STRIP_ROWS * FP4_MXFP4_BLOCK;
+    const int64_t columns[2] = {column, column + FP4_CHUNK_K / 2};
+    if (from.converted) {
+#pragma unroll
+        for (int half = 0; half < 2; half++) {
+            const fp4_quantized_piece<FP4_MXFP4, FP4_MXFP4_BLOCK> given(from, row, columns[half]);
+            to.codes[strip][half] = __builtin_bit_cast(fp4_u32x4, given.words);
+            to.scales |= given.scale << 8 * (2 * half + strip);
+        }
+        return;
+    }
+    block_values values[2];
+#pragma unroll
+    for (int half = 0; half < 2; half++) values[half].load(from, row, columns[half]);
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+        to.scales |= quantize_block(values[half], to.codes[strip][half]) << 8 * (2 * half + strip);
+}
+
+/* A wave's sums, by strips of tokens and of weights. Lane 16 q + r has token r of its strip, and
+ * weight rows 4 q to 4 q + 3, which are neighbours in the output. */
+template <int TOKEN_STRIPS, int WEIGHT_STRIPS>
+struct wave_sums {
+    fp4_f32x4 at[TOKEN_STRIPS][WEIGHT_STRIPS];
+
+    template <class Visit>
+    FP4_DEVICE void for_each(Visit visit)
+    {
+#pragma unroll
+        for (int i = 0; i < TOKEN_STRIPS * WEIGHT_STRIPS; i++)
+            visit(at[i / WEIGHT_STRIPS][i % WEIGHT_STRIPS], i);
+    }
+
+    /* Adds a chunk's products for the i-th brick of tokens and the j-th of weights. */
+    FP4_DEVICE void add(int i, int j, const brick &tokens, const brick &weights)
+    {
+        add_half<0>(i, j, tokens, weights);
+        add_half<1>(i, j, tokens, weights);
+    }
+
+    template <int HALF>
+    FP4_DEVICE void add_half(int i, int j, const brick &tokens, const brick &weights)
+    {
+        add_strip<HALF, 0>(&at[2 * i][2 * j], tokens, weights);
+        if constexpr (TOKEN_STRIPS > 1) add_strip<HALF, 1>(&at[2 * i + 1][2 * j], tokens, weights);
+    }
+
+    template <int HALF, int STRIP>
+    static FP4_DEVICE void add_strip(fp4_f32x4 *sums, const brick &x, const brick &w)
+    {
+        constexpr int BYTE = 2 * HALF;
+        multiply_fragments<BYTE, BYTE + STRIP>(sums[0], w.codes[0][HALF], w.scales,
+                                               x.codes[STRIP][HALF], x.scales);
+        multiply_fragments<BYTE + 1, BYTE + STRIP>(sums[1], w.codes[1][HALF], w.scales,
+                                                   x.codes[STRIP][HALF], x.scales);
+    }
+};
+
+} // namespace gfx950
+
+#endif

@@ -1,0 +1,89 @@
+/* gfx950_direct: the product for few tokens, whose time is that of reading the weights.
+ *
+ * Tile      16 or 32 tokens by 32 or 64 packed weight rows.
+ * Waves     up to 8. Each has the whole tile, and they take the chunks of K in turn.
+ * Weights   go from memory straight to the matrix core's registers. A wave's loads return in
+ *           order, so it cannot fetch ahead of its input; the other waves hide the wait.
+ * Input     is quantized here, in registers: a lane's operand is exactly one block. So there is
+ *           one launch, and no scan.
+ * Sums      meet in LDS, where wave 0 adds them in order. */
+#include "kernels/gfx950/epilogue.h"
+
+namespace gfx950
+{
+namespace
+{
+
+/* A brick past the matrix's end repeats its last. */
+template <int BRICKS>
+FP4_DEVICE void load_weights(brick (&to)[BRICKS], const uint8_t *packed, const tile &at,
+                             int64_t chunk)
+{
+    const fp4_packed from = at.group.weights;
+#pragma unroll
+    for (int j = 0; j < BRICKS; j++) {
+        const int64_t down = fp4_min(at.brick + j, from.bricks - 1);
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const uint8_t *codes = packed + fp4_fragment_at(from, 2 * down + i / 2, chunk, i % 2);
+            to[j].codes[i / 2][i % 2] =
+                load_once(reinterpret_cast<const fp4_u32x4 *>(codes) + lane());
+        }
+        const uint8_t *scales = packed + fp4_brick_scales_at(from, down, chunk);
+        to[j].scales = load_once(reinterpret_cast<const uint32_t *>(scales) + lane());
+    }
+}
+
+template <int STRIPS, int BRICKS>
+FP4_DEVICE void sum_own_chunks(const arguments &args, const tile &at, int own, int waves,
+                               wave_sums<STRIPS, 2 * BRICKS> &sums)
+{
+    for (int64_t chunk = at.first_chunk + own; chunk < at.end_chunk; chunk += waves) {
+        brick weights[BRICKS];
+        load_weights(weights, args.weights, at, chunk);
+        brick tokens = {};
+#pragma unroll
+        for (int strip = 0; strip < STRIPS; strip++)
+            read_strip(tokens, strip, at.group.input, at.token + strip * FP4_STRIP_ROWS, chunk);
+#pragma unroll
+        for (int j = 0; j < BRICKS; j++) sums.add(0, j, tokens, weights[j]);
+    }
+}
+
+/* Leaves the block's total in wave 0. */
+template <class Sums>
+FP4_DEVICE void join_waves(int own, int waves, Sums &sums)
+{
+    __shared__ fp4_f32x4
+        others[FP4_GFX950_MOST_WAVES - 1][sizeof sums / sizeof(fp4_f32x4)][FP4_WAVE];
+    if (own > 0) sums.for_each([&](fp4_f32x4 &sum, int i) { others[own - 1][i][lane()] = sum; });
+    __syncthreads();
+    for (int w = 1; own == 0 && w < waves; w++)
+        sums.for_each([&](fp4_f32x4 &sum, int i) { sum += others[w - 1][i][lane()]; });
+}
+
+template <int TOKENS, int ROWS>
+__global__ __launch_bounds__(FP4_GFX950_MOST_THREADS) void direct(const arguments args)
+{
+    if constexpr (!IS_TARGET) return;
+    constexpr int STRIPS = TOKENS / FP4_STRIP_ROWS, BRICKS = ROWS / FP4_BRICK_ROWS;
+    static_assert(STRIPS <= 2, "the tokens are one brick");
+    const tile at = find_tile<TOKENS, ROWS>(args);
+    const int own = wave(), waves = int(blockDim.x / FP4_WAVE);
+    wave_sums<STRIPS, 2 *BRICKS> sums = {};
+    sum_own_chunks<STRIPS, BRICKS>(args, at, own, waves, sums);
+    join_waves(own, waves, sums);
+    if (own == 0 && join_parts(args, blockIdx.x, sums))
+        store_sums(args, at.group, at.token, at.brick, sums);
+}
+
+} // namespace
+
+product_kernel direct_kernel(int tile)
+{
+#define KERNEL(tokens, rows, ...) direct<tokens, rows>,
+    const product_kernel kernels[] = {FP4_GFX950_DIRECT_TILES(KERNEL)};
+    return kernels[tile];
+}
+
+} // namespace gfx950

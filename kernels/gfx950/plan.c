@@ -1,0 +1,170 @@
+/* The thresholds here come from AMD's published sizes and rates, not from timings. */
+#include "kernels/gfx950/plan.h"
+
+#include <stdio.h>
+
+#include "quant/alloc.h"
+
+typedef struct {
+    int tokens, rows, waves_down, waves_across;
+} tile_shape;
+
+#define SHAPE(...) {__VA_ARGS__},
+enum { TILE_SHAPES = 3 };
+static const tile_shape shapes[][TILE_SHAPES] = {
+    [FP4_GFX950_DIRECT] = {FP4_GFX950_DIRECT_TILES(SHAPE)},
+    [FP4_GFX950_LDS] = {FP4_GFX950_LDS_TILES(SHAPE)},
+};
+
+enum {
+    FEW_TOKENS = 32, /* beyond them, quantizing the input for every tile outlasts the weights */
+    CHUNKS_PER_SPLIT = 8, /* fewer would not pay for the fences and the partial sums */
+    MOST_SPLITS = 16,
+    VARIANT_SPLITS = 3,
+    MOST_TILES = UINT32_MAX / FP4_GFX950_MOST_THREADS, /* HIP counts them in 32 bits */
+};
+
+static int64_t weight_rows(const fp4_problem *problem, const fp4_group *group)
+{
+    return fp4_round_up(fp4_round_up(group->n, FP4_STRIP_ROWS) * problem->sides, FP4_BRICK_ROWS);
+}
+
+static int64_t group_tiles(const fp4_problem *problem, const fp4_group *group, tile_shape shape)
+{
+    return fp4_ceil_div(group->m, shape.tokens) *
+           fp4_ceil_div(weight_rows(problem, group), shape.rows);
+}
+
+static int64_t count_tiles(const fp4_problem *problem, tile_shape shape)
+{
+    int64_t tiles = 0;
+    for (int g = 0; g < problem->group_count; g++)
+        tiles += group_tiles(problem, &problem->groups[g], shape);
+    return tiles;
+}
+
+static bool has_few_tokens(const fp4_problem *problem)
+{
+    int64_t tokens = 0, busy_groups = 0;
+    for (int g = 0; g < problem->group_count; g++) {
+        tokens += problem->groups[g].m;
+        busy_groups += problem->groups[g].m > 0;
+    }
+    return tokens <= FEW_TOKENS * busy_groups;
+}
+
+const char *fp4_gfx950_refuses(fp4_gfx950_path path, const fp4_problem *problem)
+{
+    if (!problem) return NULL;
+    if (problem->format != FP4_MXFP4) return "it multiplies only MXFP4";
+    if (path == FP4_GFX950_DIRECT && !has_few_tokens(problem))
+        return "it is for groups of at most 32 rows on average";
+    if (count_tiles(problem, shapes[path][TILE_SHAPES - 1]) > MOST_TILES)
+        return "the output has more tiles than one launch can have";
+    return NULL;
+}
+
+/* The largest tile that keeps 3 in 4 compute units busy, and covers at most a quarter more than
+ * the smallest does. */
+static int choose_tile(const tile_shape *list, const fp4_device *device, const fp4_problem *problem)
+{
+    const tile_shape least = list[TILE_SHAPES - 1];
+    const int64_t least_area = count_tiles(problem, least) * least.tokens * least.rows;
+    for (int i = 0; i < TILE_SHAPES - 1; i++) {
+        const int64_t tiles = count_tiles(problem, list[i]);
+        if (4 * tiles >= 3 * device->processors &&
+            4 * tiles * list[i].tokens * list[i].rows <= 5 * least_area)
+            return i;
+    }
+    return TILE_SHAPES - 1;
+}
+
+/* As many as leave no compute unit idle, if K is long enough. */
+static int choose_splits(const fp4_device *device, int64_t tiles, int64_t chunks)
+{
+    const int64_t wanted = (device->processors + tiles / 2) / fp4_max(tiles, 1);
+    const int64_t worthwhile = fp4_min(fp4_ceil_div(chunks, CHUNKS_PER_SPLIT), MOST_SPLITS);
+    return (int)fp4_max(fp4_min(wanted, worthwhile), 1);
+}
+
+static fp4_gfx950_schedule choose(fp4_gfx950_path path, const fp4_device *device,
+                                  const fp4_problem *problem, int variant)
+{
+    int64_t chunks = 1;
+    for (const fp4_group *g = problem->groups; g < problem->groups + problem->group_count; g++)
+        if (g->m > 0) chunks = fp4_max(chunks, fp4_ceil_div(g->k, FP4_CHUNK_K));
+    const bool best = variant == FP4_BEST_VARIANT;
+    fp4_gfx950_schedule chosen = {.tile = best ? choose_tile(shapes[path], device, problem)
+                                               : variant / 2};
+    const tile_shape shape = shapes[path][chosen.tile];
+    chosen.tiles = count_tiles(problem, shape);
+    chosen.splits = best ? choose_splits(device, chosen.tiles, chunks) : 1;
+    if (!best && variant % 2) chosen.splits = VARIANT_SPLITS;
+    const int64_t waves = path == FP4_GFX950_LDS
+                              ? shape.waves_down * shape.waves_across
+                              : fp4_min(fp4_ceil_div(chunks, chosen.splits), FP4_GFX950_MOST_WAVES);
+    chosen.threads = (int)waves * FP4_WAVE;
+    return chosen;
+}
+
+static fp4_matrix own_rows(const fp4_problem *problem, const fp4_group *group)
+{
+    fp4_matrix matrix = problem->inputs.matrices[group->input];
+    const int64_t blocks = group->first_row * fp4_row_blocks(FP4_MXFP4, matrix.k);
+    matrix.rows = group->m;
+    if (matrix.values) matrix.values += group->first_row * matrix.k;
+    if (matrix.codes) matrix.codes += fp4_code_bytes(FP4_MXFP4, blocks);
+    if (matrix.scales) matrix.scales += blocks;
+    return matrix;
+}
+
+/* Takes room from the end of a workspace. */
+static fp4_packed place(int64_t rows, int64_t k, int64_t *workspace, int64_t *most_bricks)
+{
+    const fp4_packed packed = {*workspace, fp4_ceil_div(rows, FP4_BRICK_ROWS),
+                               fp4_ceil_div(k, FP4_CHUNK_K)};
+    *workspace += fp4_packed_bytes(packed);
+    *most_bricks = fp4_max(*most_bricks, packed.bricks * packed.chunks);
+    return packed;
+}
+
+static void fill_groups(fp4_gfx950_path path, const fp4_problem *problem, fp4_plan *plan)
+{
+    fp4_gfx950_schedule *schedule = plan->state;
+    int64_t tiles = 0;
+    for (int g = 0; g < problem->group_count; g++) {
+        const fp4_group *from = &problem->groups[g];
+        fp4_gfx950_group *to = (fp4_gfx950_group *)plan->table + g;
+        *to = (fp4_gfx950_group){tiles, from->m, from->n, from->output,
+                                 .input = own_rows(problem, from)};
+        for (int side = 0; side < 2; side++)
+            to->sides[side] =
+                problem->weights.matrices[fp4_weight_index(problem, g, side % problem->sides)];
+        to->weights = place(weight_rows(problem, from), from->k, &plan->weight_bytes,
+                            &schedule->most_weight_bricks);
+        if (path == FP4_GFX950_LDS)
+            to->inputs =
+                place(from->m, from->k, &plan->scratch_bytes, &schedule->most_input_bricks);
+        tiles += group_tiles(problem, from, shapes[path][schedule->tile]);
+    }
+}
+
+void fp4_gfx950_plan(fp4_gfx950_path path, const fp4_device *device, const fp4_problem *problem,
+                     int variant, fp4_plan *plan)
+{
+    fp4_gfx950_schedule *schedule = plan->state = fp4_calloc(1, sizeof *schedule);
+    *schedule = choose(path, device, problem, variant);
+    const tile_shape shape = shapes[path][schedule->tile];
+    const int64_t split_tiles = schedule->splits > 1 ? schedule->tiles : 0;
+    plan->table_bytes =
+        problem->group_count * (int64_t)sizeof(fp4_gfx950_group) +
+        split_tiles * shape.waves_down * shape.waves_across * (int64_t)sizeof(uint32_t);
+    plan->table = fp4_calloc(plan->table_bytes, 1);
+    fill_groups(path, problem, plan);
+    schedule->partial_sums = plan->scratch_bytes;
+    plan->scratch_bytes +=
+        split_tiles * schedule->splits * shape.tokens * shape.rows * (int64_t)sizeof(float);
+    plan->variants = 2 * TILE_SHAPES;
+    snprintf(plan->tiling, sizeof plan->tiling, schedule->splits > 1 ? "%dx%d, K in %d" : "%dx%d",
+             shape.tokens, shape.rows, schedule->splits);
+}

@@ -1,0 +1,39 @@
+#include "kernels/gpu/hip/device.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string>
+
+void fp4_hip_write_uuid(int index, const hipDeviceProp_t &properties, char text[48])
+{
+    /* The 16 bytes are the hexadecimal digits themselves, or "XX". */
+    hipUUID uuid = {};
+    char digits[17] = "";
+    if (hipDeviceGetUuid(&uuid, index) == hipSuccess) memcpy(digits, uuid.bytes, 16);
+    if (strspn(digits, "0123456789abcdefABCDEF") == 16)
+        snprintf(text, 48, "GPU-%s", digits);
+    else
+        snprintf(text, 48, "PCI-%04x:%02x:%02x", properties.pciDomainID, properties.pciBusID,
+                 properties.pciDeviceID);
+}
+
+void fp4_hip_describe(const hipDeviceProp_t &properties, fp4_device *device)
+{
+    auto &architecture = fp4_gpu_of(device).architecture;
+    const char *target = properties.gcnArchName; /* as in "gfx950:sramecc+:xnack-" */
+    snprintf(architecture, sizeof architecture, "%.*s", int(strcspn(target, ":")), target);
+    if (!device->name[0]) snprintf(device->name, sizeof device->name, "AMD %s", architecture);
+    device->shared_bytes = int64_t(properties.sharedMemPerBlock);
+    /* HIP reports L2, but a cold timing must also outrun the Infinity Cache behind it. */
+    if (fp4_gpu_is(device, "gfx942") || fp4_gpu_is(device, "gfx950"))
+        device->cache_bytes = int64_t{256} << 20;
+}
+
+void *fp4_hip_open_library(const char *name)
+{
+    if (void *library = dlopen(name, RTLD_NOW)) return library;
+    Dl_info runtime;
+    if (!dladdr(reinterpret_cast<void *>(hipGetDeviceCount), &runtime)) return nullptr;
+    const std::string path = runtime.dli_fname;
+    return dlopen((path.substr(0, path.rfind('/') + 1) + name).c_str(), RTLD_NOW);
+}

@@ -1,0 +1,7 @@
+/* The hip back end's kernels. */
+#include "kernels/gfx950/rows.h"
+#include "kernels/gpu/runtime.h"
+
+const fp4_kernel *const fp4_gpu_rows[] = {
+    &fp4_gfx950_direct, &fp4_gfx950_lds, &fp4_gpu_mma, &fp4_gpu_fma, nullptr,
+};
