@@ -31,7 +31,7 @@ endfunction()
 # fp4_model_cuda and fp4_model_hip: a vendor's stand-in runtime, and the conformance test.
 foreach(vendor cuda hip)
   add_library(fp4_model_${vendor} STATIC EXCLUDE_FROM_ALL
-    ${FP4_MODEL_CORE}/runtime.cc ${FP4_MODEL_CORE}/conformance.cc)
+    ${FP4_MODEL_CORE}/runtime.cc ${FP4_MODEL_CORE}/streams.cc ${FP4_MODEL_CORE}/conformance.cc)
   target_include_directories(fp4_model_${vendor} BEFORE PUBLIC ${FP4_MODEL_CORE}/${vendor})
   target_link_libraries(fp4_model_${vendor} PUBLIC fp4_model_core fp4_kernels)
 endforeach()
@@ -41,4 +41,4 @@ fp4_model_kernels(fp4_model_test_kernels ${FP4_MODEL_CORE}/test_kernels.cu)
 add_executable(fp4run-model-tests ${FP4_MODEL_CORE}/core_test.cc)
 target_link_libraries(fp4run-model-tests PRIVATE fp4_model_test_kernels PkgConfig::criterion)
 
-include(${CMAKE_CURRENT_LIST_DIR}/gfx950/Model.cmake OPTIONAL)
+include(${CMAKE_CURRENT_LIST_DIR}/gfx950/Model.cmake)

@@ -8,10 +8,6 @@ extern "C" {
 namespace
 {
 
-const fp4_kernel left_out = {
-    .name = "left out",
-    .refuses = [](const fp4_device *, const fp4_problem *) { return "it was not asked for"; }};
-
 std::string verdict(const fp4_conformance &test, const std::vector<const fp4_kernel *> &rows)
 {
     const fp4_tally *const end = test.tallies + test.count;
@@ -30,7 +26,7 @@ std::string fp4_model::first_failure(const conformance &what)
 {
     fp4_backend backend = *fp4_backend_table();
     std::vector<const fp4_kernel *> rows = what.rows;
-    if (!std::erase(rows, backend.mixed)) backend.mixed = &left_out;
+    const bool portable = std::erase(rows, backend.mixed);
     rows.push_back(nullptr);
     backend.kernels = rows.data();
 
@@ -40,6 +36,8 @@ std::string fp4_model::first_failure(const conformance &what)
     seed(what.seed);
     if (fp4_device_open(&backend, 0, 1, &device, &err)) return err.text;
     fp4_conformance_start(&test, &device, what.variants);
+    for (const char *name : {"quantizer", backend.mixed->name})
+        fp4_conformance_tally(&test, name)->left_out = !portable;
     const fp4_status status = what.only ? fp4_conformance_run(&test, what.only, &err)
                                         : fp4_conformance_small_tier(&test, &err);
     const std::string fault = take_fault();

@@ -14,7 +14,7 @@ namespace fp4_model
 {
 
 struct conformance {
-    std::vector<const fp4_kernel *> rows; /* which may include the back end's `mixed` */
+    std::vector<const fp4_kernel *> rows; /* the back end's `mixed` brings in its quantizer too */
     int variants = 0;                     /* to try in each case, beside a row's own choice */
     uint64_t seed = 1;
     const fp4_case *only = nullptr; /* in place of the small tier */

@@ -59,6 +59,11 @@ size_t first_used = SIZE_MAX, last_used;
           other < MOST_WAVES ? "wave" : "queue", other % MOST_WAVES);
 }
 
+uint32_t stamp_of_now()
+{
+    return seen[agent][agent] * AGENTS + agent;
+}
+
 bool is_past(uint32_t stamp)
 {
     return stamp / AGENTS <= seen[agent][stamp % AGENTS];
@@ -89,13 +94,29 @@ void touch_shared(const void *address, size_t bytes, access kind)
         fault("out of range: byte %zu of dynamic shared memory",
               at + bytes - 1 - uintptr_t(dynamic.data()));
     const size_t first = at / 4 - base, last = (at + bytes - 1) / 4 - base;
-    const uint32_t now = seen[agent][agent] * AGENTS + agent;
+    const uint32_t now = stamp_of_now();
     if (kind == access::read)
         for (size_t i = first; i <= last; i++) read_word(words[i], now);
     if (kind != access::write) return;
     first_used = std::min(first_used, first);
     last_used = std::max(last_used, last);
     for (size_t i = first; i <= last; i++) write_word(words[i], now, bytes >= 4);
+}
+
+/* Most reads are of shared memory that a lane of the same wave has just read. */
+template <size_t BYTES>
+bool is_repeated_read(const void *address)
+{
+    const size_t first = uintptr_t(address) / 4 - uintptr_t(__bss_start) / 4;
+    if (first < first_used || first + BYTES / 4 > last_used) return false;
+    for (size_t i = 0; i < (BYTES + 3) / 4; i++)
+        if (words[first + i].read != stamp_of_now()) return false;
+    return true;
+}
+
+[[gnu::noinline, gnu::flatten]] void watch(const void *address, size_t bytes, access kind)
+{
+    if (is_private(__builtin_frame_address(0))) touch(address, bytes, kind);
 }
 
 } // namespace
@@ -176,15 +197,19 @@ void acquire(const history &object)
  * sanitizers' libraries. Host code in the same files is told apart by its stack. */
 // NOLINTBEGIN(bugprone-reserved-identifier,misc-use-internal-linkage)
 
-#define HOOK(name, bytes, kind)                                                                    \
-    extern "C" [[gnu::flatten]] void __tsan_##name(const void *address, size_t size)               \
+#define HOOKS(suffix, bytes, is_known)                                                             \
+    extern "C" void __tsan_read##suffix(const void *address, size_t size)                          \
     {                                                                                              \
-        if (fp4_model::is_private(__builtin_frame_address(0)))                                     \
-            fp4_model::touch(address, bytes, fp4_model::access::kind);                             \
+        if (!(is_known)) fp4_model::watch(address, bytes, fp4_model::access::read);                \
+    }                                                                                              \
+    extern "C" void __tsan_write##suffix(const void *address, size_t size)                         \
+    {                                                                                              \
+        fp4_model::watch(address, bytes, fp4_model::access::write);                                \
     }
-#define HOOKS(suffix, bytes) HOOK(read##suffix, bytes, read) HOOK(write##suffix, bytes, write)
+#define SIZED_HOOKS(bytes) HOOKS(bytes, bytes, fp4_model::is_repeated_read<bytes>(address))
 // clang-format off
-HOOKS(1, 1) HOOKS(2, 2) HOOKS(4, 4) HOOKS(8, 8) HOOKS(16, 16) HOOKS(_range, size)
+SIZED_HOOKS(1) SIZED_HOOKS(2) SIZED_HOOKS(4) SIZED_HOOKS(8) SIZED_HOOKS(16)
+HOOKS(_range, size, false)
 extern "C" void __tsan_init() {}
 extern "C" void __tsan_vptr_update(void *, void *) {}
 // clang-format on

@@ -23,6 +23,7 @@ struct hardware {
     const char *name, *architecture;
     int count, major, minor, processors, wave_width;
     size_t shared_bytes;
+    int (*bus_of)(int index); /* if null, the index itself */
 };
 
 /* Each model defines this. */
@@ -114,6 +115,7 @@ CALL(StreamBeginCapture, API(Stream_t) stream, API(StreamCaptureMode) mode);
 CALL(StreamEndCapture, API(Stream_t) stream, API(Graph_t) * graph);
 CALL(GraphInstantiateWithFlags, API(GraphExec_t) * runnable, API(Graph_t) graph,
      unsigned long long flags);
+CALL(GraphGetNodes, API(Graph_t) graph, std::nullptr_t nodes, size_t *count);
 CALL(GraphLaunch, API(GraphExec_t) runnable, API(Stream_t) stream);
 CALL(GraphDestroy, API(Graph_t) graph);
 CALL(GraphExecDestroy, API(GraphExec_t) runnable);

@@ -64,6 +64,7 @@ std::mt19937_64 dice;
 launch current;
 block_state block;
 std::array<thread_state, MOST_THREADS> threads;
+std::array<index3, MOST_THREADS> thread_indices;
 std::array<wave_state, MOST_WAVES> waves;
 std::array<std::deque<queued_work>, QUEUES> queues;
 thread_state *self; /* null while the scheduler or a queue runs */
@@ -117,6 +118,11 @@ void thread_main(fibers::transfer_t from)
     block.living--;
     if (block.barriers[0].arrived) open_if_complete(block.barriers[0]);
     suspend(nullptr);
+}
+
+index3 unflatten(unsigned flat, index3 size)
+{
+    return {flat % size.x, flat / size.x % size.y, flat / size.x / size.y};
 }
 
 void start_block(index3 index)
@@ -192,11 +198,6 @@ bool step()
     fault("deadlock%s", text.c_str());
 }
 
-index3 unflatten(unsigned flat, index3 size)
-{
-    return {flat % size.x, flat / size.x % size.y, flat / size.x / size.y};
-}
-
 std::vector<unsigned> block_order;
 
 void scheduler_main(fibers::transfer_t from)
@@ -235,6 +236,8 @@ std::string run(const launch &what)
     if (!private_memory) private_memory = map_stacks();
     current = what;
     if (what.argument_bytes) memcpy(private_memory, what.arguments, what.argument_bytes);
+    for (unsigned t = 0; t < what.block.x * what.block.y * what.block.z; t++)
+        thread_indices[t] = unflatten(t, what.block);
     block_order.resize(size_t{what.grid.x} * what.grid.y * what.grid.z);
     std::iota(block_order.begin(), block_order.end(), 0);
     std::shuffle(block_order.begin(), block_order.end(), dice);
@@ -262,7 +265,7 @@ void fault(const char *format, ...)
 }
 
 // clang-format off
-index3 thread_index() { return unflatten(unsigned(self - threads.data()), current.block); }
+index3 thread_index() { return thread_indices[self - threads.data()]; }
 index3 block_index() { return block.index; }
 index3 block_size() { return current.block; }
 index3 grid_size() { return current.grid; }

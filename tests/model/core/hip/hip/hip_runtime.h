@@ -3,6 +3,7 @@
 #define FP4_TESTS_MODEL_CORE_HIP_RUNTIME_H
 
 #include "tests/model/core/runtime.h"
+#include "tests/model/gfx950/builtins.h"
 
 using hipDeviceProp_t = fp4_model::properties;
 using hipUUID = fp4_model::uuid;

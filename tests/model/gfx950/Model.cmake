@@ -1,0 +1,55 @@
+# The whole hip back end on the host: its own sources, the stand-in runtime, and 64-lane waves.
+set(here ${CMAKE_CURRENT_LIST_DIR})
+set(gfx950 ${PROJECT_SOURCE_DIR}/kernels/gfx950)
+file(GLOB host_sources CONFIGURE_DEPENDS ${gfx950}/*.cc ${PROJECT_SOURCE_DIR}/kernels/gpu/hip/*.cc)
+
+add_library(fp4_amd_host OBJECT ${here}/copies.cc ${here}/matrix.cc ${here}/node.cc ${host_sources})
+target_link_libraries(fp4_amd_host PUBLIC fp4_model_hip fp4_gfx950_plan)
+target_compile_options(fp4_amd_host PRIVATE -O3)
+set_source_files_properties(${here}/matrix.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+
+# A copy of the LDS product with mistakes in it; see flaws.h.
+file(READ ${gfx950}/lds.cu flawed)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${gfx950}/lds.cu)
+function(add_flaw right wrong)
+  string(REPLACE "${right}" "${wrong}" changed "${flawed}")
+  if(changed STREQUAL flawed)
+    message(FATAL_ERROR "lds.cu no longer has \"${right}\"; mend ${here}/Model.cmake")
+  endif()
+  set(flawed "${changed}" PARENT_SCOPE)
+endfunction()
+add_flaw("__syncthreads()" [[if (!has_flaw("barrier")) __syncthreads()]])
+add_flaw("finish_copies()" [[if (!has_flaw("wait")) finish_copies()]])
+add_flaw("l = lane()" [[l = has_flaw("lanes") ? lane() % 16 * 4 + lane() / 16 : lane()]])
+add_flaw("scales[l]" [[(has_flaw("scale") ? scales[l] << 16 | scales[l] >> 16 : scales[l])]])
+add_flaw("chunk >= at.end_chunk" [[chunk >= at.end_chunk + has_flaw("chunk")]])
+file(CONFIGURE OUTPUT flawed_lds.cu CONTENT "#include \"${here}/flaws.h\"\n@flawed@" @ONLY)
+
+fp4_model_kernels(fp4_amd_kernels ${FP4_PORTABLE_KERNELS} ${gfx950}/direct.cu ${gfx950}/pack.cu)
+fp4_model_kernels(fp4_amd_right ${gfx950}/lds.cu)
+fp4_model_kernels(fp4_amd_flawed ${CMAKE_CURRENT_BINARY_DIR}/flawed_lds.cu)
+foreach(kernels kernels right flawed)
+  target_link_libraries(fp4_amd_${kernels} PUBLIC fp4_model_hip)
+endforeach()
+
+# Stand-ins for the libraries that the back end opens as it runs.
+foreach(library amd_smi rocblas)
+  add_library(${library} SHARED ${here}/${library}.cc)
+  target_link_libraries(${library} PRIVATE fp4_model_flags)
+  set_target_properties(${library} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/rocm)
+endforeach()
+
+add_executable(fp4run-amd-right-tests
+  ${here}/conformance_test.cc ${here}/device_test.cc ${here}/layout_test.cc)
+target_link_libraries(fp4run-amd-right-tests PRIVATE -Wl,--no-as-needed amd_smi)
+add_executable(fp4run-amd-flawed-tests ${here}/flaws_test.cc)
+add_custom_target(amd-model)
+add_dependencies(amd-model rocblas fp4run-model-tests)
+foreach(kind right flawed)
+  # tests/jobs/test_amd.py puts the module beside a copy of the program, as libfp4run-hip.so.
+  add_library(hip-${kind} MODULE $<TARGET_OBJECTS:fp4_amd_host>)
+  set(back_end fp4_amd_host fp4_amd_kernels fp4_amd_${kind})
+  target_link_libraries(hip-${kind} PRIVATE ${back_end})
+  target_link_libraries(fp4run-amd-${kind}-tests PRIVATE ${back_end} PkgConfig::criterion)
+  add_dependencies(amd-model hip-${kind} fp4run-amd-${kind}-tests)
+endforeach()
