@@ -28,6 +28,10 @@ add_subdirectory(runner)
 if(FP4_TESTS AND TARGET PkgConfig::criterion)
   enable_testing()
   add_subdirectory(tests)
+  add_custom_target(job-page COMMENT "Writing the tables of docs/job-file.md"
+    COMMAND ${CMAKE_COMMAND} -E env FP4RUN_WRITE_MANUAL=1
+      $<TARGET_FILE:fp4run-tests> --filter "manual/*"
+    DEPENDS fp4run-tests WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} VERBATIM)
 endif()
 include(Install)
 include(Package)

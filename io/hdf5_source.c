@@ -10,6 +10,7 @@
 
 #include "io/file.h"
 #include "io/hdf5_absence.h"
+#include "io/hdf5_box.h"
 #include "io/hdf5_dataset.h"
 #include "io/hdf5_files.h"
 #include "io/hdf5_lzf.h"
@@ -78,36 +79,8 @@ static fp4_status unreadable(const fp4_tensor *tensor, fp4_error *err)
                     tensor->source->path, tensor->name);
 }
 
-/* Reads the largest box that begins at element `first` and has `count` elements or fewer, and
- * gives its size; 0 on failure. */
-static int64_t read_box(hid_t dataset, const fp4_dims *dims, int64_t first, int64_t count,
-                        void *raw)
-{
-    const fp4_dims index = fp4_dims_locate(dims, first);
-    hsize_t start[FP4_MAX_RANK], extent[FP4_MAX_RANK];
-    int64_t elements = 1;
-    bool whole_so_far = true;
-    for (int i = dims->rank - 1; i >= 0; i--) {
-        const int64_t size =
-            whole_so_far ? fp4_min(dims->size[i] - index.size[i], count / elements) : 1;
-        start[i] = index.size[i];
-        extent[i] = size;
-        elements *= size;
-        whole_so_far = whole_so_far && size == dims->size[i];
-    }
-    const hid_t type = H5Dget_type(dataset), from = H5Dget_space(dataset);
-    const hid_t to = H5Screate_simple(dims->rank, extent, NULL);
-    const bool read = H5Sselect_hyperslab(from, H5S_SELECT_SET, start, NULL, extent, NULL) >= 0 &&
-                      H5Dread(dataset, type, to, from, H5P_DEFAULT, raw) >= 0;
-    fp4_hdf5_close(to);
-    fp4_hdf5_close(from);
-    fp4_hdf5_close(type);
-    return read ? elements : 0;
-}
-
 static void switch_to(hdf5_source *self, const fp4_tensor *tensor)
 {
-    fp4_hdf5_quiet();
     fp4_hdf5_close(self->dataset);
     self->dataset = tensor ? fp4_dataset_open(self->file, tensor->name) : H5I_INVALID_HID;
     self->reading = tensor;
@@ -121,13 +94,9 @@ static fp4_status read_raw(const fp4_tensor *tensor, int64_t first, int64_t coun
     if (tensor->concurrent)
         return fp4_read_at(self->fd, self->base.path, raw, count * size,
                            tensor->offset + first * size, err);
+    fp4_hdf5_quiet();
     if (self->reading != tensor) switch_to(self, tensor);
-    for (int64_t done = 0; done < count;) {
-        const int64_t read =
-            read_box(self->dataset, &tensor->dims, first + done, count - done, raw + done * size);
-        if (read == 0) return unreadable(tensor, err);
-        done += read;
-    }
+    if (!fp4_hdf5_read(self->dataset, &tensor->dims, first, count, raw)) return unreadable(tensor, err);
     if (first + count == fp4_dims_count(&tensor->dims)) switch_to(self, NULL);
     return FP4_OK;
 }

@@ -1,6 +1,7 @@
 #include "runner/job/job.h"
 
 #include "io/tables.h"
+#include "runner/job/census.h"
 #include "runner/job/each.h"
 #include "runner/job/operands.h"
 #include "runner/job/override.h"
@@ -40,16 +41,18 @@ static void read_inputs(fp4_job *job, const config_setting_t *group)
     }
 }
 
-/* Gives the number of items that the layer and its copies add. */
-static int64_t read_layer(fp4_job *job, const config_setting_t *group, const fp4_settings *base)
+/* The copies of a layer mostly share their mistakes, so after many the rest are not read. */
+static void read_layer(fp4_job *job, const config_setting_t *group, const fp4_settings *base)
 {
     const fp4_reader plain = reader_of(job, NULL);
+    const long enough = job->complaints.made + 10L * FP4_MOST_COMPLAINTS;
     fp4_each each;
-    if (!config_setting_is_group(group))
-        return fp4_complain(&job->complaints, group, "layers: write each one as { name = ...; }");
-    if (!fp4_each_read(&plain, config_setting_get_member(group, "each"), &each)) return 0;
-    int64_t items = 0;
-    for (int64_t i = 0; i < each.combinations && items <= FP4_MAX_ITEMS; i++) {
+    if (!config_setting_is_group(group)) {
+        fp4_complain(&job->complaints, group, "layers: write each one as { name = ...; }");
+        return;
+    }
+    if (!fp4_each_read(&plain, config_setting_get_member(group, "each"), &each)) return;
+    for (int64_t i = 0; i < each.combinations && job->complaints.made < enough; i++) {
         const fp4_variables variables = fp4_each_combination(&each, i, &job->arena);
         const fp4_reader reader = reader_of(job, &variables);
         fp4_settings layer = *base;
@@ -58,23 +61,20 @@ static int64_t read_layer(fp4_job *job, const config_setting_t *group, const fp4
         if (!fp4_check_operands(&job->complaints, &layer)) continue;
         job->layers = fp4_grow(job->layers, job->layer_count, sizeof layer);
         job->layers[job->layer_count++] = layer;
-        items += fp4_max(layer.recipe_count, 1);
     }
-    return items;
 }
 
 static void read_layers(fp4_job *job, const config_setting_t *list, const fp4_settings *base)
 {
+    const fp4_reader plain = reader_of(job, NULL);
     if (!config_setting_is_list(list) || config_setting_length(list) == 0) {
         fp4_complain(&job->complaints, list, "layers: write one or more as ( { ... }, { ... } )");
         return;
     }
-    int64_t items = 0;
-    for (int i = 0; i < config_setting_length(list) && items <= FP4_MAX_ITEMS; i++)
-        items += read_layer(job, config_setting_get_elem(list, i), base);
-    if (items <= FP4_MAX_ITEMS) return;
-    fp4_complain(&job->complaints, list, "the job has more than %d items; split it", FP4_MAX_ITEMS);
-    job->layer_count = 0;
+    if (!fp4_layers_fit(&plain, list, base->recipe_count)) return;
+    for (int i = 0; i < config_setting_length(list) && job->complaints.kept < FP4_MOST_COMPLAINTS;
+         i++)
+        read_layer(job, config_setting_get_elem(list, i), base);
 }
 
 static int by_name(const void *a, const void *b, void *layers)

@@ -14,6 +14,7 @@ enum {
     FP4_MOST_INPUTS = 10000,
     FP4_MOST_RECIPES = 1000,
     FP4_MOST_JOB_GROUPS = 4000000, /* of all layers together */
+    FP4_MOST_EXPANDED_GIB = 2,     /* of settings, once every layer and group has its own */
     FP4_LONGEST_WORD = 255,
     FP4_LONGEST_TEXT = 4095, /* also once its variables are filled in */
 };

@@ -3,6 +3,7 @@
 #include "io/dims.h"
 #include "io/nearest.h"
 #include "kernels/problem.h"
+#include "runner/job/limits.h"
 
 static void read_choices(const fp4_reader *reader, const config_setting_t *setting,
                          const fp4_option *option, int *bits)
@@ -78,6 +79,11 @@ static void read_recipes(const fp4_reader *reader, const config_setting_t *setti
 {
     const bool several = fp4_is_sequence(setting);
     const int count = several ? config_setting_length(setting) : 1;
+    if (count > FP4_MOST_RECIPES) {
+        fp4_complain(reader->complaints, setting, "recipes: it has %d; give up to %d", count,
+                     FP4_MOST_RECIPES);
+        return;
+    }
     fp4_named_recipe *recipes = fp4_arena_array(reader->arena, count, sizeof *recipes);
     int kept = 0;
     if (count == 0)

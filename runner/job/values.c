@@ -50,8 +50,7 @@ const char *fp4_read_name(const fp4_reader *reader, const config_setting_t *sett
     return NULL;
 }
 
-/* NaN if the setting is no number. */
-static double number_in(const config_setting_t *setting)
+double fp4_number_in(const config_setting_t *setting)
 {
     if (config_setting_type(setting) == CONFIG_TYPE_FLOAT) return config_setting_get_float(setting);
     return config_setting_is_number(setting) ? (double)config_setting_get_int64(setting) : NAN;
@@ -60,7 +59,7 @@ static double number_in(const config_setting_t *setting)
 bool fp4_read_integer(const fp4_reader *reader, const config_setting_t *setting, int64_t least,
                       int64_t most, int64_t *value)
 {
-    const double number = number_in(setting);
+    const double number = fp4_number_in(setting);
     const bool is_float = config_setting_type(setting) == CONFIG_TYPE_FLOAT;
     if (number != floor(number) || (is_float && fabs(number) >= 0x1p53))
         return fp4_complain(reader->complaints, setting,
@@ -78,7 +77,7 @@ bool fp4_read_integer(const fp4_reader *reader, const config_setting_t *setting,
 bool fp4_read_real(const fp4_reader *reader, const config_setting_t *setting, double least,
                    double most, double *value)
 {
-    *value = number_in(setting);
+    *value = fp4_number_in(setting);
     if (*value >= least && *value <= most) return true;
     return fp4_complain(reader->complaints, setting, "%s: it must be a number from %g to %g",
                         fp4_setting_name(setting), least, most);

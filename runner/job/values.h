@@ -24,6 +24,9 @@ const char *fp4_read_text(const fp4_reader *reader, const config_setting_t *sett
 /* A layer's or a recipe's. */
 const char *fp4_read_name(const fp4_reader *reader, const config_setting_t *setting);
 
+/* NaN if the setting is no number, with no complaint. */
+double fp4_number_in(const config_setting_t *setting);
+
 bool fp4_read_integer(const fp4_reader *reader, const config_setting_t *setting, int64_t least,
                       int64_t most, int64_t *value);
 bool fp4_read_real(const fp4_reader *reader, const config_setting_t *setting, double least,

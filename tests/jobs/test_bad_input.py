@@ -210,4 +210,6 @@ def test_an_input_that_changes_during_the_run_fails_its_items(folder):
     timed = GOOD.replace('"a"', '"a{i}"') + 'each = { i = "0..1"; };'
     folder.job(timed, top='timing = { repeats = 1; cache = "warm"; };')  # one layer at a time
     assert "in.h5: it changed" in folder.run(status=1, DISK_TOUCH="in.h5").stderr
-    assert [row["status"] for row in folder.rows()] == ["done", "failed"]
+    assert "in.h5: it changed" in folder.rows()[-1]["error"]
+    folder.run()
+    assert [row["status"] for row in folder.rows()] == ["done", "done"]

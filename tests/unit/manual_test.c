@@ -1,10 +1,12 @@
 /* The manual's tables follow the program's. Run from the project's root. */
 #include <criterion/criterion.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "io/tables.h"
 #include "runner/job/options.h"
 
+static const char JOB_PAGE[] = "docs/job-file.md";
 static char page[1 << 16];
 
 static void read_page(const char *path)
@@ -22,18 +24,50 @@ static void put_row(FILE *out, const fp4_option *option)
     fprintf(out, "%s | %s", option->required ? "required" : "", option->help);
     for (int i = 0; option->choices && option->choices[i]; i++)
         fprintf(out, "%s`\"%s\"`", i ? ", " : " Choices: ", option->choices[i]);
-    fputs(option->choices ? ". |" : " |", out);
+    fputs(option->choices ? ". |\n" : " |\n", out);
 }
 
-Test(manual, lists_every_setting_as_the_table_has_it)
+/* The first option whose scopes none before it has, from `option` on. */
+static const fp4_option *next_scopes(const fp4_option *option)
 {
-    read_page("docs/job-file.md");
-    for (const fp4_option *option = fp4_options; option->name; option++) {
-        char row[512] = "";
-        FILE *out = fmemopen(row, sizeof row, "w");
-        put_row(out, option);
-        fclose(out);
-        cr_expect_not_null(strstr(page, row), "docs/job-file.md lacks:\n%s", row);
+    for (; option->name; option++) {
+        const fp4_option *first = fp4_options;
+        while (first->scopes != option->scopes) first++;
+        if (first == option) break;
+    }
+    return option;
+}
+
+/* The page's tables of settings are one for each set of scopes, in the option table's order. */
+static void put_page(FILE *out)
+{
+    static const char head[] = "| setting | default | meaning |\n|---|---|---|\n";
+    const char *rest = page;
+    for (const fp4_option *first = fp4_options; first->name; first = next_scopes(first + 1)) {
+        const char *table = strstr(rest, head);
+        cr_assert_not_null(table, "%s needs a table's head for `%s`", JOB_PAGE, first->name);
+        fwrite(rest, 1, table + strlen(head) - rest, out);
+        for (const fp4_option *option = first; option->name; option++)
+            if (option->scopes == first->scopes) put_row(out, option);
+        for (rest = table; *rest == '|';)
+            rest += strcspn(rest, "\n") + (strchr(rest, '\n') != NULL);
+    }
+    cr_assert_null(strstr(rest, head), "%s has a table too many", JOB_PAGE);
+    fputs(rest, out);
+}
+
+Test(manual, has_the_tables_that_the_options_make)
+{
+    static char made[sizeof page];
+    read_page(JOB_PAGE);
+    FILE *out = fmemopen(made, sizeof made, "w");
+    put_page(out);
+    fclose(out);
+    if (getenv("FP4RUN_WRITE_MANUAL")) {
+        out = fopen(JOB_PAGE, "w");
+        cr_assert(out && fputs(made, out) >= 0 && fclose(out) == 0);
+    } else {
+        cr_expect(strcmp(page, made) == 0, "%s is behind; build the target `job-page`", JOB_PAGE);
     }
 }
 
