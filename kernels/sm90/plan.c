@@ -12,9 +12,6 @@ enum {
      * this between the two operands' scales together, that could pass its error bound. */
     E4M3_MOST_SPREAD = 11,
     CHAINED_MOST_SPREAD = 6, /* sums over two slabs drop as much at this */
-    /* Maxima between 2^-40 and 2^40, as bf16, keep the product of two factors a normal number. */
-    LEAST_AMAX = (127 - 40) << 7,
-    MOST_AMAX = (127 + 40) << 7,
     MOST_SIZE = 1 << 30,
 };
 
@@ -31,15 +28,6 @@ static uint32_t joint_spread(const fp4_problem *problem)
     return widest_spread(&problem->inputs) + widest_spread(&problem->weights);
 }
 
-static bool is_extreme(const fp4_operand *operand)
-{
-    for (int i = 0; i < operand->count; i++) {
-        const uint32_t amax = operand->ranges[i].amax;
-        if (amax != 0 && (amax < LEAST_AMAX || amax > MOST_AMAX)) return true;
-    }
-    return false;
-}
-
 const char *fp4_sm90_refuses(fp4_sm90_route route, const fp4_device *device,
                              const fp4_problem *problem)
 {
@@ -54,7 +42,7 @@ const char *fp4_sm90_refuses(fp4_sm90_route route, const fp4_device *device,
         if (fp4_max(fp4_max(rows, group->n), group->k) >= MOST_SIZE)
             return "it takes sizes below 2^30";
     }
-    if (is_extreme(&problem->inputs) || is_extreme(&problem->weights))
+    if (fp4_is_extreme(&problem->inputs) || fp4_is_extreme(&problem->weights))
         return "a tensor's largest magnitude is below 2^-40 or above 2^40";
     if (route == FP4_SM90_E4M3 && joint_spread(problem) > E4M3_MOST_SPREAD)
         return "the scales within a row lie too far apart for e4m3";
