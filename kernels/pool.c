@@ -98,10 +98,10 @@ void *fp4_pool_take(fp4_pool *pool, int64_t bytes)
 fp4_status fp4_pool_check(const fp4_pool *pool, fp4_error *err)
 {
     if (!pool->refused) return FP4_OK;
-    return fp4_fail(err, FP4_ERR_MEMORY,
-                    "out of memory: %s has no room for %.1f MiB more; split the layer, give it "
-                    "more memory, or drop its `timing`, so that it can run in pieces",
-                    pool->device->name, (double)pool->refused / (1 << 20));
+    return fp4_fail(
+        err, FP4_ERR_MEMORY,
+        "out of memory: %s has no room for %.1f MiB more; split the layer, or give it more memory",
+        pool->device->name, (double)pool->refused / (1 << 20));
 }
 
 void fp4_pool_release(fp4_pool *pool)

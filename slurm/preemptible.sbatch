@@ -13,16 +13,24 @@
 #SBATCH --open-mode=append
 job=${1:?give JOB and OUT} out=${2:?give JOB and OUT}
 export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} # the srun of Slurm 22.05 does not inherit it
+if [[ " $* " == *" --fresh "* ]]; then
+    echo "--fresh would discard the work at every requeue; remove $out instead" >&2
+    exit 2
+fi
 
-for _ in {1..8}; do
+counts() { fp4run report "$out" 2>/dev/null | tail -n 1; }
+
+for _ in {1..100}; do
+    before=$(counts)
     srun --mpi=pmix --kill-on-bad-exit fp4run run "$job" -o "$out" "${@:3}"
-    launcher=$?
-    ((launcher == 2)) && exit 2
-    # A launcher may replace the status, so the result has the last word.
+    status=$?
+    # Without progress, the next turn would end just as this one did.
+    ((status == 75)) && [[ $(counts) != "$before" ]] && exec scontrol requeue "$SLURM_JOB_ID"
+    ((status < 128)) && exit "$status"
+    # A rank was killed. If that came after the run had failed, the result knows.
     fp4run report "$out" --status >/dev/null
     status=$?
-    ((status == 75)) || exit "$status"
-    ((launcher == 75)) && exec scontrol requeue "$SLURM_JOB_ID"
+    ((status == 0 || status == 75)) || exit "$status"
     unset SLURM_RESTART_COUNT # this death was no preemption, and is to count
 done
 exit 75

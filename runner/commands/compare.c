@@ -52,6 +52,14 @@ static void judge(const comparison *self, pair *both)
         *both = (pair){{both->rows[STORED], both->rows[NEW]}, both->distance, FP4_PASS};
 }
 
+/* Only an item's first row saves its output, which is that of the others if their checksums agree.
+ */
+static bool has_saved_values(const fp4_results *results, const fp4_row *row)
+{
+    const fp4_row *first = row - fp4_min(fp4_max(row->variant, 0), row - results->rows);
+    return strcmp(first->checksum, row->checksum) == 0;
+}
+
 static fp4_status add_pair(comparison *self, const fp4_row *stored, const fp4_row *new,
                            fp4_error *err)
 {
@@ -62,7 +70,8 @@ static fp4_status add_pair(comparison *self, const fp4_row *stored, const fp4_ro
     if (is_done(stored) && is_done(new)) {
         if (strcmp(stored->checksum, new->checksum) == 0)
             both.distance = 0;
-        else if (fp4_row_is_first(stored) && fp4_row_is_first(new))
+        else if (has_saved_values(&self->results[STORED], stored) &&
+                 has_saved_values(&self->results[NEW], new))
             status = fp4_output_distance(archives, new, &both.distance, err);
     }
     judge(self, &both);
@@ -71,7 +80,7 @@ static fp4_status add_pair(comparison *self, const fp4_row *stored, const fp4_ro
     return status;
 }
 
-/* A replica that the other result lacks goes with its first, so that any node can be held against
+/* A replica that the stored result lacks goes with its first, so that any node can be held against
  * one GPU. */
 static const fp4_row *partner_in(const fp4_row_index *index, const fp4_row *row)
 {
@@ -94,7 +103,7 @@ static fp4_status pair_up(comparison *self, fp4_error *err)
         status = add_pair(self, partner, row, err);
     }
     for (const fp4_row *row = stored->rows; !status && row < stored->rows + stored->count; row++)
-        if (is_done(row) && !partner_in(&in_new, row)) status = add_pair(self, row, NULL, err);
+        if (is_done(row) && !fp4_find_row(&in_new, row)) status = add_pair(self, row, NULL, err);
     free(in_stored.sorted);
     free(in_new.sorted);
     if (status || common > 0) return status;

@@ -11,6 +11,7 @@ typedef struct {
     const fp4_row *row;
     const fp4_results *from;
     int64_t place; /* of its layer in the whole job */
+    bool earlier;  /* it is what the merged file had */
 } entry;
 
 typedef struct {
@@ -19,19 +20,49 @@ typedef struct {
     int part_count;
     entry *entries;
     int64_t count;
+    int64_t shards; /* as the first part has it; 0 if that is no shard */
+    bool *covered;  /* for each of those */
 } merger;
+
+/* A merged file says in /shards which it has. */
+static void note_shards(merger *self, const fp4_archive *part)
+{
+    const fp4_archive *first = &self->parts->archive;
+    const int64_t shards = fp4_archive_integer(part, "shards"),
+                  shard = fp4_archive_integer(part, "shard");
+    const int64_t job = fp4_archive_integer(part, "job_checksum");
+    if (part == first && shards > 0 && shards <= FP4_MAX_ITEMS)
+        self->covered = fp4_calloc(self->shards = shards, sizeof *self->covered);
+    if (self->shards == 0) return;
+    if (job >= 0 && job != fp4_archive_integer(first, "job_checksum"))
+        fp4_say("warning: %s and %s ran with different settings; `fp4run run JOB -o %s` redoes "
+                "what is stale",
+                first->path, part->path, self->path);
+    if (shards == self->shards && shard >= 0) self->covered[shard % shards] = true;
+    const fp4_shelf shelf = fp4_archive_find(part, "shards");
+    if (!fp4_shelf_holds(&shelf, FP4_ELEMENT_BYTE, &(fp4_dims){1, {self->shards}})) return;
+    uint8_t *had = fp4_calloc(self->shards, 1);
+    fp4_error err;
+    if (!fp4_archive_read(part, "shards", 0, self->shards, had, &err))
+        for (int64_t i = 0; i < self->shards; i++) self->covered[i] |= had[i] != 0;
+    free(had);
+}
 
 static fp4_status add_part(merger *self, const char *path, fp4_error *err)
 {
+    const bool earlier = path == self->path;
     fp4_results *part = &self->parts[self->part_count++];
     const fp4_status status = fp4_results_load(path, false, part, err);
     if (status) return status;
+    if (earlier && fp4_archive_integer(&part->archive, "shard") >= 0)
+        return fp4_fail(err, FP4_ERR_INPUT, "%s: it is a shard; name the merged file first", path);
+    note_shards(self, &part->archive);
     const int64_t shards = fp4_max(fp4_archive_integer(&part->archive, "shards"), 1) % INT32_MAX;
     int64_t place = fp4_max(fp4_archive_integer(&part->archive, "shard"), 0) % INT32_MAX;
     for (const fp4_row *row = part->rows; row < part->rows + part->count; row++) {
         if (row > part->rows && strcmp(row->layer, row[-1].layer) != 0) place += shards;
         self->entries = fp4_grow(self->entries, self->count, sizeof(entry));
-        self->entries[self->count++] = (entry){row, part, place};
+        self->entries[self->count++] = (entry){row, part, place, earlier};
     }
     return FP4_OK;
 }
@@ -42,11 +73,10 @@ static int in_given_order(const entry *x, const entry *y)
     return (x->row > y->row) - (x->row < y->row);
 }
 
-static int finished_first(const void *a, const void *b)
+static int by_name(const void *a, const void *b)
 {
     const entry *x = a, *y = b;
     int order = fp4_row_order(x->row, y->row);
-    if (!order) order = fp4_row_is(y->row, FP4_DONE) - fp4_row_is(x->row, FP4_DONE);
     return order ? order : in_given_order(x, y);
 }
 
@@ -64,24 +94,29 @@ static bool clash(const fp4_row *a, const fp4_row *b)
     if (strcmp(a->layer, b->layer) != 0 || strcmp(a->recipe, b->recipe) != 0) return false;
     const bool same_place = fp4_max(a->variant, 0) == fp4_max(b->variant, 0);
     if (fp4_row_order(a, b) != 0) return same_place;
-    return fp4_row_is(b, FP4_DONE) && (!same_place || strcmp(a->fingerprint, b->fingerprint) != 0);
+    return !same_place || strcmp(a->fingerprint, b->fingerprint) != 0;
 }
 
-/* Keeps one row of each name, and a finished one if there is any. */
+/* Keeps one row of each name, and a finished one if there is any. What the merged file had gives
+ * way to a shard that has changed, as it would to a run. */
 static fp4_status choose_rows(merger *self, fp4_error *err)
 {
     if (self->count == 0) return FP4_OK;
-    qsort(self->entries, self->count, sizeof(entry), finished_first);
+    qsort(self->entries, self->count, sizeof(entry), by_name);
     int64_t kept = 1;
     for (const entry *next = self->entries + 1; next < self->entries + self->count; next++) {
-        const entry *last = &self->entries[kept - 1];
-        if (clash(last->row, next->row))
+        entry *last = &self->entries[kept - 1];
+        const bool twin = fp4_row_order(last->row, next->row) == 0,
+                   differs = clash(last->row, next->row);
+        if (twin && !differs && fp4_row_is(next->row, FP4_DONE) && !fp4_row_is(last->row, FP4_DONE))
+            *last = *next;
+        if (differs && !(twin && next->earlier))
             return fp4_fail(err, FP4_ERR_INPUT,
                             "%s and %s have %s %s from different settings or inputs; run the stale "
                             "one again, or merge without it into a new file",
                             last->from->archive.path, next->from->archive.path, next->row->layer,
                             next->row->recipe);
-        if (fp4_row_order(last->row, next->row) != 0) self->entries[kept++] = *next;
+        if (!twin) self->entries[kept++] = *next;
     }
     qsort(self->entries, self->count = kept, sizeof(entry), in_job_order);
     return FP4_OK;
@@ -111,6 +146,9 @@ static fp4_status write_merged(const merger *self, const char *command, fp4_row 
     fp4_skeleton_copy(skeleton, &self->parts->archive, "job");
     fp4_skeleton_add_text(skeleton, "command", command);
     add_ranks(self, skeleton);
+    if (self->shards)
+        fp4_skeleton_add(skeleton, "shards", FP4_ELEMENT_BYTE, &(fp4_dims){1, {self->shards}},
+                         self->covered);
     for (int64_t i = 0; i < self->count; i++) {
         rows[i] = *self->entries[i].row;
         fp4_row_seal(&rows[i]);
@@ -124,16 +162,10 @@ static fp4_status write_merged(const merger *self, const char *command, fp4_row 
 /* Says which shards were not given. */
 static bool lacks_shards(const merger *self)
 {
-    const int64_t shards = fp4_archive_integer(&self->parts->archive, "shards");
-    if (shards < 1 || shards > FP4_MAX_ITEMS) return false;
-    bool *seen = fp4_calloc(shards, sizeof *seen);
-    for (const fp4_results *part = self->parts; part < self->parts + self->part_count; part++)
-        if (fp4_archive_integer(&part->archive, "shards") == shards)
-            seen[fp4_max(fp4_archive_integer(&part->archive, "shard"), 0) % shards] = true;
+    const int64_t shards = self->shards;
     int64_t missing = 0, first = 0;
     for (int64_t i = 0; i < shards; i++)
-        if (!seen[i] && missing++ == 0) first = i;
-    free(seen);
+        if (!self->covered[i] && missing++ == 0) first = i;
     if (missing)
         fp4_say("%s of %" PRId64 " not given, such as %" PRId64 "/%" PRId64
                 "; merge again with all, "
@@ -179,6 +211,7 @@ fp4_exit fp4_command_merge(const fp4_arguments *arguments)
     for (int i = 0; i < self.part_count; i++) fp4_results_free(&self.parts[i]);
     free(self.parts);
     free(self.entries);
+    free(self.covered);
     free(path);
     return result;
 }

@@ -29,14 +29,28 @@ static void summarize(const fp4_result_file *file, const fp4_dealt *dealt, doubl
     }
 }
 
-static fp4_exit lead(const fp4_station *station, fp4_result_file *file, double start)
+static void tell_of_kept(const fp4_result_file *file, const char *kernel)
 {
     const int64_t items = file->agenda->item_count, kept = items - file->wanted_count;
+    int64_t others = 0;
+    for (int64_t i = 0; i < items; i++)
+        others += file->fates[i] == FP4_KEEP &&
+                  !fp4_kernel_is_named(&(fp4_kernel){.name = file->rows[i].kernel}, kernel);
+    if (kept > 0)
+        fp4_say("%s has %s; keeping that", file->path, fp4_counted(kept, "finished item").text);
+    if (others > 0)
+        fp4_say("warning: %s of those did not run on %s; choose another output, or pass --fresh",
+                fp4_counted(others, "item").text, kernel);
+}
+
+static fp4_exit lead(const fp4_station *station, fp4_result_file *file, double start)
+{
+    const int64_t items = file->agenda->item_count;
     fp4_dealt dealt = {0};
     fp4_error err, later;
     fp4_status status = FP4_OK;
-    if (kept > 0)
-        fp4_say("%s has %s; keeping that", file->path, fp4_counted(kept, "finished item").text);
+    tell_of_kept(file, station->kernel);
+    if (items == 0) fp4_say("this shard has none of the layers");
     if (file->wanted_count > 0) {
         fp4_station_announce(station);
         status = fp4_lead(station, file, &dealt, &err);

@@ -1,5 +1,7 @@
 #include "runner/run/build.h"
 
+#include <xxhash.h>
+
 #include "runner/job/select.h"
 #include "runner/plan/item.h"
 #include "runner/plan/layer.h"
@@ -86,14 +88,30 @@ static fp4_row *add_other_layers(fp4_result_file *file, const fp4_earlier *earli
     return table;
 }
 
+/* Shards have no row in common, so only the checksum tells `merge` that they are of one job. It is
+ * of the settings after --set, and not of comments. */
+static void label_shard(fp4_skeleton *skeleton, const fp4_job *job)
+{
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (!out) fp4_no_memory();
+    config_write(&job->config, out);
+    fclose(out);
+    fp4_skeleton_set_integer(skeleton, "/", "job_checksum",
+                             (int64_t)(XXH3_64bits(text, size) >> 1));
+    fp4_skeleton_set_integer(skeleton, "/", "shard", job->shard);
+    fp4_skeleton_set_integer(skeleton, "/", "shards", job->shards);
+    free(text);
+}
+
 fp4_status fp4_build_result(fp4_result_file *file, const fp4_earlier *earlier,
                             const fp4_station *station, const char *command, fp4_error *err)
 {
     const fp4_job *job = &file->agenda->job;
     fp4_dims rows = {1, {file->agenda->item_count}}, ranks = {1, {station->world.size}};
     fp4_skeleton *skeleton = fp4_result_skeleton(file->path);
-    if (job->shards) fp4_skeleton_set_integer(skeleton, "/", "shard", job->shard);
-    if (job->shards) fp4_skeleton_set_integer(skeleton, "/", "shards", job->shards);
+    if (job->shards) label_shard(skeleton, job);
     if (job->accept.given)
         fp4_skeleton_set_integer(skeleton, "/", FP4_RULES_LABEL, fp4_rules_label(&job->accept));
     fp4_skeleton_add_text(skeleton, "job", job->text);

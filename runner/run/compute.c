@@ -130,6 +130,8 @@ fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, con
     fp4_error err = loaded->failure;
     const fp4_status status =
         loaded->status ? loaded->status : compute(computer, shared, outcome, &err);
+    if (status == FP4_ERR_MEMORY && shared->timing.repeats > 0)
+        fp4_error_prefix(&err, "a layer with `timing` cannot run in pieces");
     fp4_row_settle(&outcome->row, status, &err);
     return outcome;
 }

@@ -67,7 +67,7 @@ static void deal_round(dealer *self)
     if (needs_quiet(self)) {
         fp4_ledger_commit(&self->ledger);
         fp4_task task = self->deck[self->next++].task;
-        for (; task.replica < (task.fate == FP4_ALONE ? 1 : self->ranks); task.replica++)
+        for (; task.replica < self->ranks; task.replica++)
             if (fp4_next_item(self->file, &task, task.first) >= 0) give(self, &task, task.replica);
     }
     for (int turn = 0; turn < MOST_HELD; turn++)

@@ -17,10 +17,18 @@ static fp4_card *add_card(fp4_card *deck, int64_t *count, fp4_card card)
     return deck;
 }
 
+static fp4_task replicas_of(const fp4_agenda *agenda, int64_t item)
+{
+    fp4_task task = {item - agenda->items[item].replica, item + 1, FP4_ALONE};
+    while (task.end < agenda->item_count && agenda->items[task.end].replica > 0) task.end++;
+    return task;
+}
+
 fp4_card *fp4_make_deck(const fp4_result_file *file, int64_t *count)
 {
     const fp4_agenda *agenda = file->agenda;
     fp4_card *deck = NULL;
+    fp4_task alone = {0};
     *count = 0;
     for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
          layer++) {
@@ -31,8 +39,9 @@ fp4_card *fp4_make_deck(const fp4_result_file *file, int64_t *count)
         for (int64_t item = whole.task.first; item < whole.task.end; item++) {
             const int64_t deaths = file->rows[item].interruptions;
             if (file->fates[item] == FP4_WITH_LAYER) whole.deaths = fp4_max(whole.deaths, deaths);
-            if (file->fates[item] == FP4_ALONE)
-                deck = add_card(deck, count, (fp4_card){{item, item + 1, FP4_ALONE}, deaths});
+            if (file->fates[item] != FP4_ALONE || item < alone.end) continue;
+            alone = replicas_of(agenda, item);
+            deck = add_card(deck, count, (fp4_card){alone, deaths});
         }
         if (whole.deaths >= 0) deck = add_card(deck, count, whole);
     }

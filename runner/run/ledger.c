@@ -86,7 +86,6 @@ fp4_ledger fp4_ledger_open(fp4_result_file *file)
         if (file->fates[item] != FP4_SET_ASIDE) continue;
         fp4_row *row = fail_item(&ledger, item, FP4_ERR_INPUT, &why);
         FP4_SET_TEXT(row->failure, "crash");
-        row->interruptions = FP4_SET_ASIDE_AFTER - 1;
     }
     return ledger;
 }

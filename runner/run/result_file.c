@@ -67,9 +67,8 @@ static void decide_fates(fp4_result_file *file)
     for (int64_t i = 0; i < file->agenda->item_count; i++) {
         const int64_t deaths = file->rows[i].interruptions;
         if (fp4_row_is(&file->rows[i], FP4_DONE)) continue;
-        const bool alone = deaths >= FP4_ALONE_AFTER && !file->agenda->job.replicated;
         file->fates[i] = deaths >= FP4_SET_ASIDE_AFTER ? FP4_SET_ASIDE
-                         : alone                       ? FP4_ALONE
+                         : deaths >= FP4_ALONE_AFTER   ? FP4_ALONE
                                                        : FP4_WITH_LAYER;
         file->wanted_count++;
     }
@@ -108,7 +107,8 @@ static fp4_status prepare(fp4_result_file *file, const fp4_station *station, con
     file->places = fp4_calloc(agenda->item_count, sizeof *file->places);
     for (int64_t i = 0; i < agenda->item_count; i++)
         fp4_item_row(&agenda->items[i], &file->rows[i]);
-    if (!status) status = fp4_take_over_rows(file, &earlier, station, start->verify, err);
+    if (!status)
+        status = fp4_take_over_rows(file, &earlier, station->world.size, start->verify, err);
     decide_fates(file);
     if (!status && !is_left_as_it_is(file, &earlier)) {
         const bool in_place = fp4_can_go_on_in_place(file, &earlier, station->world.size);

@@ -1,6 +1,5 @@
 #include "runner/run/resume.h"
 
-#include <inttypes.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -42,27 +41,28 @@ static fp4_status find_datasets(fp4_result_file *file, fp4_earlier *earlier, int
     return status;
 }
 
-/* Slurm requeues a job that it has preempted or whose node has failed, and neither is the doing of
- * the items that were running. */
-static int64_t deaths_of(const fp4_row *old)
+static int64_t deaths_of(const fp4_earlier *earlier, const fp4_row *old)
 {
+    /* Any sooner, and two items that kill their process would take turns for ever. */
+    if (earlier->ended) return fp4_min(fp4_max(old->interruptions, 0), FP4_SET_ASIDE_AFTER - 1);
+    /* Slurm requeues a job that it has preempted or whose node has failed, and neither is the doing
+     * of the items that were running. */
     const char *restarts = getenv("SLURM_RESTART_COUNT");
-    return fp4_max(old->interruptions - (restarts && strtol(restarts, NULL, 10) > 0), 0);
+    const bool excused = restarts && strtol(restarts, NULL, 10) > 0 && fp4_row_is(old, FP4_PENDING);
+    return fp4_max(old->interruptions - excused, 0);
 }
 
 /* False if the earlier row is of no use, though it may have been finished. */
-static bool take_over(fp4_result_file *file, fp4_earlier *earlier, int64_t index,
-                      const char *kernel, bool verify)
+static bool take_over(fp4_result_file *file, fp4_earlier *earlier, int64_t index, bool verify)
 {
     fp4_row *row = &file->rows[index];
     const fp4_row *old = &earlier->results.rows[earlier->matches[index]];
     const bool done = fp4_row_is(old, FP4_DONE);
     if (strcmp(old->fingerprint, row->fingerprint) != 0 || fp4_max(old->variant, 0) != row->variant)
         return false;
-    if (done && !fp4_kernel_is_named(&(fp4_kernel){.name = old->kernel}, kernel)) return false;
     if (done) *row = *old;
     row->attempts = old->attempts;
-    row->interruptions = deaths_of(old);
+    row->interruptions = deaths_of(earlier, old);
 
     fp4_error err;
     double bytes = 0;
@@ -74,21 +74,25 @@ static bool take_over(fp4_result_file *file, fp4_earlier *earlier, int64_t index
     return false;
 }
 
-static fp4_status check_replicas(const fp4_result_file *file, const fp4_results *results, int ranks,
+static fp4_status check_replicas(const fp4_result_file *file, const fp4_earlier *earlier, int ranks,
                                  fp4_error *err)
 {
+    const fp4_results *results = &earlier->results;
     int64_t replicas = 0;
-    bool finished = false;
-    for (const fp4_row *old = results->rows; old < results->rows + results->count; old++) {
-        replicas = fp4_max(replicas, old->replica + 1);
-        finished |= fp4_row_is(old, FP4_DONE);
+    bool keeps = false;
+    for (int64_t i = 0; i < results->count; i++)
+        replicas = fp4_max(replicas, results->rows[i].replica + 1);
+    for (int64_t i = 0; i < file->agenda->item_count; i++) {
+        const fp4_row *old = earlier->matches[i] < 0 ? NULL : &results->rows[earlier->matches[i]];
+        keeps |= old && fp4_row_is(old, FP4_DONE) &&
+                 !strcmp(old->fingerprint, file->rows[i].fingerprint);
     }
-    if (!file->agenda->job.replicated || !finished || replicas < 2 || replicas == ranks)
-        return FP4_OK;
+    if (!file->agenda->job.replicated || !keeps || replicas == ranks) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT,
-                    "%s: it has %" PRId64 " replicas, and this run has %s; start the same number, "
+                    "%s: it has %s, and this run has %s; start the same number, "
                     "choose another output, or pass --fresh to start over",
-                    file->path, replicas, fp4_counted(ranks, "rank").text);
+                    file->path, fp4_counted(replicas, "replica").text,
+                    fp4_counted(ranks, "rank").text);
 }
 
 static fp4_status check_unnamed(const fp4_result_file *file, fp4_earlier *earlier, fp4_error *err)
@@ -114,28 +118,29 @@ static fp4_status check_unnamed(const fp4_result_file *file, fp4_earlier *earlie
                     example->requested_kernel);
 }
 
-fp4_status fp4_take_over_rows(fp4_result_file *file, fp4_earlier *earlier,
-                              const fp4_station *station, bool verify, fp4_error *err)
+fp4_status fp4_take_over_rows(fp4_result_file *file, fp4_earlier *earlier, int ranks, bool verify,
+                              fp4_error *err)
 {
     const fp4_results *results = &earlier->results;
     const int64_t items = file->agenda->item_count;
     if (!results->rows) return FP4_OK;
     const fp4_row_index index = fp4_index_rows(results->rows, results->count);
     earlier->matches = fp4_calloc(items, sizeof *earlier->matches);
+    earlier->ended = true;
     for (int64_t i = 0; i < items; i++) {
         const fp4_row *old = fp4_find_row(&index, &file->rows[i]);
         earlier->matches[i] = old ? old - results->rows : -1;
+        earlier->ended &= old && !fp4_row_is(old, FP4_PENDING);
     }
     free(index.sorted);
     earlier->reachable = true;
     earlier->same_items = earlier->same_rules =
         fp4_archive_integer(&results->archive, FP4_RULES_LABEL) ==
         fp4_rules_label(&file->agenda->job.accept);
-    fp4_status status = check_replicas(file, results, station->world.size, err);
+    fp4_status status = check_replicas(file, earlier, ranks, err);
     if (!status) status = check_unnamed(file, earlier, err);
     for (int64_t i = 0; !status && i < items; i++)
-        earlier->same_items &=
-            earlier->matches[i] >= 0 && take_over(file, earlier, i, station->kernel, verify);
+        earlier->same_items &= earlier->matches[i] >= 0 && take_over(file, earlier, i, verify);
     return status;
 }
 

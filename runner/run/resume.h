@@ -9,6 +9,7 @@
 typedef struct {
     fp4_results results;
     int64_t *matches; /* for each item, the earlier row of that name, or -1 */
+    bool ended;       /* no item was left pending */
     bool same_rules;
     bool same_items; /* the file is of this job as it is now, and all that it finished holds */
     bool reachable;  /* and every dataset that is still to be written has its offset */
@@ -22,8 +23,8 @@ int64_t fp4_rules_label(const fp4_rules *own);
 
 /* Puts the earlier rows that still hold in place of the file's pending ones. FP4_ERR_INPUT if the
  * earlier result has finished items that the job does not name. */
-fp4_status fp4_take_over_rows(fp4_result_file *file, fp4_earlier *earlier,
-                              const fp4_station *station, bool verify, fp4_error *err);
+fp4_status fp4_take_over_rows(fp4_result_file *file, fp4_earlier *earlier, int ranks, bool verify,
+                              fp4_error *err);
 
 /* Whether the earlier file can be written as it is, which copies nothing. */
 bool fp4_can_go_on_in_place(fp4_result_file *file, fp4_earlier *earlier, int ranks);

@@ -115,6 +115,14 @@ def test_compare_finds_a_node_that_is_slow_throughout(node):
     compare(node, "--time-tolerance", 0.6)
 
 
+def test_compare_holds_every_replica_to_the_tolerance_and_counts_them(node):
+    node.run("-o", "old.h5", FAKE_CORRUPT=0)
+    assert "has 1 replica," in node.run("-o", "old.h5", ranks=2, status=2).stderr
+    node.run(ranks=2)
+    assert all(0 < row["difference"] < 1e-6 for row in compare(node, "--tolerance", 1e-6))
+    assert "missing" in node.call("compare", "out.h5", "old.h5", "--tolerance", 1, status=1).stdout
+
+
 def test_compare_measures_how_far_values_differ(cpu):
     cpu.job(LAYER, top='output_type = "fp32";')
     cpu.run()

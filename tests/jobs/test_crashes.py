@@ -24,6 +24,15 @@ def test_an_item_that_kills_its_process_is_set_aside(fake, ranks, death):
     fake.run(ranks=ranks)
 
 
+def test_two_such_items_do_not_take_turns(fake):
+    fake.job(LAYERS.replace("1, 2, 3, 40, 41, 42, 300, 301,", ""))
+    for deaths in (6, 2):
+        for _ in range(deaths):
+            fake.run(status=-9, FAKE_KILLER=500)
+        fake.run(status=1, FAKE_KILLER=500)
+        assert [row["failure"] for row in fake.rows()] == ["crash", "crash", "", ""]
+
+
 def test_deaths_after_which_slurm_requeues_the_job_do_not_count(fake):
     for restart in range(6):
         fake.run(status=-9, FAKE_KILLER=500, SLURM_RESTART_COUNT=restart)

@@ -120,12 +120,13 @@ def test_a_released_file_is_taken_over(cpu):
     cpu.call("compare", "old.h5", "out.h5")
 
 
-def test_an_item_that_another_kernel_did_runs_again_when_one_is_named(cpu):
+def test_what_another_kernel_finished_is_kept_with_a_warning(cpu):
     cpu.with_fake_gpus(1)
-    cpu.job(LAYERS, top='recipes = ["mxfp4"];')
+    cpu.job(LAYERS)
     cpu.run()
-    cpu.run("--kernel", "picky")
-    assert {row["kernel"] for row in cpu.rows()} == {"picky"}
+    before = cpu.out.read_bytes()
+    assert "20 items of those did not run on picky" in cpu.run("--kernel", "picky").stderr
+    assert cpu.out.read_bytes() == before
 
 
 @pytest.mark.parametrize("name", ["outputs/m40/mxfp4", "quantized/m40/mxfp4/up/scales"])

@@ -45,6 +45,21 @@ def test_results_of_different_settings_are_not_merged(cpu, whole):
     assert f"{SHARDS[1]} and other.h5" in said and not cpu.out.exists()
 
 
+def test_shards_can_be_merged_one_by_one(cpu, whole):
+    for shard, status in zip(SHARDS, (75, 75, 0), strict=True):
+        cpu.call("merge", "out.h5", shard, status=status)
+    assert essence(cpu)[0] == whole[0]
+    assert "it is a shard" in cpu.call("merge", *SHARDS, status=2).stderr
+
+
+def test_a_changed_shard_replaces_what_was_merged_even_if_it_is_unfinished(cpu, whole):
+    cpu.call("merge", "out.h5", *SHARDS)
+    cpu.with_fake_gpus(1)
+    cpu.run("--shard", "0/3", "--set", "seed=1", status=-9, FAKE_KILLER=700)
+    assert "different settings" in cpu.call("merge", "out.h5", *SHARDS, status=75).stderr
+    assert [row["status"] for row in cpu.rows() if row["layer"] == "m700"] == ["pending"] * 2
+
+
 def test_merge_replaces_nothing_that_is_no_result(cpu, whole):
     before = (cpu.path / "in.h5").read_bytes()
     assert "not an fp4run result" in cpu.call("merge", "in.h5", *SHARDS, status=2).stderr

@@ -147,6 +147,8 @@ def test_a_job_is_signalled_requeued_and_finished_on_other_ranks(slurm):
         time.sleep(1)  # for the signal to pass through Slurm's daemons
         before = slurm.done()
         gate.unlink()
+        slurm.wait(lambda: "JobState=PENDING" in slurm.call("scontrol", "show", "job", job).stdout)
+        slurm.call("scontrol", "update", f"JobId={job}", "NumNodes=1-1", "NumTasks=2")
         assert slurm.statuses(job) == [0]
     finally:
         slurm.call("scontrol", "update", "NodeName=n2", "State=RESUME")

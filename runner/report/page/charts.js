@@ -75,7 +75,8 @@ const stepsIn = (width, labelWidth) => Math.max(2, (width - 70) / labelWidth);
 
 function frame(width, across, up, caption, quantity = "output SQNR, dB") {
   const height = Math.min(Math.max(0.55 * width, 250), 380);
-  const left = 44, right = width - 24, top = 8, bottom = height - 38;
+  const left = Math.max(44, ...up.ticks.map((at) => 23 + 7 * up.label(at).length));
+  const right = width - 24, top = 8, bottom = height - 38;
   const x = (value) => left + across.share(value) * (right - left);
   const y = (value) => bottom - up.share(value) * (bottom - top);
   const text = (x, y, anchor, words, more) =>
