@@ -139,7 +139,8 @@ static void compute_task(fp4_pipeline *self, fp4_computer *computer, errand *wor
 {
     const fp4_station *station = self->station;
     fp4_stream pieces = {station->budget, station->threads, {.beside = self->file->path}};
-    int64_t item = self->latest = fp4_next_item(self->file, &work->task, work->task.first);
+    int64_t item = fp4_next_item(self->file, &work->task, work->task.first);
+    self->latest = item;
     for (int retries = 0; item >= 0 && !self->stopping; retries++) {
         if (!work->loaded) {
             work->loaded = fp4_stream_layer(&station->device, work->layer, &pieces);

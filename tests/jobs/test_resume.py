@@ -15,7 +15,7 @@ import pytest
 from conftest import MPIRUN, ROOT
 from whole_runs import LAYERS, SAVE_ALL, assert_done_items_equal, tensors
 
-KILLS = int(os.environ.get("FP4RUN_KILLS", "12"))
+KILLS, IN_A_ROUND = int(os.environ.get("FP4RUN_KILLS", "12")), 25
 
 
 @pytest.fixture
@@ -192,13 +192,14 @@ def kill_soon(folder, ranks, seconds):
     child.communicate()
 
 
-def test_kills_at_random_moments_lose_nothing(cpu, whole):
-    chance = random.Random(1)
+@pytest.mark.parametrize("first", range(0, KILLS, IN_A_ROUND))
+def test_kills_at_random_moments_lose_nothing(cpu, whole, first):
+    chance = random.Random(first + 1)
     start = time.monotonic()
     cpu.run("--fresh")
     duration = time.monotonic() - start
     cpu.out.unlink()
-    for _ in range(KILLS):
+    for _ in range(min(IN_A_ROUND, KILLS - first)):
         before = finished(cpu)
         kill_soon(cpu, chance.randint(1, 4), duration * chance.random())
         after = finished(cpu)
