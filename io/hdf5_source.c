@@ -96,7 +96,8 @@ static fp4_status read_raw(const fp4_tensor *tensor, int64_t first, int64_t coun
                            tensor->offset + first * size, err);
     fp4_hdf5_quiet();
     if (self->reading != tensor) switch_to(self, tensor);
-    if (!fp4_hdf5_read(self->dataset, &tensor->dims, first, count, raw)) return unreadable(tensor, err);
+    if (!fp4_hdf5_read(self->dataset, &tensor->dims, first, count, raw))
+        return unreadable(tensor, err);
     if (first + count == fp4_dims_count(&tensor->dims)) switch_to(self, NULL);
     return FP4_OK;
 }

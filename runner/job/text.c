@@ -27,7 +27,7 @@ static FILE *open_buffer(char **text, size_t *size)
 
 static void close_buffer(FILE *stream)
 {
-    if (ferror(stream) | fclose(stream)) fp4_no_memory();
+    if (ferror(stream) || fclose(stream) != 0) fp4_no_memory();
 }
 
 static bool complain_at(parser *self, fp4_place place, fp4_error *err)

@@ -17,13 +17,9 @@ static const char INCLUDE[] = "@include";
 /* What comes along when text is pasted or joined: spaces that do not break or have no width, and
  * byte-order marks. */
 static const char *const BLANKS[] = {" ", "\t", "\f", "\v", "\u00A0", "\u202F", "\u200B", "\uFEFF"};
-static const char *const CURLY_QUOTES[] = {"\u201C",
-                                           "\u201D",
-                                           "\u201E",
-                                           "\u2018",
-                                           "\u2019",
-                                           /* in Windows-1252 */ "\x93",
-                                           "\x94"};
+
+/* The last two are Windows-1252's, of one byte. */
+static const char *const CURLY_QUOTES[] = {"“", "”", "„", "‘", "’", "\x93", "\x94"};
 
 /* The length of the one that `text` begins with, or 0. */
 static size_t match(const char *text, const char *const *list, int count)
@@ -197,8 +193,9 @@ fp4_status fp4_scan(fp4_scanner *s, fp4_error *err)
 bool fp4_has_curly_quote(const char *text, const char *end)
 {
     for (const char *at = text; at < end; at++) {
+        const size_t length = match(at, CURLY_QUOTES, FP4_COUNT(CURLY_QUOTES));
         const bool within_character = at > text && !isascii(at[-1]);
-        if (match(at, CURLY_QUOTES, FP4_COUNT(CURLY_QUOTES)) > within_character) return true;
+        if (length > 1 || (length == 1 && !within_character)) return true;
     }
     return false;
 }

@@ -4,6 +4,7 @@
 
 #include "io/hdf5.h"
 #include "quant/alloc.h"
+#include "runner/report/page.h"
 #include "runner/report/rows.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -55,7 +56,7 @@ static void set_text(hid_t type, char *row, const char *name, const char *text)
     if (index >= 0) strncpy(row + H5Tget_member_offset(type, index), text, 8);
 }
 
-/* Some rows get a status, and the names that lead to the table of groups. */
+/* Some rows get a status, and the names that lead to the other tables. */
 static void write_table(input *in, hid_t file, const char *name, const fp4_table *table)
 {
     static char rows[MOST_BYTES];
@@ -87,6 +88,7 @@ static void write_result(input *in, const char *path)
     H5Awrite(version, H5T_NATIVE_INT, &(int){FP4_FORMAT_VERSION});
     write_table(in, file, "results", &fp4_results_table);
     write_table(in, file, "groups/a/r", &fp4_groups_table);
+    write_table(in, file, "timings/a/r/trace", &fp4_trace_table);
     fp4_hdf5_close(version);
     fp4_hdf5_close(scalar);
     fp4_hdf5_close(file);
@@ -109,6 +111,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         fp4_print_view(&view);
         fp4_print_json(&view);
         fp4_print_csv(&view);
+        if (choice == 8) fp4_write_page(&view, "result.h5", "page.html", &err); /* it syncs */
     }
     fp4_view_free(&view);
     fp4_results_free(&results);
