@@ -5,10 +5,13 @@
 /* On the host CuTe has no addresses in shared memory, so pointers here are those numbers. */
 namespace cute
 {
-static uint32_t address_as_given(const void *pointer)
+namespace
+{
+uint32_t address_as_given(const void *pointer)
 {
     return uint32_t(uintptr_t(pointer));
 }
+} // namespace
 } // namespace cute
 #define cast_smem_ptr_to_uint address_as_given
 

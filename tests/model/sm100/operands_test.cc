@@ -142,6 +142,28 @@ Test(quantizer, takes_operands_that_other_recipes_have_converted)
     }
 }
 
+/* As a timed run does, to keep them out of the cache. */
+Test(tensor_maps, follow_the_weights_to_another_copy)
+{
+    const open_device device;
+    open_case data(device, {.group_count = 4, .shapes = MIXED_K}, FP4_NVFP4);
+    const int64_t size = fp4_output_bytes(&data.problem);
+    fp4_product product;
+    void *output = fp4_pool_take(&data.pool, size);
+    REQUIRE_OK(fp4_product_open(&product, &device, &fp4_sm100_nvfp4, &data.problem,
+                                FP4_BEST_VARIANT, output, &err));
+    REQUIRE_OK(fp4_product_run(&product, &err));
+    const bytes first = download<uint8_t>(device, output, size);
+
+    fp4_call &call = product.call;
+    device.backend->fill(&device, call.weights, 0, call.plan.weight_bytes);
+    device.backend->fill(&device, output, 0, size);
+    call.weights = static_cast<uint8_t *>(fp4_pool_take(&data.pool, call.plan.weight_bytes));
+    REQUIRE_OK(fp4_product_run(&product, &err));
+    cr_expect(download<uint8_t>(device, output, size) == first);
+    fp4_product_close(&product);
+}
+
 Test(choice, goes_by_capability_and_shared_memory)
 {
     const fp4_case spec = {.group_count = 4, .shapes = SHAPES};
