@@ -37,7 +37,8 @@ fp4_find_library(criterion criterion criterion/criterion.h criterion "the tests 
 # The C library has iconv, but where GNU's is installed, its header may be the one that is found.
 find_library(iconv_LIBRARY iconv HINTS ENV LIBRARY_PATH ENV LD_LIBRARY_PATH)
 if(iconv_LIBRARY)
-  set_property(TARGET PkgConfig::libconfig APPEND PROPERTY INTERFACE_LINK_LIBRARIES ${iconv_LIBRARY})
+  set_property(TARGET PkgConfig::libconfig APPEND
+    PROPERTY INTERFACE_LINK_LIBRARIES ${iconv_LIBRARY})
 endif()
 
 if(FP4_CUDA)
