@@ -53,6 +53,13 @@ fp4_status fp4_sync(int fd, const char *path, fp4_error *err)
     return fdatasync(fd) == 0 ? FP4_OK : fp4_disk_failure(path, "sync", err);
 }
 
+void fp4_start_writeback(int fd, int64_t bytes, int64_t offset)
+{
+    enum { WORTH_A_REQUEST = 1 << 20 };
+    /* It does not wait, so it leaves any error for the sync to report. */
+    if (bytes >= WORTH_A_REQUEST) sync_file_range(fd, offset, bytes, SYNC_FILE_RANGE_WRITE);
+}
+
 char *fp4_folder_of(const char *path)
 {
     const char *slash = strrchr(path, '/');

@@ -13,6 +13,9 @@ fp4_status fp4_write_at(int fd, const char *path, const void *from, int64_t byte
                         fp4_error *err);
 fp4_status fp4_sync(int fd, const char *path, fp4_error *err);
 
+/* Starts bytes on their way to the disk, so that a later sync has less to wait for. */
+void fp4_start_writeback(int fd, int64_t bytes, int64_t offset);
+
 /* Claims disk space for all of a sparse file, so that a full disk shows before any work. */
 fp4_status fp4_reserve(int fd, const char *path, fp4_error *err);
 

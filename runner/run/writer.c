@@ -54,8 +54,11 @@ static fp4_status place(fp4_writer *writer, const char *from, int64_t bytes, int
     add_fragment(writer, from, low - offset, offset);
     add_fragment(writer, from + (high - offset), stop - high, high);
     writer->unsynced |= high > low && page > 1; /* rank 0 syncs before it writes any row */
-    return fp4_write_at(writer->file->fd, writer->file->path, from + (low - offset), high - low,
-                        low, err);
+    const fp4_result_file *file = writer->file;
+    const fp4_status status =
+        fp4_write_at(file->fd, file->path, from + (low - offset), high - low, low, err);
+    fp4_start_writeback(file->fd, high - low, low);
+    return status;
 }
 
 static void add_to_digest(digest *sums, const fp4_payload *payload, fp4_type type, const void *from,
