@@ -26,6 +26,17 @@ bool fp4_complain_as_is(fp4_complaints *list, const char *text)
     return false;
 }
 
+/* A message shows such a character as ?, and it is the likely cause. */
+static void explain_unprintable(fp4_error *err)
+{
+    fp4_error shown = *err;
+    if (strcmp(fp4_make_printable(shown.text), err->text) == 0) return;
+    fp4_error_set(err, "%s; %s", shown.text,
+                  strpbrk(err->text, "\n\r\t\f")
+                      ? "a ? here is \\n, \\r, \\t or \\f, so write / between folders"
+                      : "a ? here is no printable character, so save the file as UTF-8");
+}
+
 bool fp4_complain(fp4_complaints *list, const config_setting_t *place, const char *format, ...)
 {
     fp4_error err;
@@ -33,6 +44,7 @@ bool fp4_complain(fp4_complaints *list, const config_setting_t *place, const cha
     va_start(args, format);
     vsnprintf(err.text, sizeof err.text, format, args);
     va_end(args);
+    explain_unprintable(&err);
     if (!place || config_setting_is_root(place)) {
         fp4_error_prefix(&err, "%s", list->path);
     } else if (fp4_is_override(place)) {

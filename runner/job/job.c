@@ -115,6 +115,9 @@ void fp4_job_read(fp4_job *job, const fp4_job_request *request)
     fp4_settings_read(&reader, base.source, FP4_IN_JOB, &base);
     job->output = request->output ? request->output
                                   : resolve(job, fp4_place_of(&base, "output"), base.output);
+    if (base.output && strpbrk(base.output, "\n\r\t\f"))
+        fp4_complain(&job->complaints, fp4_place_of(&base, "output"),
+                     "output: \"%s\" has a control character", base.output);
     job->replicated = base.distribute == FP4_REPLICATE;
     job->accept = base.accept;
 

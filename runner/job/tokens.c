@@ -65,9 +65,7 @@ static fp4_status read_escape(fp4_scanner *s, char *byte, fp4_error *err)
         s->at += 3;
         if (!*byte) return BAD("\\x00 would cut the text short; remove it");
     } else if (after[0] && strchr("nrtf", after[0])) {
-        return BAD("\\%c would be a control character; write / between folders, \\\\ for a "
-                   "backslash, or the character as \\xNN",
-                   after[0]);
+        *byte = "\n\r\t\f"[strcspn("nrtf", (char[]){*s->at++, 0})];
     }
     return FP4_OK;
 }
@@ -83,7 +81,7 @@ static bool is_utf8(const char *text, int length)
 
 static fp4_status read_string(fp4_scanner *s, fp4_error *err)
 {
-    const char *first = ++s->at;
+    s->at++;
     int length = 0;
     for (; *s->at != '"'; length++) {
         if (!*s->at || strchr("\r\n", *s->at))
@@ -97,10 +95,8 @@ static fp4_status read_string(fp4_scanner *s, fp4_error *err)
             return FP4_ERR_INPUT;
     }
     s->text[length] = 0;
-    if (is_utf8(first, (int)(s->at++ - first))) return FP4_OK;
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "\"%.200s\" is not UTF-8; save the file as UTF-8, or write such bytes as \\xNN",
-                    s->text);
+    s->at++;
+    return FP4_OK;
 }
 
 static fp4_status read_include(fp4_scanner *s, fp4_error *err)
@@ -118,7 +114,9 @@ static fp4_status respell_number(char *word, size_t size, fp4_error *err)
     const bool hexadecimal = strncasecmp(word, "0x", 2) == 0;
     char *end;
     errno = 0;
-    const long long integer = strtoll(word, &end, hexadecimal ? 16 : 10);
+    const bool as_bits = hexadecimal && strchr(word, 'L'); /* as libconfig has always taken it */
+    const long long integer =
+        as_bits ? (long long)strtoull(word, &end, 16) : strtoll(word, &end, hexadecimal ? 16 : 10);
     if (end > word && (!*end || strcmp(end, "L") == 0 || strcmp(end, "LL") == 0)) {
         if (errno)
             return fp4_fail(err, FP4_ERR_INPUT, "%s is out of range; give less than 2^63", word);

@@ -1,5 +1,7 @@
 """Job files as editors save them and people type them mean the same, or the cause is named."""
 
+import h5py
+import numpy as np
 import pytest
 
 JOB = """# Größe
@@ -77,6 +79,7 @@ def test_a_variant_means_the_same(cpu, name):
         ("9223372036854775807", 2**63 - 1),
         ("-9223372036854775808", -(2**63)),
         ("008", 8),
+        ("0xFFFFFFFFFFFFFFFFL", -1),
     ],
 )
 def test_an_integer_has_its_true_value(cpu, written, value):
@@ -118,7 +121,7 @@ REFUSED = [
     (changed('"out.h5"', '"out.h5\u201d'), 2, "curly quotes"),
     (changed('"b"', '"b\u201d'), 7, "curly quotes"),
     (changed('"out.h5"', "\u201cout.h5\u201d").encode("cp1252"), 2, "curly quotes"),
-    (JOB.encode("latin-1"), 6, "save the file as UTF-8"),
+    (changed('out.h5";', 'out.h5"; inputs = { t = "é.h5"; };').encode("latin-1"), 2, "as UTF-8"),
     (changed("out.h5", "runs\\new.h5"), 2, "write / between folders"),
     (changed("out.h5", "out\\x00.h5"), 2, "cut the text short"),
     (changed("10", "1.5").replace("\n", "\r\n"), 3, "whole number"),
@@ -171,6 +174,13 @@ def test_includes_are_relative_to_the_file_that_names_them(cpu):
 def test_a_comment_does_not_run_on_past_its_file(cpu):
     (cpu.path / "part.cfg").write_text("\n/* off")
     assert "part.cfg:2: " in refusal(cpu, f'@include "part.cfg"\n{JOB} /* */')
+
+
+def test_escapes_and_bytes_that_are_not_utf8_reach_a_tensors_name(cpu):
+    with h5py.File(cpu.path / "in.h5", "w") as file:
+        file[b"a\tb\xe9"] = np.ones((8, 32), np.float32)
+    cpu.job('name = "a"; op = "gemm"; input = "t:a\\tbé"; weight = "random:8x32";')
+    assert len(outcome(cpu, (cpu.path / "job.cfg").read_text().encode("latin-1"))) == 2
 
 
 def test_a_backslash_that_escapes_nothing_stays(cpu):
