@@ -2,8 +2,8 @@
 #include "kernels/check/conformance.h"
 #include "kernels/check/trial.h"
 #include "runner/commands/command.h"
+#include "runner/ranks/station.h"
 #include "runner/report/grid.h"
-#include "runner/run/station.h"
 
 enum { VARIANTS_TO_TRY = 4 };
 

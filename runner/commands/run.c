@@ -1,11 +1,11 @@
 #include "runner/commands/flags.h"
 #include "runner/plan/fingerprint.h"
+#include "runner/ranks/dealer.h"
+#include "runner/ranks/launch.h"
+#include "runner/ranks/signals.h"
+#include "runner/record/verdict.h"
 #include "runner/report/rows.h"
 #include "runner/run/all_kernels.h"
-#include "runner/run/dealer.h"
-#include "runner/run/launch.h"
-#include "runner/run/signals.h"
-#include "runner/run/verdict.h"
 
 enum { MANY_ITEMS = 1000 };
 

@@ -3,9 +3,9 @@
 #define FP4_RUNNER_RUN_COMPUTE_H
 
 #include "kernels/roofline.h"
+#include "runner/ranks/station.h"
 #include "runner/run/outcome.h"
 #include "runner/run/prepare.h"
-#include "runner/run/station.h"
 
 /* Start one as {.station = station}. */
 typedef struct {

@@ -3,8 +3,8 @@
 #define FP4_RUNNER_RUN_OUTCOME_H
 
 #include "runner/plan/item.h"
+#include "runner/ranks/station.h"
 #include "runner/run/pass.h"
-#include "runner/run/station.h"
 
 /* The bytes of one of the item's datasets. */
 typedef struct {

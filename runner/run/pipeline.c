@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 
 #include "runner/plan/sizes.h"
+#include "runner/ranks/signals.h"
 #include "runner/run/compute.h"
-#include "runner/run/signals.h"
 #include "runner/run/writer.h"
 #include "runner/stream/stream.h"
 

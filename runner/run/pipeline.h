@@ -8,8 +8,8 @@
 #ifndef FP4_RUNNER_RUN_PIPELINE_H
 #define FP4_RUNNER_RUN_PIPELINE_H
 
-#include "runner/run/receipt.h"
-#include "runner/run/result_file.h"
+#include "runner/record/receipt.h"
+#include "runner/record/result_file.h"
 
 enum { FP4_LAYERS_IN_FLIGHT = 3, FP4_MOST_TASKS = 2 * FP4_LAYERS_IN_FLIGHT };
 

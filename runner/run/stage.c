@@ -3,7 +3,7 @@
 #include "kernels/check/spot.h"
 #include "kernels/device.h"
 #include "runner/plan/sizes.h"
-#include "runner/run/signals.h"
+#include "runner/ranks/signals.h"
 
 /* Kernels for one format take plain operands as they are. */
 static fp4_status take_operand(const fp4_treatment *how, fp4_conversion *conversion, bool mixed,

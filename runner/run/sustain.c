@@ -4,7 +4,7 @@
 #include <xxhash.h>
 
 #include "quant/alloc.h"
-#include "runner/run/signals.h"
+#include "runner/ranks/signals.h"
 #include "runner/say.h"
 
 enum { MOST_IN_A_SERIES = 4096, LEAST_KEPT = 16, RESTS_PER_LOOK = 50 };

@@ -6,7 +6,7 @@
 
 #include "kernels/device.h"
 #include "quant/alloc.h"
-#include "runner/run/signals.h"
+#include "runner/ranks/signals.h"
 
 enum {
     CHUNK = 1 << 20,         /* elements; small enough to be uploaded while still in the cache */

@@ -4,7 +4,7 @@
 #include <xxhash.h>
 
 #include "runner/plan/layer.h"
-#include "runner/run/signals.h"
+#include "runner/ranks/signals.h"
 
 enum {
     PAGE = 64 << 10, /* the largest that GPU nodes have */

@@ -5,10 +5,10 @@
 #ifndef FP4_RUNNER_RUN_WRITER_H
 #define FP4_RUNNER_RUN_WRITER_H
 
+#include "runner/record/receipt.h"
+#include "runner/record/result_file.h"
 #include "runner/run/outcome.h"
 #include "runner/run/queue.h"
-#include "runner/run/receipt.h"
-#include "runner/run/result_file.h"
 
 /* Start one with the first three fields. */
 typedef struct {

@@ -1,7 +1,7 @@
 #include "runner/stream/piece.h"
 
 #include "kernels/operand.h"
-#include "runner/run/signals.h"
+#include "runner/ranks/signals.h"
 
 enum {
     MOST_VALUES = 64 << 20, /* of an operand's piece, or a product's, which pass through the host */

@@ -100,8 +100,8 @@ static void release(const fp4_device *device, void *memory)
 static void *alloc(const fp4_device *device, size_t bytes)
 {
     void *memory = cpu->alloc(device, bytes);
-    if ((allocated += (long)malloc_usable_size(memory)) <= setting("FAKE_MEMORY", INT64_MAX))
-        return memory;
+    allocated += (long)malloc_usable_size(memory);
+    if (allocated <= setting("FAKE_MEMORY", INT64_MAX)) return memory;
     release(device, memory);
     return NULL;
 }

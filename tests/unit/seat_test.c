@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "runner/run/seat.h"
+#include "runner/ranks/seat.h"
 
 enum { RANKS = 8 };
 

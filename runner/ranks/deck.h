@@ -1,8 +1,8 @@
 /* The order in which rank 0 deals tasks out. */
-#ifndef FP4_RUNNER_RUN_DECK_H
-#define FP4_RUNNER_RUN_DECK_H
+#ifndef FP4_RUNNER_RANKS_DECK_H
+#define FP4_RUNNER_RANKS_DECK_H
 
-#include "runner/run/result_file.h"
+#include "runner/record/result_file.h"
 
 typedef struct {
     fp4_task task;

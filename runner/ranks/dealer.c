@@ -1,11 +1,11 @@
-#include "runner/run/dealer.h"
+#include "runner/ranks/dealer.h"
 
 #include <unistd.h>
 
-#include "runner/run/deck.h"
-#include "runner/run/ledger.h"
-#include "runner/run/signals.h"
-#include "runner/run/watch.h"
+#include "runner/ranks/deck.h"
+#include "runner/ranks/signals.h"
+#include "runner/ranks/watch.h"
+#include "runner/record/ledger.h"
 
 enum {
     LONE_POLL_US = 20000,

@@ -1,7 +1,7 @@
 /* The ranks of a run. Without a launcher there is one, and MPI is never started. Only a rank's
  * main thread may call these. An error in MPI ends every rank. */
-#ifndef FP4_RUNNER_RUN_WORLD_H
-#define FP4_RUNNER_RUN_WORLD_H
+#ifndef FP4_RUNNER_RANKS_WORLD_H
+#define FP4_RUNNER_RANKS_WORLD_H
 
 #include <stdbool.h>
 #include <stddef.h>

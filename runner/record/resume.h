@@ -1,9 +1,9 @@
 /* Keeps the finished items of an earlier run. Only rank 0 does this, under the lock. */
-#ifndef FP4_RUNNER_RUN_RESUME_H
-#define FP4_RUNNER_RUN_RESUME_H
+#ifndef FP4_RUNNER_RECORD_RESUME_H
+#define FP4_RUNNER_RECORD_RESUME_H
 
 #include "io/results.h"
-#include "runner/run/result_file.h"
+#include "runner/record/result_file.h"
 
 /* Start one with its results, which are zeroed if there are none. */
 typedef struct {

@@ -1,9 +1,9 @@
 /* The main thread of a run. Rank 0 deals tasks out as ranks come free, and works too. The others
  * pass tasks to their pipelines, and receipts back. */
-#ifndef FP4_RUNNER_RUN_DEALER_H
-#define FP4_RUNNER_RUN_DEALER_H
+#ifndef FP4_RUNNER_RANKS_DEALER_H
+#define FP4_RUNNER_RANKS_DEALER_H
 
-#include "runner/run/result_file.h"
+#include "runner/record/result_file.h"
 
 /* Rank 0 sends the first three, and the others the next three. Both send beats. */
 enum {

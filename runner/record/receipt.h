@@ -1,6 +1,6 @@
 /* What a rank's writer tells rank 0. It is flat bytes, so that it can be sent as it is. */
-#ifndef FP4_RUNNER_RUN_RECEIPT_H
-#define FP4_RUNNER_RUN_RECEIPT_H
+#ifndef FP4_RUNNER_RECORD_RECEIPT_H
+#define FP4_RUNNER_RECORD_RECEIPT_H
 
 #include "io/tables.h"
 

@@ -1,4 +1,4 @@
-#include "runner/run/result_file.h"
+#include "runner/record/result_file.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "runner/plan/item.h"
-#include "runner/run/build.h"
+#include "runner/record/build.h"
 
 static bool is_same_file(const char *path, const struct stat *other)
 {

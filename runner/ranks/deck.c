@@ -1,4 +1,4 @@
-#include "runner/run/deck.h"
+#include "runner/ranks/deck.h"
 
 #include "runner/plan/sizes.h"
 

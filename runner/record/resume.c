@@ -1,4 +1,4 @@
-#include "runner/run/resume.h"
+#include "runner/record/resume.h"
 
 #include <unistd.h>
 #include <xxhash.h>

@@ -1,4 +1,4 @@
-#include "runner/run/seat.h"
+#include "runner/ranks/seat.h"
 
 #include <ctype.h>
 #include <stdio.h>

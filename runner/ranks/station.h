@@ -1,10 +1,10 @@
 /* What a rank works with: its back end, its device and its threads. */
-#ifndef FP4_RUNNER_RUN_STATION_H
-#define FP4_RUNNER_RUN_STATION_H
+#ifndef FP4_RUNNER_RANKS_STATION_H
+#define FP4_RUNNER_RANKS_STATION_H
 
 #include "io/tables.h"
 #include "kernels/device.h"
-#include "runner/run/world.h"
+#include "runner/ranks/world.h"
 
 enum { FP4_USUAL_HANG_S = 600 };
 

@@ -1,10 +1,10 @@
 /* Rank 0's record of the items. A row goes into the file only once its data is on disk. */
-#ifndef FP4_RUNNER_RUN_LEDGER_H
-#define FP4_RUNNER_RUN_LEDGER_H
+#ifndef FP4_RUNNER_RECORD_LEDGER_H
+#define FP4_RUNNER_RECORD_LEDGER_H
 
+#include "runner/record/receipt.h"
+#include "runner/record/result_file.h"
 #include "runner/report/progress.h"
-#include "runner/run/receipt.h"
-#include "runner/run/result_file.h"
 
 typedef struct {
     fp4_result_file *file;

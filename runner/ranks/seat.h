@@ -1,6 +1,6 @@
 /* How the ranks on one host share its GPUs and its CPUs. */
-#ifndef FP4_RUNNER_RUN_SEAT_H
-#define FP4_RUNNER_RUN_SEAT_H
+#ifndef FP4_RUNNER_RANKS_SEAT_H
+#define FP4_RUNNER_RANKS_SEAT_H
 
 #include <sched.h>
 

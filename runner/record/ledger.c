@@ -1,4 +1,4 @@
-#include "runner/run/ledger.h"
+#include "runner/record/ledger.h"
 
 #include <inttypes.h>
 

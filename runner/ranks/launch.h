@@ -1,6 +1,6 @@
 /* What the environment says of how this process was started. */
-#ifndef FP4_RUNNER_RUN_LAUNCH_H
-#define FP4_RUNNER_RUN_LAUNCH_H
+#ifndef FP4_RUNNER_RANKS_LAUNCH_H
+#define FP4_RUNNER_RANKS_LAUNCH_H
 
 #include "quant/error.h"
 

@@ -1,6 +1,6 @@
-#include "runner/run/dealer.h"
-#include "runner/run/signals.h"
-#include "runner/run/watch.h"
+#include "runner/ranks/dealer.h"
+#include "runner/ranks/signals.h"
+#include "runner/ranks/watch.h"
 
 #include <unistd.h>
 

@@ -1,4 +1,4 @@
-#include "runner/run/build.h"
+#include "runner/record/build.h"
 
 #include <xxhash.h>
 

@@ -1,8 +1,8 @@
 /* Holds rows against the rules in the job's `accept`. */
-#ifndef FP4_RUNNER_RUN_VERDICT_H
-#define FP4_RUNNER_RUN_VERDICT_H
+#ifndef FP4_RUNNER_RECORD_VERDICT_H
+#define FP4_RUNNER_RECORD_VERDICT_H
 
-#include "runner/run/result_file.h"
+#include "runner/record/result_file.h"
 
 /* Gives each of an item's replicas its verdict, unless one is pending. */
 void fp4_judge_replicas(const fp4_rules *rules, fp4_row *rows, int count);

@@ -1,4 +1,4 @@
-#include "runner/run/verdict.h"
+#include "runner/record/verdict.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

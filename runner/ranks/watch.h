@@ -1,6 +1,6 @@
 /* Notices a rank that hangs: one that falls silent, or whose work stands still. */
-#ifndef FP4_RUNNER_RUN_WATCH_H
-#define FP4_RUNNER_RUN_WATCH_H
+#ifndef FP4_RUNNER_RANKS_WATCH_H
+#define FP4_RUNNER_RANKS_WATCH_H
 
 #include "runner/run/pipeline.h"
 

@@ -1,10 +1,10 @@
 /* The result file of a run: made ready by rank 0, then open on every rank for plain writes. */
-#ifndef FP4_RUNNER_RUN_RESULT_FILE_H
-#define FP4_RUNNER_RUN_RESULT_FILE_H
+#ifndef FP4_RUNNER_RECORD_RESULT_FILE_H
+#define FP4_RUNNER_RECORD_RESULT_FILE_H
 
 #include "io/file.h"
 #include "runner/plan/agenda.h"
-#include "runner/run/station.h"
+#include "runner/ranks/station.h"
 
 /* What this run is to do with an item. */
 enum {

@@ -1,4 +1,4 @@
-#include "runner/run/world.h"
+#include "runner/ranks/world.h"
 
 #include <mpi.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 #include "quant/alloc.h"
 #include "quant/number.h"
-#include "runner/run/launch.h"
+#include "runner/ranks/launch.h"
 
 enum { MOST_MESSAGE_BYTES = 1 << 30 }; /* MPI counts are int */
 

@@ -1,4 +1,4 @@
-#include "runner/run/signals.h"
+#include "runner/ranks/signals.h"
 
 #include <math.h>
 #include <signal.h>

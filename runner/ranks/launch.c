@@ -1,4 +1,4 @@
-#include "runner/run/launch.h"
+#include "runner/ranks/launch.h"
 
 #include <mpi.h>
 #include <stdlib.h>

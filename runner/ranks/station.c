@@ -1,4 +1,4 @@
-#include "runner/run/station.h"
+#include "runner/ranks/station.h"
 
 #include <inttypes.h>
 #include <signal.h>
@@ -8,8 +8,8 @@
 
 #include "io/skeleton.h"
 #include "quant/alloc.h"
-#include "runner/run/launch.h"
-#include "runner/run/seat.h"
+#include "runner/ranks/launch.h"
+#include "runner/ranks/seat.h"
 
 static const char *const gpu_backends[] = {"cuda", "hip"};
 

@@ -1,6 +1,6 @@
 /* What asks a run to stop, and what shows that its work still moves. Any thread may call these. */
-#ifndef FP4_RUNNER_RUN_SIGNALS_H
-#define FP4_RUNNER_RUN_SIGNALS_H
+#ifndef FP4_RUNNER_RANKS_SIGNALS_H
+#define FP4_RUNNER_RANKS_SIGNALS_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -1,4 +1,4 @@
-#include "runner/run/watch.h"
+#include "runner/ranks/watch.h"
 
 enum { SAMPLES_IN_A_PATIENCE = 1000 };
 
