@@ -281,6 +281,6 @@ FP4_HOST_DEVICE fp4_choice fp4_nv_mse(fp4_block block)
 
 #define FP4_RULE_NAME(rule, ...) FP4_RULE_##rule,
 /* The last two are not FP4: their values are kept as bf16. */
-typedef enum { FP4_RECIPES(FP4_RULE_NAME) FP4_RULE_FP8, FP4_RULE_NONE, FP4_RULE_COUNT } fp4_rule;
+typedef enum { FP4_RECIPES(FP4_RULE_NAME) FP4_RULE_FP8, FP4_RULE_NONE } fp4_rule;
 
 #endif
