@@ -1,0 +1,75 @@
+"""check_module.py MODULE: what the compiler has made of the hip back end, by LLVM 22's tools."""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+TARGETS = ("gfx90a", "gfx942", "gfx950")
+SCALED_MFMA = r"v_mfma_scale_f32_16x16x128_f8f6f4 .* cbsz:4 blgp:4"
+CONVERSION = "v_cvt_scalef32_pk_fp4_bf16"
+# Part of a mangled name: the targets, how many such kernels each has, and what is in every one.
+INTENDED = {
+    "4gemmILb1": (TARGETS, 1, [r"v_mfma_f32_16x16x16_?bf16"]),
+    "4pack": (["gfx950"], 1, [CONVERSION]),
+    "6direct": (["gfx950"], 3, [CONVERSION, SCALED_MFMA, r"global_load_dwordx4 .* nt"]),
+    "through_lds": (["gfx950"], 3, [SCALED_MFMA, "global_load_lds_dwordx4", "ds_read_b128"]),
+}
+# The stage that has arrived must not wait for the copies that have just been started.
+STALL = r"global_load_lds(?:(?!s_barrier|v_mfma).)*vmcnt(?:(?!s_barrier|v_mfma).)*ds_read"
+
+
+def tool(name, *arguments):
+    return subprocess.check_output([f"llvm-{name}-22", *arguments], text=True)
+
+
+def kernels_of(objects):
+    """Each kernel's name, its notes and its code."""
+    for path in objects:
+        parts = re.split(r"^[0-9a-f]+ <(\w+)>:$", tool("objdump", "-d", path), flags=re.M)
+        code = dict(zip(parts[1::2], parts[2::2], strict=True))
+        for notes in tool("readelf", "--notes", path).split("- .agpr_count")[1:]:
+            name = re.search(r"\.symbol: +(\w+)\.kd", notes)[1]
+            yield name, notes, code[name]
+
+
+def faults_of(target, kernels):
+    for name, notes, code in kernels:
+        if re.search(r"spill_count: +[1-9]", notes):
+            yield f"{name} spills"
+        if "gfx950" in name and not re.search(r"private_segment_fixed_size: +0$", notes, re.M):
+            yield f"{name} keeps something in scratch memory"
+        if re.search(STALL, " ".join(re.findall(r"^\s+(\w+(?: vmcnt)?)", code, re.M))):
+            yield f"{name} does not overlap its copies with its products"
+    for part, (targets, count, instructions) in INTENDED.items():
+        found = [code for name, _, code in kernels if part in name and target in targets]
+        if target in targets and len(found) != count:
+            yield f"there are {len(found)} of {part}, not {count}"
+        for instruction in instructions:
+            if not all(re.search(instruction, code) for code in found):
+                yield f"{part} lacks {instruction}"
+
+
+def unlisted_calls(module):
+    """docs/amd.md says what is relied on for each call, and lists no other."""
+    called = set(re.findall(r"U (hip\w+)", tool("nm", "-D", "-u", module)))
+    manual = (Path(__file__).parents[2] / "docs/amd.md").read_text()
+    cells = " ".join(re.findall(r"^\| (`hip[A-Z][^|]*)", manual, re.M))
+    return sorted(called ^ set(re.findall(r"hip\w+", cells)))
+
+
+def main(module):
+    faults = [f"{call} is not both called and in the manual" for call in unlisted_calls(module)]
+    with tempfile.TemporaryDirectory() as folder:
+        tool("objdump", "--offloading", shutil.copy(module, folder))
+        for target in TARGETS:
+            kernels = list(kernels_of(Path(folder).glob(f"*{target}")))
+            faults += [f"{target}: {fault}" for fault in faults_of(target, kernels)]
+            print(f"{target}: {len(kernels)} kernels")
+    return "\n".join(faults) or 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))
