@@ -1,8 +1,7 @@
 /* Clock, power, temperature and throttle reasons, from NVML. That library comes with the driver
  * and many toolkits lack its header, so it is loaded at run time and its few calls are named here.
  */
-#include <dlfcn.h>
-
+#include "kernels/gpu/library.h"
 #include "kernels/gpu/runtime.h"
 
 namespace
@@ -23,8 +22,7 @@ constexpr struct {
 template <class... Arguments>
 bool call(void *library, const char *name, Arguments... arguments)
 {
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, name));
-    return function && function(arguments...) == 0;
+    return fp4_library_call(library, name, arguments...) == 0;
 }
 
 void *start_library()
