@@ -35,6 +35,13 @@ fp4_status fp4_disk_failure(const char *path, const char *doing, fp4_error *err)
                          : "; check the file system, or write elsewhere");
 }
 
+fp4_status fp4_open_failure(const char *path, const char *fix, fp4_error *err)
+{
+    return fp4_fail(err, FP4_ERR_INPUT, "%s: %s; %s", path,
+                    errno ? strerror(errno) : "not a regular file",
+                    errno == EMFILE ? "raise `ulimit -Hn`, or join some files" : fix);
+}
+
 fp4_status fp4_write_at(int fd, const char *path, const void *from, int64_t bytes, int64_t offset,
                         fp4_error *err)
 {

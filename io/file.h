@@ -22,6 +22,9 @@ fp4_status fp4_reserve(int fd, const char *path, fp4_error *err);
 /* FP4_ERR_DISK, with errno's words. */
 fp4_status fp4_disk_failure(const char *path, const char *doing, fp4_error *err);
 
+/* errno's words after a failed open(), with `fix` or a better one. */
+fp4_status fp4_open_failure(const char *path, const char *fix, fp4_error *err);
+
 /* The folder that holds `path`, for free(). */
 char *fp4_folder_of(const char *path);
 

@@ -1,6 +1,7 @@
 #include "io/hdf5_files.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -11,6 +12,7 @@
 #include "io/hdf5_dataset.h"
 #include "io/hdf5_virtual.h"
 #include "quant/alloc.h"
+#include "quant/random.h"
 
 /* A virtual dataset's sources may be virtual too, and may lead back to it. */
 enum { DEEPEST = 8, MOST_SOURCES = 100000 };
@@ -18,6 +20,8 @@ enum { DEEPEST = 8, MOST_SOURCES = 100000 };
 typedef struct {
     fp4_tensor *tensor;
     int depth, sources;
+    long files, most_files; /* that HDF5 will hold open; one that comes up again may count twice */
+    uint64_t last_file;
 } walk;
 
 /* One mapping of a virtual dataset. */
@@ -102,11 +106,37 @@ static fp4_status visit_source(walk *self, const mapping *map, hid_t file, const
         status =
             fp4_fail(err, FP4_ERR_INPUT, "it is %s, which is not what was mapped; map it again",
                      fp4_dims_format(&own.dims).text);
+    if (own.missing != 0 && self->tensor->missing == 0) self->tensor->missing = own.missing;
+    if (!status && own.missing != 0 && !isnan(own.missing) && own.missing != self->tensor->missing)
+        status =
+            fp4_fail(err, FP4_ERR_INPUT, "its _FillValue is not the others'; give them the same");
     self->depth++;
     if (!status) status = visit(self, source, err);
     self->depth--;
     fp4_hdf5_close(source);
     return status;
+}
+
+/* Less a reserve, for what MPI and a GPU's driver open later. */
+static long files_left(void)
+{
+    enum { RESERVE = 200 };
+    const int next = open("/", O_RDONLY | O_CLOEXEC);
+    if (next >= 0) close(next);
+    return next < 0 ? 0 : sysconf(_SC_OPEN_MAX) - next - RESERVE;
+}
+
+/* HDF5 opens all sources at once, and reads zeros in place of any that it cannot. */
+static fp4_status count_file(walk *self, const char *path, fp4_error *err)
+{
+    const uint64_t key = fp4_random_key(0, path);
+    if (self->files == 0) self->most_files = files_left();
+    self->files += key != self->last_file;
+    self->last_file = key;
+    if (self->files <= self->most_files) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "it has more source files than may be open at once; raise `ulimit -Hn`, or "
+                    "store the data itself");
 }
 
 static fp4_status visit_block(walk *self, const mapping *map, int64_t block, fp4_error *err)
@@ -123,6 +153,7 @@ static fp4_status visit_block(walk *self, const mapping *map, int64_t block, fp4
     char *name = fp4_virtual_name(pattern, block);
     hid_t file = H5I_INVALID_HID;
     fp4_status status = add_file(path, 0, &(fp4_tensor){0}, err);
+    if (!status) status = count_file(self, path, err);
     if (!status) status = fp4_hdf5_open(path, &file, err);
     if (!status) status = visit_source(self, map, file, name, err);
     if (status && file >= 0 && strlen(err->text) < sizeof err->text / 2) /* the cause must fit */

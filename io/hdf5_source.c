@@ -151,7 +151,7 @@ fp4_status fp4_hdf5_source(const char *path, fp4_source **source, fp4_error *err
     fp4_hdf5_add_lzf();
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0) {
-        fp4_error_set(err, "%s: %s", path, strerror(errno));
+        fp4_open_failure(path, "check the path", err);
         fp4_hdf5_close(file);
         return FP4_ERR_INPUT;
     }

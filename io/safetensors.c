@@ -151,9 +151,7 @@ fp4_status fp4_safetensors_open(const char *path, fp4_safetensors *file, fp4_err
 {
     *file = (fp4_safetensors){.path = fp4_text("%s", path)};
     file->fd = open_regular(path, &file->opened);
-    if (file->fd < 0)
-        return fp4_fail(err, FP4_ERR_INPUT, "%s: %s; check the path, or download it again", path,
-                        errno ? strerror(errno) : "not a regular file");
+    if (file->fd < 0) return fp4_open_failure(path, "check the path, or download it again", err);
     const int64_t length = header_length(file->fd);
     if (length < 0)
         return fp4_fail(err, FP4_ERR_INPUT,

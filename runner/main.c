@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "io/nearest.h"
@@ -25,7 +26,7 @@ static const fp4_command commands[] = {
     {"synth", "OUT.h5 NAME=SHAPE...", 2, INT_MAX, "seed",
      "Write Gaussian bf16 tensors, as in x=256x1024, to a new file", fp4_command_synth},
     {"export", "RESULT CHECKPOINT NEW", 3, 3, "one-recipe min-sqnr",
-     "Write a result's weights to a new folder, in compressed-tensors' format", fp4_command_export},
+     "Write a result's weights as a compressed-tensors checkpoint", fp4_command_export},
     {"devices", "", 0, 0, "backend", "Show which device and kernels each rank gets",
      fp4_command_devices},
     {"selftest", "", 0, 0, "backend", "Hold every kernel against the reference on this machine",
@@ -39,12 +40,11 @@ static void print_help(FILE *out)
         "usage: fp4run COMMAND [FLAG...] [ARGUMENT...]\n\n",
         out);
     for (const fp4_command *command = commands; command < commands + FP4_COUNT(commands); command++)
-        fprintf(out, "  %-8s %-21s %s\n", command->name, command->operands, command->summary);
+        fprintf(out, "  %-8s %-22s %s\n", command->name, command->operands, command->summary);
     fputs("\n`fp4run COMMAND --help` lists a command's flags, and `fp4run --version` gives the "
           "version.\n\n"
-          "Exit status: 0 all done; 1 some item or rule failed; 2 bad usage, job or input, and "
-          "nothing\n"
-          "was written; 3 the disk or a device failed; 75 work is left.\n",
+          "Exit status: 0 all done; 1 some item or rule failed; 2 bad usage, job or input, and\n"
+          "nothing was written; 3 the disk or a device failed; 75 work is left.\n",
           out);
 }
 
@@ -93,10 +93,21 @@ static void die_of_no_memory(void)
     _exit(FP4_EXIT_FAULT);
 }
 
+/* Every input, shard and source of a virtual dataset stays open, and 1024 is a common soft limit.
+ */
+static void allow_many_files(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+}
+
 int main(int argc, char **argv)
 {
     fp4_on_no_memory(die_of_no_memory);
     fp4_on_trial_failure(fp4_say);
+    allow_many_files();
     signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error that we can explain */
     if (argc < 2) {
         print_help(stderr);

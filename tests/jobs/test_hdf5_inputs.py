@@ -271,3 +271,31 @@ def test_inputs_on_a_read_only_file_system(folder):
     run = [folder.program, "run", "job.cfg", "--backend", "cpu"]
     subprocess.run([*private, *run], cwd=folder.path, env=folder.env, check=True)
     assert_reads_the_values(folder)
+
+
+def test_sources_beyond_the_limit_on_open_files_are_never_read_as_zeros(cpu):
+    values, layout = np.arange(300, dtype="f4")[:, None] % 7 + 1, h5py.VirtualLayout((300, 1), "f4")
+    for i, row in enumerate(values):
+        with h5py.File(cpu.path / f"{i}.h5", "w") as file:
+            file["w"] = row
+        layout[i] = h5py.VirtualSource(f"{i}.h5", "w", (1,))
+    with h5py.File(cpu.path / "in.h5", "w") as file:
+        file.create_virtual_dataset("w", layout)
+        file["x"] = np.ones((1, 1), "f4")
+    cpu.job('name = "a"; op = "gemm"; input = "t:x"; weight = "t:w";', top='recipes = "none";')
+    run = [cpu.program, "run", "job.cfg", "--backend", "cpu"]
+    cpu.program = "prlimit"
+    assert "ulimit -Hn" in cpu.call("--nofile=256:256", *run, status=2).stderr
+    cpu.call("--nofile=256:1024", *run)
+    assert np.array_equal(cpu.read("outputs/a/none"), values.T)
+
+
+def test_a_sources_fill_value_counts_in_a_virtual_dataset(cpu):
+    with h5py.File(cpu.path / "in.h5", "w") as file:
+        file["source"] = np.float32([[1, -9999]])
+        file["source"].attrs["_FillValue"] = np.float32(-9999)
+        layout = h5py.VirtualLayout((1, 2), "f4")
+        layout[:] = h5py.VirtualSource(file["source"])
+        file.create_virtual_dataset("w", layout)
+    cpu.job('name = "a"; op = "gemm"; input = "random:1x2"; weight = "t:w";')
+    assert "has NaN at [0, 1]" in cpu.run(status=1).stderr
