@@ -63,8 +63,16 @@ static bool assign_everywhere(config_t *config, const char *path, const config_s
     return done;
 }
 
+static bool takes_text(const char *path)
+{
+    const fp4_option *option = fp4_option_find(path, FP4_IN_JOB | FP4_IN_LAYER);
+    return option ? option->kind <= FP4_OPTION_TENSOR
+                  : strncmp(path, "inputs.", strlen("inputs.")) == 0;
+}
+
 /* What does not parse is text without its quotes, unless it was plainly meant to parse. */
-static const config_setting_t *parse_value(config_t *config, const char *value, fp4_error *err)
+static const config_setting_t *parse_value(config_t *config, const char *value, bool is_text,
+                                           fp4_error *err)
 {
     char *text = fp4_text("value = %s\n", value);
     const bool parsed = fp4_settings_parse(config, text, err);
@@ -72,7 +80,7 @@ static const config_setting_t *parse_value(config_t *config, const char *value, 
     if (parsed && config_setting_length(config_root_setting(config)) == 1)
         return config_lookup(config, "value");
     const bool group = value[0] == '{' && strchr(value, '=');
-    if (!parsed && (group || strspn(value, "\"[(") > 0)) return NULL;
+    if (!parsed && (group || strspn(value, is_text ? "\"" : "\"[(") > 0)) return NULL;
     config_destroy(config);
     config_init(config);
     config_setting_t *bare =
@@ -90,7 +98,8 @@ static fp4_status set(config_t *config, const char *path, const char *equals, fp
         return fp4_fail(err, FP4_ERR_INPUT, "the job has no such input; name one in `inputs`");
     config_t scratch;
     config_init(&scratch);
-    const config_setting_t *value = *equals ? parse_value(&scratch, equals + 1, err) : NULL;
+    const config_setting_t *value =
+        *equals ? parse_value(&scratch, equals + 1, takes_text(path), err) : NULL;
     const bool done = value && assign_everywhere(config, path, value);
     if (!done && (value || !*equals))
         fp4_error_set(err, "it sets nothing; write NAME=VALUE, as in timing.repeats=10");

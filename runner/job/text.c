@@ -43,14 +43,14 @@ static const char *beside(parser *self, const char *file, const char *name)
                     fp4_text("%.*s%s", slash ? (int)(slash + 1 - file) : 0, file, name));
 }
 
-/* An included file lies beside the one that names it or, failing that, beside the job. */
+/* An included file lies beside the job or, failing that, beside the file that names it. */
 static char *read_included(parser *self, const char *from, const char *name, const char **path,
                            fp4_error *err)
 {
     struct stat about;
     const char *by_job = beside(self, self->complaints->path, name);
     *path = beside(self, from, name);
-    if (stat(*path, &about) != 0 && stat(by_job, &about) == 0) *path = by_job;
+    if (stat(by_job, &about) == 0) *path = by_job;
     if (stat(*path, &about) == 0 && !S_ISREG(about.st_mode))
         return fp4_fail(err, NULL, "it is a %s; name a file of settings",
                         S_ISDIR(about.st_mode) ? "directory" : "pipe or a device");

@@ -145,12 +145,12 @@ def test_a_file_that_is_no_text(cpu, content):
     assert "job.cfg: it is not UTF-8 or UTF-16 text" in refusal(cpu, content)
 
 
-def test_includes_are_relative_to_the_file_that_names_them(cpu):
+def test_includes_are_relative_to_the_job_and_then_to_the_file_that_names_them(cpu):
     wanted = outcome(cpu, JOB)
     home = cpu.path / "mes études"
     (home / "parts").mkdir(parents=True)
     (cpu.path / "seed.cfg").write_text("seed = 1;")
-    (home / "seed.cfg").write_text("seed = 2;")
+    (home / "parts/by job.cfg").write_text('output_type = "fp32";')
     (home / "parts/seed.cfg").write_text("seed = 010; # no newline", "utf-16")
     (home / "parts/top.cfg").write_text('\ufeff@include "seed.cfg"\r\n@include "by job.cfg"')
     (home / "by job.cfg").write_text("accuracy = true;")
@@ -181,6 +181,12 @@ def test_escapes_and_bytes_that_are_not_utf8_reach_a_tensors_name(cpu):
         file[b"a\tb\xe9"] = np.ones((8, 32), np.float32)
     cpu.job('name = "a"; op = "gemm"; input = "t:a\\tbé"; weight = "random:8x32";')
     assert len(outcome(cpu, (cpu.path / "job.cfg").read_text().encode("latin-1"))) == 2
+
+
+def test_a_text_given_to_set_may_begin_with_a_bracket(cpu):
+    (cpu.path / "job.cfg").write_text(JOB)
+    cpu.run("--set", "output=[a].h5")
+    assert (cpu.path / "[a].h5").exists()
 
 
 def test_a_backslash_that_escapes_nothing_stays(cpu):
