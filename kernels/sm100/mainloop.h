@@ -60,8 +60,8 @@ FP4_DEVICE void fp4_sm100_load_weights(const fp4_sm100_arguments &args,
     }
 }
 
-/* Each step overwrites the last one's scales. As in CUTLASS, that needs no wait, since the tensor
- * cores take copies and products in the order of their issue. */
+/* Each step overwrites the last one's scales. PTX promises only that a product waits for an earlier
+ * copy, but CUTLASS too relies on a copy waiting for an earlier product. */
 template <fp4_format FORMAT>
 FP4_DEVICE void fp4_sm100_copy_scales(const fp4_sm100_block<FORMAT> &block, int strip)
 {

@@ -10,7 +10,7 @@
 #include "kernels/device.h"
 #include "quant/alloc.h"
 
-enum { VARIANTS_TO_TRY = 3 };
+enum { VARIANTS_TO_TRY = 3, ALL_VARIANTS = 64 };
 
 /* Some rows take only bf16, aligned sizes, one group, or many rows; each must take some case. */
 static const fp4_case cases[] = {
@@ -26,6 +26,21 @@ static const fp4_case cases[] = {
     {"dual", FP4_SHAPES({150, 200, 800}, {9, 72, 96}), .dual = true, .output_type = FP4_FP16},
 };
 
+/* More groups than the device has blocks, so that under every tiling some block goes on from a tile
+ * of several steps to another group's, as it does in real layers. */
+static fp4_status run_crowded(fp4_conformance *test, bool dual, fp4_error *err)
+{
+    fp4_case spec = {"more groups than blocks", test->device->processors + 3, .dual = dual};
+    fp4_shape *shapes = fp4_calloc(spec.group_count, sizeof *shapes);
+    for (int g = 0; g < spec.group_count; g++)
+        shapes[g] = (fp4_shape){dual ? 70 : 180, 8 + g % 2 * 8, 288};
+    spec.shapes = shapes;
+    test->most_variants = ALL_VARIANTS;
+    const fp4_status status = fp4_conformance_run(test, &spec, err);
+    free(shapes);
+    return status;
+}
+
 static fp4_status try_kernel(const fp4_device *device, const char *name, fp4_error *err)
 {
     fp4_conformance test;
@@ -36,8 +51,11 @@ static fp4_status try_kernel(const fp4_device *device, const char *name, fp4_err
         if (!tally->left_out) own = tally;
     }
     if (!own) return fp4_fail(err, FP4_ERR_INPUT, "the device has no kernel %s", name);
-    for (int i = 0; i < FP4_COUNT(cases); i++) {
-        const fp4_status status = fp4_conformance_run(&test, &cases[i], err);
+    for (int i = 0; i < FP4_COUNT(cases) + 2; i++) {
+        fp4_case spec = cases[i % FP4_COUNT(cases)];
+        spec.seed = i; /* which also picks its tilings */
+        const fp4_status status = i < FP4_COUNT(cases) ? fp4_conformance_run(&test, &spec, err)
+                                                       : run_crowded(&test, i % 2, err);
         if (status) return status;
         if (own->failures) return fp4_fail(err, FP4_ERR_DEVICE, "%s", own->first_failure.text);
     }

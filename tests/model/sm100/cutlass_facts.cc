@@ -41,11 +41,13 @@ auto codes_at(uint32_t start)
 template <class Scale, int BLOCK>
 struct facts_of {
     /* One product's scales are ((row, (k in a block, block)), 1, product). */
+    template <bool IS_A = true, int ROWS = 128>
     static auto scales()
     {
-        using fragment = UMMA::tmem_sf_frg<Scale, BLOCK, 1, true,
+        using fragment = UMMA::tmem_sf_frg<Scale, BLOCK, 1, IS_A,
                                            UMMA::TmemAllocMode::ScaleFactorDuplicated4by1>;
-        return fragment::make(Shape<Shape<_128, Shape<Int<BLOCK>, Int<64 / BLOCK>>>, _1, _4>{});
+        return fragment::make(
+            Shape<Shape<Int<ROWS>, Shape<Int<BLOCK>, Int<64 / BLOCK>>>, _1, _4>{});
     }
 
     template <int WIDTH>
@@ -69,6 +71,17 @@ struct facts_of {
         },
         [](int row, int k) -> uint32_t {
             return scales().layout()(make_coord(row, k % 64), 0, k / 64);
+        },
+        [](int row, int k) {
+            using config = cutlass::detail::Sm1xxBlockScaledConfig<BLOCK>;
+            const auto shape = make_shape(256, 256, 768, 1);
+            const auto place = [&](auto fragment) -> uint32_t {
+                return fragment.layout()(make_coord(row, k % 64), 0, 0);
+            };
+            return config::tile_atom_to_shape_SFB(shape)(128 + row, 256 + k, 0) ==
+                       config::tile_atom_to_shape_SFA(shape)(128 + row, 256 + k, 0) &&
+                   place(scales<false>()) == place(scales()) &&
+                   (row >= 64 || place(scales<false, 64>()) == place(scales()));
         }};
 };
 

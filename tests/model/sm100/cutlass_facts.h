@@ -12,6 +12,8 @@ struct cutlass_facts {
     int64_t (*scale_offset)(int rows, int columns, int row, int k);
     /* Its place in tensor memory: lane << 18 | column << 2 | byte. */
     uint32_t (*scale_in_tensor_memory)(int row, int k);
+    /* Whether CUTLASS has that offset and that place for a B operand of 64 or 128 rows too. */
+    bool (*same_for_tokens)(int row, int k);
 };
 
 extern const cutlass_facts cutlass_nvfp4, cutlass_mxfp4;

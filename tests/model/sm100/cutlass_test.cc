@@ -122,6 +122,7 @@ Test(cutlass, scales_in_tensor_memory)
                                                       k % 64 / fp4_block_size(format));
                 cr_assert(cell(at.lane, at.column, at.byte) ==
                           facts(format).scale_in_tensor_memory(row, k));
+                cr_assert(facts(format).same_for_tokens(row, k));
             }
 }
 
