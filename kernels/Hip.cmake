@@ -23,15 +23,28 @@ if(NOT FP4_HIP OR NOT CMAKE_HIP_COMPILER OR FP4_SANITIZE)
   return()
 endif()
 
-# Those that the compiler knows, and not this machine's own, since it may be a login node.
+# Those that the compiler can build, and not this machine's own, since it may be a login node.
+# enable_language() would end the whole configuration over a ROCm that cannot compile.
 if(NOT CMAKE_HIP_ARCHITECTURES)
+  separate_arguments(hip_flags UNIX_COMMAND "${CMAKE_HIP_FLAGS}")
+  if(FP4_ROCM)
+    list(PREPEND hip_flags --rocm-path=${FP4_ROCM})
+  endif()
   foreach(target gfx90a gfx942 gfx950)
-    execute_process(COMMAND ${CMAKE_HIP_COMPILER} --target=amdgcn-amd-amdhsa -mcpu=${target}
-      -nogpulib -fsyntax-only -x c /dev/null RESULT_VARIABLE unknown OUTPUT_QUIET ERROR_QUIET)
-    if(NOT unknown)
+    execute_process(COMMAND ${CMAKE_HIP_COMPILER} -x hip -std=c++20 --offload-arch=${target}
+      --cuda-device-only -fsyntax-only ${hip_flags} -I${PROJECT_SOURCE_DIR} gfx950/pack.cu
+      WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+      RESULT_VARIABLE refused OUTPUT_QUIET ERROR_VARIABLE complaint)
+    if(refused)
+      string(REGEX MATCH "error: [^\n]*" complaint "${complaint}")
+      message(STATUS "fp4run back end hip: not for ${target} (${complaint})")
+    else()
       list(APPEND CMAKE_HIP_ARCHITECTURES ${target})
     endif()
   endforeach()
+  if(NOT CMAKE_HIP_ARCHITECTURES)
+    return()
+  endif()
 endif()
 enable_language(HIP)
 message(STATUS "fp4run back end hip: for ${CMAKE_HIP_ARCHITECTURES}")

@@ -15,6 +15,15 @@ struct brick {
 
 using block_values = fp4_piece<FP4_MXFP4_BLOCK>;
 
+/* One byte of each word in turn, since section 7.3 wants a gap between conversions into one
+ * register. */
+template <int BYTE>
+FP4_DEVICE void encode_bytes(uint32_t (&words)[4], const block_values &values, uint32_t scale)
+{
+#pragma unroll
+    for (int i = 0; i < 4; i++) encode_pair<BYTE>(words[i], values.pairs[4 * i + BYTE], scale);
+}
+
 /* Gives the block's scale. */
 FP4_DEVICE uint32_t quantize_block(block_values values, fp4_u32x4 &codes)
 {
@@ -31,15 +40,13 @@ FP4_DEVICE uint32_t quantize_block(block_values values, fp4_u32x4 &codes)
                 fp4_bits(values[2 * i] * factor) >> 16 | fp4_bits(values[2 * i + 1] * factor);
     }
     const uint32_t applied = scale < LEAST_SCALE ? scale + LIFT : scale;
+    uint32_t words[4] = {};
+    encode_bytes<0>(words, values, applied);
+    encode_bytes<1>(words, values, applied);
+    encode_bytes<2>(words, values, applied);
+    encode_bytes<3>(words, values, applied);
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-        uint32_t word = 0;
-        encode_pair<0>(word, values.pairs[4 * i], applied);
-        encode_pair<1>(word, values.pairs[4 * i + 1], applied);
-        encode_pair<2>(word, values.pairs[4 * i + 2], applied);
-        encode_pair<3>(word, values.pairs[4 * i + 3], applied);
-        codes[i] = word;
-    }
+    for (int i = 0; i < 4; i++) codes[i] = words[i];
     return scale;
 }
 

@@ -31,6 +31,9 @@ int count_devices(fp4_error *why)
 {
     int count = 0;
     const fp4_gpu_error result = FP4_GPU(GetDeviceCount)(&count);
+#ifdef __HIP__
+    if (!result && !fp4_hip_has_code_for(count, why)) return 0;
+#endif
     if (result == FP4_GPU(Success) && count > 0) return count;
     fp4_error_set(why, "%s", result ? FP4_GPU(GetErrorString)(result) : "it has no device");
 #ifdef __HIP__

@@ -275,13 +275,20 @@ fp4_kernel fp4_gpu_fma = {
     .multiply = multiply<false, true>,
 };
 
+/* No trial covers this row, and every error figure rests on it, so it keeps clear of the MFMA. */
+#ifdef __HIP__
+constexpr bool MIXED_ON_MMA = false;
+#else
+constexpr bool MIXED_ON_MMA = true;
+#endif
+
 fp4_kernel fp4_gpu_mixed = {
     .name = "gpu_mixed",
     .epsilon = 1e-4,
     .rate = 1,
     .refuses = never_refuses,
-    .plan = plan<true, false>,
+    .plan = plan<MIXED_ON_MMA, false>,
     .quantize_weights = leave_as_is,
     .quantize_inputs = leave_as_is,
-    .multiply = multiply<true, false>,
+    .multiply = multiply<MIXED_ON_MMA, false>,
 };

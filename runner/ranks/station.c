@@ -26,7 +26,7 @@ static fp4_status find_devices(const char *name, const fp4_backend **backend, in
 static fp4_status choose_backend(fp4_station *station, const char *name,
                                  const fp4_backend **backend, int *count, fp4_error *err)
 {
-    fp4_error why, advice;
+    fp4_error why = {""}, advice;
     fp4_error_set(&advice,
                   "check the build, the driver and what hides GPUs (%s), or pass --backend cpu",
                   fp4_describe_masks().text);
@@ -38,8 +38,10 @@ static fp4_status choose_backend(fp4_station *station, const char *name,
     for (int i = 0; i < FP4_COUNT(gpu_backends); i++) {
         *backend = NULL;
         if (!find_devices(gpu_backends[i], backend, count, err)) return FP4_OK;
-        if (i > 0 && *backend) fp4_error_prefix(err, "%s", why.text);
-        if (i == 0 || *backend) why = *err; /* one that was not built has little to say */
+        const fp4_error first = why;
+        if (i == 0) why = *err;
+        /* One that was not built has nothing to add. */
+        if (i > 0 && *backend) fp4_error_set(&why, "%s; %s", first.text, err->text);
     }
     if (fp4_launch_gpu_grant())
         return fp4_fail(err, FP4_ERR_INPUT,

@@ -86,6 +86,13 @@ def test_other_targets_get_the_portable_kernels(model, target, kernel):
     assert "it needs a gfx950" in refused.stderr
 
 
+def test_a_target_that_was_not_built_is_named_and_auto_passes_it_over(model):
+    model.job(FEW)
+    assert "device 0 is a gfx1100" in model.run(status=2, MODEL_TARGET="gfx1100").stderr
+    model.backend = "auto"
+    assert "on back end cpu" in model.run(MODEL_TARGET="gfx1100").stderr
+
+
 @pytest.mark.parametrize("rows", [[5, 0, 27], [45, 0, 70]])
 def test_converted_operands_in_groups(model, rows):
     """Another rule's bytes reach gfx950's kernels ready made, and so as they reach the CPU's."""

@@ -17,6 +17,25 @@ void fp4_hip_write_uuid(int index, const hipDeviceProp_t &properties, char text[
                  properties.pciDeviceID);
 }
 
+bool fp4_hip_has_code_for(int count, fp4_error *why)
+{
+    if (strstr(FP4_HIP_TARGETS, "generic"))
+        return true; /* only the runtime knows what that covers */
+    for (int index = 0; index < count; index++) {
+        hipDeviceProp_t properties;
+        if (hipGetDeviceProperties(&properties, index) != hipSuccess) continue;
+        char *target = properties.gcnArchName;
+        target[strcspn(target, ":")] = 0;
+        if (strstr(FP4_HIP_TARGETS, target)) continue;
+        fp4_error_set(why,
+                      "it was built for %s, and device %d is a %s; add that to "
+                      "CMAKE_HIP_ARCHITECTURES, or hide the device",
+                      FP4_HIP_TARGETS, index, target);
+        return false;
+    }
+    return true;
+}
+
 void fp4_hip_describe(const hipDeviceProp_t &properties, fp4_device *device)
 {
     auto &architecture = fp4_gpu_of(device).architecture;

@@ -7,6 +7,9 @@
 /* As ROCR_VISIBLE_DEVICES takes it. A device that has none gets its PCI address in its place. */
 void fp4_hip_write_uuid(int index, const hipDeviceProp_t &properties, char text[48]);
 
+/* Whether the module was compiled for each of that many devices; if not, *why says so. */
+bool fp4_hip_has_code_for(int count, fp4_error *why);
+
 /* Completes what both vendors' runtimes say alike. */
 void fp4_hip_describe(const hipDeviceProp_t &properties, fp4_device *device);
 

@@ -18,7 +18,12 @@ constexpr int64_t ALIGNMENT = 256;
 
 void *library()
 {
-    static void *const opened = fp4_hip_open_library("librocblas.so");
+    static void *const opened = []() -> void * {
+        /* A node without the development package has only the numbered names. */
+        for (const char *name : {"librocblas.so", "librocblas.so.5", "librocblas.so.4"})
+            if (void *found = fp4_hip_open_library(name)) return found;
+        return nullptr;
+    }();
     return opened;
 }
 

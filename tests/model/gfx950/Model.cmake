@@ -5,6 +5,7 @@ file(GLOB host_sources CONFIGURE_DEPENDS ${gfx950}/*.cc ${PROJECT_SOURCE_DIR}/ke
 
 add_library(fp4_amd_host OBJECT ${here}/copies.cc ${here}/matrix.cc ${here}/node.cc ${host_sources})
 target_link_libraries(fp4_amd_host PUBLIC fp4_model_hip fp4_gfx950_plan)
+target_compile_definitions(fp4_amd_host PRIVATE FP4_HIP_TARGETS="gfx908,gfx90a,gfx942,gfx950")
 target_compile_options(fp4_amd_host PRIVATE -O3)
 set_source_files_properties(${here}/matrix.cc PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
