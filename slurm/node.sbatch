@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# One node, through mpirun, which needs no PMIx in Slurm. Every rank sees all GPUs and takes its own.
+# One node, through mpirun, which needs no PMIx in Slurm. Each rank takes its own GPU.
 #   sbatch slurm/node.sbatch JOB [FLAG...]
 #SBATCH --job-name=fp4run
 #SBATCH --nodes=1

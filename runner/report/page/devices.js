@@ -1,11 +1,13 @@
 // The section on replicas, kernels side by side, verdicts and sustained runs.
 
 // In the order of a trace's figures, after its seconds. The second is the least step of the axis.
-const SENSORS = [["product, µs", 0.1], ["clock, MHz", 10], ["power, W", 10], ["temperature, °C", 1]];
+const SENSORS = [["product, µs", 0.1], ["clock, MHz", 10], ["power, W", 10],
+                 ["temperature, °C", 1]];
 const MOST_RUNS = 2000, MOST_TRACES = 24;
 
 const isRejected = ({ run }) => !["", "pass", "pending"].includes(run.verdict);
-const placeOf = ({ run }) => [`rank ${run.rank}`, run.host, run.uuid, run.pci].filter(Boolean).join(", ");
+const placeOf = ({ run }) =>
+  [`rank ${run.rank}`, run.host, run.uuid, run.pci].filter(Boolean).join(", ");
 
 function runRow(item) {
   const { run } = item, cell = (text) => html("td", {}, html("bdi", {}, text));
@@ -44,7 +46,8 @@ function sensorChart(items, figure, width) {
 
 function showDevices(all) {
   const items = all.filter((item) => item.run), section = document.querySelector("#devices");
-  const fillIn = (selector, children) => section.querySelector(selector).replaceChildren(...children);
+  const fillIn = (selector, children) =>
+    section.querySelector(selector).replaceChildren(...children);
   section.hidden = !items.length;
   fillIn("#verdict", [verdictOf(items)]);
   section.querySelector("#verdict").className = items.some(isRejected) ? "rejected" : "";
