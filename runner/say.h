@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "io/text.h"
 #include "quant/error.h"
 
 typedef enum {
@@ -14,11 +15,6 @@ typedef enum {
     FP4_EXIT_STOPPED = 75, /* work is left */
 } fp4_exit;
 
-/* Returned by value, so that it can stand in an argument list. */
-typedef struct {
-    char text[32];
-} fp4_words;
-
 /* Prints "fp4run: ", the message and a newline in one write, so that ranks do not mix lines. */
 void fp4_say(const char *format, ...) FP4_PRINTF(1, 2);
 
@@ -26,16 +22,6 @@ void fp4_say(const char *format, ...) FP4_PRINTF(1, 2);
 fp4_exit fp4_conclude(fp4_status status, const fp4_error *err);
 
 fp4_exit fp4_exit_for(fp4_status status);
-
-/* Replaces control characters and bytes that are not UTF-8, so that a file's text cannot steer a
- * terminal or break a JSON document. Returns `text`. */
-char *fp4_make_printable(char *text);
-
-/* "1.5 GiB" */
-fp4_words fp4_bytes_in_words(double bytes);
-
-/* "1 layer", "2 layers" */
-fp4_words fp4_counted(long long count, const char *noun);
 
 /* Seconds on a clock that only goes forward. */
 double fp4_now(void);

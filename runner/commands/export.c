@@ -13,30 +13,10 @@ static fp4_status read_limit(const char *text, double *limit, fp4_error *err)
     return fp4_fail(err, FP4_ERR_INPUT, "--min-sqnr %s: give a number of dB, such as 15", text);
 }
 
-static fp4_status write_folder(fp4_export *plan, const char *path, fp4_error *err)
+static void say_too_large(const char *path, int64_t bytes)
 {
-    fp4_new_folder folder;
-    fp4_status status = fp4_folder_begin(path, &folder, err);
-    if (!status) status = fp4_export_copy_small_files(plan, &folder, err);
-    if (!status) status = fp4_export_write_config(plan, &folder, err);
-    if (!status) status = fp4_export_write_shards(plan, &folder, err);
-    return fp4_folder_end(&folder, status, err);
-}
-
-/* Whether a recipe gives inputs the scales that a loader would, but for the last bit. */
-static bool is_loaders_rule(const char *recipe)
-{
-    static const char *const alike[] = {"",
-                                        "none",
-                                        "nvfp4",
-                                        "nvfp4-torchao",
-                                        "nvfp4-transformer-engine",
-                                        "nvfp4-compressed-tensors",
-                                        "mxfp4",
-                                        "mxfp4-compressed-tensors"};
-    for (int i = 0; i < FP4_COUNT(alike); i++)
-        if (strcmp(recipe, alike[i]) == 0) return true;
-    return false;
+    fp4_say("%s has %s and is left behind; copy it if the model needs it", path,
+            fp4_bytes_in_words((double)bytes).text);
 }
 
 static void sum_up(const fp4_export *plan, const char *path)
@@ -55,7 +35,7 @@ static void sum_up(const fp4_export *plan, const char *path)
     if (plan->expert_count > 0 && plan->spared_count > 0)
         fp4_say("warning: transformers 5.27 loads experts only if those of every layer are "
                 "quantized; use another loader, or leave out --min-sqnr");
-    if (!is_loaders_rule(input_recipe))
+    if (!fp4_loader_matches_recipe(input_recipe))
         fp4_say("warning: a loader quantizes inputs by its own plain rule, not by %s, so its "
                 "errors will differ from the result's",
                 input_recipe);
@@ -72,18 +52,13 @@ fp4_exit fp4_command_export(const fp4_arguments *arguments)
     fp4_export plan = {.result_path = operands[0],
                        .checkpoint_path = operands[1],
                        .recipe = arguments->recipe,
-                       .min_sqnr_db = NAN};
+                       .min_sqnr_db = NAN,
+                       .on_file_too_large = say_too_large};
     fp4_error err;
     fp4_status status = read_limit(arguments->min_sqnr, &plan.min_sqnr_db, &err);
-    if (!status) status = fp4_export_choose_layers(&plan, &err);
-    if (!status) status = fp4_export_open_checkpoint(&plan, &err);
-    if (!status) status = fp4_export_match_weights(&plan, &err);
-    if (!status) status = write_folder(&plan, operands[2], &err);
+    if (!status) status = fp4_export_run(&plan, operands[2], &err);
     if (!status) sum_up(&plan, operands[2]);
+    fp4_export_free(&plan);
 
-    fp4_saved_close(plan.result);
-    for (int i = 0; i < plan.shard_count; i++) fp4_safetensors_close(&plan.shards[i]);
-    json_decref(plan.config);
-    fp4_arena_free(&plan.arena);
     return fp4_conclude(status, &err);
 }

@@ -28,6 +28,8 @@ typedef struct {
     const char *result_path, *checkpoint_path;
     const char *recipe; /* NULL: the result's only one */
     double min_sqnr_db; /* NaN: no limit */
+    /* Called for each file beside the weights that is not copied because of its size. */
+    void (*on_file_too_large)(const char *path, int64_t bytes);
 
     json_t *config;
     fp4_safetensors *shards;
@@ -47,7 +49,16 @@ typedef struct {
     fp4_arena arena;
 } fp4_export;
 
-/* The steps, in their order. */
+/* Writes the new checkpoint as the folder `path`. The caller sets the fields down to
+ * `on_file_too_large` and zeroes the rest, and calls fp4_export_free() whatever the status. */
+fp4_status fp4_export_run(fp4_export *plan, const char *path, fp4_error *err);
+void fp4_export_free(fp4_export *plan);
+
+/* Whether a loader of the checkpoint quantizes inputs with the same scales as this recipe does,
+ * apart from the last bit. */
+bool fp4_loader_matches_recipe(const char *recipe);
+
+/* The steps of fp4_export_run(), in their order. */
 fp4_status fp4_export_choose_layers(fp4_export *plan, fp4_error *err);
 fp4_status fp4_export_open_checkpoint(fp4_export *plan, fp4_error *err);
 fp4_status fp4_export_match_weights(fp4_export *plan, fp4_error *err);

@@ -7,7 +7,6 @@
 
 #include "io/file.h"
 #include "runner/export/export.h"
-#include "runner/say.h"
 
 enum { LARGEST_SMALL_FILE = 128 << 20 };
 
@@ -47,14 +46,14 @@ static fp4_status copy_file(const char *path, int64_t total, const fp4_new_folde
 }
 
 /* Links are followed: a snapshot in the Hugging Face cache holds nothing else. */
-static fp4_status copy_if_small(const char *path, const fp4_new_folder *folder, fp4_error *err)
+static fp4_status copy_if_small(const fp4_export *plan, const char *path,
+                                const fp4_new_folder *folder, fp4_error *err)
 {
     struct stat about;
     if (stat(path, &about) != 0) return unreadable(path, err);
     if (!S_ISREG(about.st_mode)) return FP4_OK;
     if (about.st_size <= LARGEST_SMALL_FILE) return copy_file(path, about.st_size, folder, err);
-    fp4_say("%s has %s and is left behind; copy it if the model needs it", path,
-            fp4_bytes_in_words((double)about.st_size).text);
+    plan->on_file_too_large(path, about.st_size);
     return FP4_OK;
 }
 
@@ -67,7 +66,7 @@ fp4_status fp4_export_copy_small_files(const fp4_export *plan, const fp4_new_fol
     fp4_status status = FP4_OK;
     for (int i = 0; i < count; i++) {
         char *path = fp4_text("%s/%s", plan->checkpoint_path, entries[i]->d_name);
-        if (!status) status = copy_if_small(path, folder, err);
+        if (!status) status = copy_if_small(plan, path, folder, err);
         free(path);
         free(entries[i]);
     }

@@ -1,7 +1,6 @@
 #include "runner/init/job.h"
 
-#include "runner/job/template.h"
-#include "runner/say.h"
+#include "io/text.h"
 
 enum { RANDOM_TOKENS = 512 };
 
@@ -42,7 +41,7 @@ static void put_inputs(FILE *out, const fp4_survey *survey, const fp4_ffn *block
     }
     fprintf(out, "\n    input = \"x:/layers/{i}%s/%s\";", fp4_recorded_under(block->naming),
             which == BACK ? "middle" : "input");
-    if (fp4_template_has_g(block->naming->stem)) fprintf(out, " groups = %d;", model->experts);
+    if (fp4_naming_is_per_expert(block->naming)) fprintf(out, " groups = %d;", model->experts);
     if (routed) fputs("\n    topk_ids = \"x:/layers/{i}/topk_ids\";", out);
     if (block->has_topk_weights) fputs(" topk_weights = \"x:/layers/{i}/topk_weights\";", out);
 }

@@ -1,8 +1,8 @@
 #include "runner/init/model.h"
 
 #include "io/safetensors.h"
+#include "io/text.h"
 #include "quant/alloc.h"
-#include "runner/say.h"
 
 enum { MOST_LAYERS = 10000, MOST_EXPERTS = 32767, WIDEST = 1 << 24 };
 

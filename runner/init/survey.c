@@ -1,9 +1,10 @@
 #include "runner/init/survey.h"
 
 #include "io/checkpoint_parts.h"
-#include "runner/job/template.h"
 
 enum { LARGE_VECTOR_BYTES = 1 << 20 };
+
+static const char EXPERT_MARK[] = "{g}"; /* stands for the expert's number, as it does in a job */
 
 static const char *const prefixes[] = {"model.layers.", "layers.", "model.language_model.layers.",
                                        "language_model.model.layers."};
@@ -31,18 +32,23 @@ const char *fp4_recorded_under(const fp4_naming *naming)
     return naming->shared ? "/shared" : "";
 }
 
+bool fp4_naming_is_per_expert(const fp4_naming *naming)
+{
+    return strstr(naming->stem, EXPERT_MARK) != NULL;
+}
+
 static int tensors_per_part(const fp4_survey *survey, const fp4_naming *naming)
 {
-    return fp4_template_has_g(naming->stem) ? (int)fp4_max(survey->model.experts, 1) : 1;
+    return fp4_naming_is_per_expert(naming) ? (int)fp4_max(survey->model.experts, 1) : 1;
 }
 
 /* For free(). */
 static char *name_of(const fp4_survey *survey, const fp4_ffn *block, int expert, const char *part)
 {
-    char *stem = fp4_template_fill_g(block->naming->stem, expert);
-    char *name = fp4_text("%s%d.%s%s", survey->prefix, block->layer, stem, part);
-    free(stem);
-    return name;
+    const char *stem = block->naming->stem, *mark = strstr(stem, EXPERT_MARK);
+    if (!mark) return fp4_text("%s%d.%s%s", survey->prefix, block->layer, stem, part);
+    return fp4_text("%s%d.%.*s%d%s%s", survey->prefix, block->layer, (int)(mark - stem), stem,
+                    expert, mark + strlen(EXPERT_MARK), part);
 }
 
 /* Whether any expert has the part. */
@@ -80,7 +86,7 @@ static fp4_status take(fp4_survey *survey, const fp4_ffn *block, int expert, con
     const fp4_status status = fp4_tensor_find(survey->weights, name, false, tensor, err);
     fp4_keep(&survey->arena, tensor->name);
     free(name);
-    if (!parts.values && fp4_template_has_g(block->naming->stem))
+    if (!parts.values && fp4_naming_is_per_expert(block->naming))
         fp4_error_prefix(err, "layer %d lacks expert %d of %d", block->layer, expert,
                          survey->model.experts);
     return status;

@@ -42,6 +42,9 @@ void fp4_survey_free(fp4_survey *survey);
 /* Whether an entry is a matrix, or as large as one, and belongs to no block. */
 bool fp4_survey_left_out(const fp4_survey *survey, int entry);
 
+/* Whether each expert has tensors of its own, and not a slice of stacked ones. */
+bool fp4_naming_is_per_expert(const fp4_naming *naming);
+
 /* Where scripts/capture.py puts a block's activations, after "/layers/I". */
 const char *fp4_recorded_under(const fp4_naming *naming);
 

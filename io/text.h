@@ -1,0 +1,20 @@
+/* Text for messages and reports. These functions only format; they print nothing. */
+#ifndef FP4_IO_TEXT_H
+#define FP4_IO_TEXT_H
+
+/* Returned by value, so that it can stand in an argument list. */
+typedef struct {
+    char text[32];
+} fp4_words;
+
+/* Replaces control characters and bytes that are not UTF-8, so that a file's text cannot steer a
+ * terminal or break a JSON document. Returns `text`. */
+char *fp4_make_printable(char *text);
+
+/* "1.5 GiB" */
+fp4_words fp4_bytes_in_words(double bytes);
+
+/* "1 layer", "2 layers" */
+fp4_words fp4_counted(long long count, const char *noun);
+
+#endif
