@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "io/checkpoint.h"
+#include "io/checkpoint/checkpoint.h"
 #include "quant/alloc.h"
 
 static const struct {

@@ -1,7 +1,7 @@
 /* Holds a result against a stored one, for values and for time. */
 #include <inttypes.h>
 
-#include "io/saved.h"
+#include "io/result/verify.h"
 #include "runner/commands/flags.h"
 #include "runner/report/grid.h"
 #include "runner/report/rows.h"

@@ -2,7 +2,7 @@
 #include "kernels/check/conformance.h"
 #include "kernels/check/trial.h"
 #include "runner/commands/command.h"
-#include "runner/ranks/station.h"
+#include "runner/ranks/rank_context.h"
 #include "runner/report/grid.h"
 
 enum { VARIANTS_TO_TRY = 4 };

@@ -1,4 +1,4 @@
-#include "runner/export/export.h"
+#include "io/export/export.h"
 
 #include <math.h>
 

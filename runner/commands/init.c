@@ -5,7 +5,7 @@
 
 #include "io/file.h"
 #include "runner/commands/command.h"
-#include "runner/init/job.h"
+#include "runner/job/generate.h"
 
 /* Relative if it lies in the job's folder, so that they can move together; otherwise absolute. Its
  * last part stays as given, since a link in a cache leads to a file with a meaningless name. */

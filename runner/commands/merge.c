@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "io/file.h"
-#include "io/skeleton.h"
+#include "io/result/builder.h"
 #include "runner/commands/command.h"
 #include "runner/report/rows.h"
 

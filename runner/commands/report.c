@@ -1,4 +1,4 @@
-#include "io/saved.h"
+#include "io/result/verify.h"
 #include "runner/commands/command.h"
 #include "runner/report/page.h"
 #include "runner/report/rows.h"

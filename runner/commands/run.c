@@ -1,7 +1,7 @@
 #include "runner/commands/flags.h"
 #include "runner/plan/fingerprint.h"
-#include "runner/ranks/dealer.h"
 #include "runner/ranks/launch.h"
+#include "runner/ranks/scheduler.h"
 #include "runner/ranks/signals.h"
 #include "runner/record/verdict.h"
 #include "runner/report/rows.h"

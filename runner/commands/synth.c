@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "io/file.h"
-#include "io/skeleton.h"
+#include "io/result/builder.h"
 #include "quant/random.h"
 #include "runner/commands/command.h"
 

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-#include "io/tables.h"
+#include "io/result/tables.h"
 
 /* Gives what follows the digits, or NULL. */
 static const char *read_bound(const char *text, int64_t *bound)

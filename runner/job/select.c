@@ -2,7 +2,7 @@
 
 #include <fnmatch.h>
 
-#include "io/tables.h"
+#include "io/result/tables.h"
 
 bool fp4_name_matches(const char *pattern, const char *name)
 {

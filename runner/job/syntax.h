@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-#include "runner/job/complaints.h"
+#include "runner/job/diagnostics.h"
 #include "runner/job/tokens.h"
 
 /* A new one is zeroed, but for `out`. */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <strings.h>
 
-#include "io/tables.h"
+#include "io/result/tables.h"
 #include "runner/job/limits.h"
 
 const char *fp4_setting_name(const config_setting_t *setting)

@@ -2,8 +2,8 @@
 #ifndef FP4_RUNNER_JOB_VALUES_H
 #define FP4_RUNNER_JOB_VALUES_H
 
-#include "runner/job/arena.h"
-#include "runner/job/complaints.h"
+#include "io/arena.h"
+#include "runner/job/diagnostics.h"
 #include "runner/job/options.h"
 #include "runner/job/template.h"
 

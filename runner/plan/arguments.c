@@ -1,7 +1,7 @@
 /* The tensors that a layer names, and the forms that each may have. */
 #include <inttypes.h>
 
-#include "runner/plan/layer.h"
+#include "runner/plan/layer_plan.h"
 #include "runner/plan/shapes.h"
 
 fp4_description fp4_describe(const fp4_argument *argument, int g)

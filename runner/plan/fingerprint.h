@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_PLAN_FINGERPRINT_H
 #define FP4_RUNNER_PLAN_FINGERPRINT_H
 
-#include "runner/plan/agenda.h"
+#include "runner/plan/plan.h"
 
 /* Covers the item's settings, the version of the arithmetic, and each tensor's name, shape and
  * type with its file's size and time; not folders, aliases, the back end or the number of ranks. */

@@ -1,7 +1,7 @@
 #include "runner/plan/item.h"
 
 #include "runner/plan/fingerprint.h"
-#include "runner/plan/layer.h"
+#include "runner/plan/layer_plan.h"
 
 typedef struct {
     fp4_dataset *datasets;

@@ -2,8 +2,8 @@
 #ifndef FP4_RUNNER_PLAN_ITEM_H
 #define FP4_RUNNER_PLAN_ITEM_H
 
-#include "io/skeleton.h"
-#include "runner/plan/agenda.h"
+#include "io/result/builder.h"
+#include "runner/plan/plan.h"
 
 /* More samples than this are thinned evenly. */
 enum { FP4_MOST_SAMPLES = 4096 };

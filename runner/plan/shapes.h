@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_PLAN_SHAPES_H
 #define FP4_RUNNER_PLAN_SHAPES_H
 
-#include "runner/plan/rows.h"
+#include "runner/plan/group_sizes.h"
 #include "runner/plan/tensors.h"
 
 typedef struct {

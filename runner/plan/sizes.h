@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_PLAN_SIZES_H
 #define FP4_RUNNER_PLAN_SIZES_H
 
-#include "runner/plan/agenda.h"
+#include "runner/plan/plan.h"
 
 /* A stage as a problem that has no operands yet. */
 fp4_problem fp4_stage_problem(const fp4_layer *layer, int stage);

@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_PLAN_TENSORS_H
 #define FP4_RUNNER_PLAN_TENSORS_H
 
-#include "runner/plan/agenda.h"
+#include "runner/plan/plan.h"
 
 /* Records "FILE:LINE: layer NAME: message" for the layer's setting of that name. Returns false. */
 bool fp4_layer_complain(fp4_agenda *agenda, const fp4_settings *layer, const char *setting,

@@ -4,7 +4,7 @@
 
 #include "runner/job/select.h"
 #include "runner/plan/item.h"
-#include "runner/plan/layer.h"
+#include "runner/plan/layer_plan.h"
 
 /* The attributes go on the group that holds the codes at `path`. */
 static void describe_operand(fp4_skeleton *skeleton, const fp4_layer *layer,

@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_RECORD_RECEIPT_H
 #define FP4_RUNNER_RECORD_RECEIPT_H
 
-#include "io/tables.h"
+#include "io/result/tables.h"
 
 /* Bytes for a page of the file that holds other data too. Its bytes follow it, unaligned. */
 typedef struct {

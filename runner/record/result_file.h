@@ -3,8 +3,8 @@
 #define FP4_RUNNER_RECORD_RESULT_FILE_H
 
 #include "io/file.h"
-#include "runner/plan/agenda.h"
-#include "runner/ranks/station.h"
+#include "runner/plan/plan.h"
+#include "runner/ranks/rank_context.h"
 
 /* What this run is to do with an item. */
 enum {

@@ -3,7 +3,7 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "io/saved.h"
+#include "io/result/verify.h"
 #include "runner/job/select.h"
 #include "runner/plan/item.h"
 

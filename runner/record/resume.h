@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_RECORD_RESUME_H
 #define FP4_RUNNER_RECORD_RESUME_H
 
-#include "io/results.h"
+#include "io/result/results.h"
 #include "runner/record/result_file.h"
 
 /* Start one with its results, which are zeroed if there are none. */

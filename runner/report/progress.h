@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_REPORT_PROGRESS_H
 #define FP4_RUNNER_REPORT_PROGRESS_H
 
-#include "io/tables.h"
+#include "io/result/tables.h"
 
 typedef struct {
     int64_t total, finished;

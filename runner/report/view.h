@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_REPORT_VIEW_H
 #define FP4_RUNNER_REPORT_VIEW_H
 
-#include "io/results.h"
+#include "io/result/results.h"
 #include "runner/job/job.h"
 
 #define FP4_NO_TOKENS "no tokens"

@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_REPORT_YARDSTICK_H
 #define FP4_RUNNER_REPORT_YARDSTICK_H
 
-#include "io/tables.h"
+#include "io/result/tables.h"
 
 /* Infinite for what is not quantized, and NaN where the row does not name a format that we know. */
 typedef struct {

@@ -3,7 +3,7 @@
 #define FP4_RUNNER_RUN_COMPUTE_H
 
 #include "kernels/roofline.h"
-#include "runner/ranks/station.h"
+#include "runner/ranks/rank_context.h"
 #include "runner/run/outcome.h"
 #include "runner/run/prepare.h"
 

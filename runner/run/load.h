@@ -2,12 +2,12 @@
 #ifndef FP4_RUNNER_RUN_LOAD_H
 #define FP4_RUNNER_RUN_LOAD_H
 
-#include "io/spool.h"
+#include "io/mapped_tempfile.h"
 #include "kernels/pool.h"
-#include "runner/plan/agenda.h"
+#include "runner/plan/plan.h"
 #include "runner/run/transfer.h"
 
-/* For a layer that runs in pieces; see runner/stream/stream.h. */
+/* For a layer that runs in pieces; see runner/chunked/chunked.h. */
 typedef struct {
     double budget; /* bytes of device memory */
     int threads;

@@ -3,7 +3,7 @@
 #define FP4_RUNNER_RUN_OUTCOME_H
 
 #include "runner/plan/item.h"
-#include "runner/ranks/station.h"
+#include "runner/ranks/rank_context.h"
 #include "runner/run/pass.h"
 
 /* The bytes of one of the item's datasets. */

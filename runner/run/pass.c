@@ -1,9 +1,9 @@
 #include "runner/run/pass.h"
 
 #include "kernels/operand.h"
-#include "runner/plan/layer.h"
+#include "runner/chunked/chunked.h"
+#include "runner/plan/layer_plan.h"
 #include "runner/run/finite.h"
-#include "runner/stream/stream.h"
 
 fp4_type fp4_stage_type(const fp4_layer *layer, int stage, fp4_type type)
 {

@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_RUN_PASS_H
 #define FP4_RUNNER_RUN_PASS_H
 
-#include "runner/run/stage.h"
+#include "runner/run/gemm.h"
 
 /* Each row's errors. Those of an operand that is not quantized are NULL. */
 typedef struct {

@@ -3,11 +3,11 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
+#include "runner/chunked/chunked.h"
 #include "runner/plan/sizes.h"
 #include "runner/ranks/signals.h"
 #include "runner/run/compute.h"
 #include "runner/run/writer.h"
-#include "runner/stream/stream.h"
 
 enum {
     WAITING_OUTCOMES = 1,

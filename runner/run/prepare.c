@@ -1,7 +1,7 @@
 #include "runner/run/prepare.h"
 
 #include "kernels/operand.h"
-#include "runner/plan/layer.h"
+#include "runner/plan/layer_plan.h"
 #include "runner/plan/sizes.h"
 #include "runner/run/finite.h"
 

@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_RUN_PREPARE_H
 #define FP4_RUNNER_RUN_PREPARE_H
 
-#include "runner/run/figures.h"
+#include "runner/run/metrics.h"
 
 typedef struct {
     const fp4_loaded *loaded;

@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_RUN_SUSTAIN_H
 #define FP4_RUNNER_RUN_SUSTAIN_H
 
-#include "io/tables.h"
+#include "io/result/tables.h"
 #include "kernels/timing.h"
 
 /* A layer's products share its duration and its trace. Set the first three fields. */

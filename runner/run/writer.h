@@ -7,8 +7,8 @@
 
 #include "runner/record/receipt.h"
 #include "runner/record/result_file.h"
+#include "runner/run/fifo.h"
 #include "runner/run/outcome.h"
-#include "runner/run/queue.h"
 
 /* Start one with the first three fields. */
 typedef struct {

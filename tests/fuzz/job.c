@@ -1,7 +1,7 @@
 /* A job's text, from its bytes to its plan. A first line that begins with ! is given to --set. */
 #include <string.h>
 
-#include "runner/plan/agenda.h"
+#include "runner/plan/plan.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_PLANNED_LAYERS = 8 };

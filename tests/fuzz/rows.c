@@ -2,7 +2,7 @@
  * the rows. HDF5's own structures stay sound, since they are not ours to parse. */
 #include <stdlib.h>
 
-#include "io/hdf5.h"
+#include "io/hdf5/library.h"
 #include "quant/alloc.h"
 #include "runner/report/page.h"
 #include "runner/report/rows.h"

@@ -1,7 +1,7 @@
 /* A safetensors header, and every tensor and quantized weight that it claims. */
 #include <stdlib.h>
 
-#include "io/checkpoint_parts.h"
+#include "io/checkpoint/parts.h"
 #include "quant/alloc.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,7 +1,7 @@
 /* A tensor's name, looked up in each kind of source. */
 #include <stdlib.h>
 
-#include "io/hdf5.h"
+#include "io/hdf5/library.h"
 #include "io/source.h"
 #include "quant/alloc.h"
 #include "tests/fuzz/fuzz.h"

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "io/tables.h"
+#include "io/result/tables.h"
 #include "runner/job/options.h"
 
 static const char JOB_PAGE[] = "docs/job-file.md";

@@ -1,0 +1,33 @@
+/* Owns the many small blocks that a job and its plan are made of, and frees them together. */
+#ifndef FP4_IO_ARENA_H
+#define FP4_IO_ARENA_H
+
+#include <stdlib.h>
+
+#include "quant/alloc.h"
+
+typedef struct {
+    void **blocks;
+    size_t count;
+} fp4_arena;
+
+/* Takes over a block from malloc(), and returns it. */
+static inline void *fp4_keep(fp4_arena *arena, void *block)
+{
+    arena->blocks = fp4_grow(arena->blocks, arena->count, sizeof block);
+    return arena->blocks[arena->count++] = block;
+}
+
+static inline void *fp4_arena_array(fp4_arena *arena, size_t count, size_t size)
+{
+    return fp4_keep(arena, fp4_calloc(count, size));
+}
+
+static inline void fp4_arena_free(fp4_arena *arena)
+{
+    for (size_t i = 0; i < arena->count; i++) free(arena->blocks[i]);
+    free(arena->blocks);
+    *arena = (fp4_arena){0};
+}
+
+#endif

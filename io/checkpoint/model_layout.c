@@ -1,0 +1,282 @@
+#include "io/checkpoint/model_layout.h"
+
+#include "io/checkpoint/parts.h"
+
+enum { LARGE_VECTOR_BYTES = 1 << 20 };
+
+static const char EXPERT_MARK[] = "{g}"; /* stands for the expert's number, as it does in a job */
+
+static const char *const prefixes[] = {"model.layers.", "layers.", "model.language_model.layers.",
+                                       "language_model.model.layers."};
+
+typedef const char *const part_names[FP4_PARTS];
+static part_names linear = {"gate_proj.weight", "up_proj.weight", NULL, "down_proj.weight"};
+static part_names linear_biases = {"gate_proj.bias", "up_proj.bias", NULL, "down_proj.bias"};
+static part_names numbered = {"w1.weight", "w3.weight", NULL, "w2.weight"};
+static part_names numbered_biases = {"w1.bias", "w3.bias", NULL, "w2.bias"};
+static part_names fused = {NULL, NULL, "gate_up_proj", "down_proj"};
+static part_names fused_biases = {NULL, NULL, "gate_up_proj_bias", "down_proj_bias"};
+
+static const fp4_naming namings[] = {
+    {"mlp.", linear, linear_biases, .routed = false},
+    {"mlp.experts.{g}.", linear, linear_biases, .routed = true},
+    {"block_sparse_moe.experts.{g}.", numbered, numbered_biases, .routed = true},
+    {"mlp.experts.{g}.", numbered, numbered_biases, .routed = true},
+    {"mlp.experts.", fused, fused_biases, .routed = true},
+    {"mlp.shared_expert.", linear, linear_biases, .shared = true},
+    {"mlp.shared_experts.", linear, linear_biases, .shared = true},
+};
+
+const char *fp4_recorded_under(const fp4_naming *naming)
+{
+    return naming->shared ? "/shared" : "";
+}
+
+bool fp4_naming_is_per_expert(const fp4_naming *naming)
+{
+    return strstr(naming->stem, EXPERT_MARK) != NULL;
+}
+
+static int tensors_per_part(const fp4_survey *survey, const fp4_naming *naming)
+{
+    return fp4_naming_is_per_expert(naming) ? (int)fp4_max(survey->model.experts, 1) : 1;
+}
+
+/* For free(). */
+static char *name_of(const fp4_survey *survey, const fp4_ffn *block, int expert, const char *part)
+{
+    const char *stem = block->naming->stem, *mark = strstr(stem, EXPERT_MARK);
+    if (!mark) return fp4_text("%s%d.%s%s", survey->prefix, block->layer, stem, part);
+    return fp4_text("%s%d.%.*s%d%s%s", survey->prefix, block->layer, (int)(mark - stem), stem,
+                    expert, mark + strlen(EXPERT_MARK), part);
+}
+
+/* Whether any expert has the part. */
+static bool has_part(const fp4_survey *survey, const fp4_ffn *block, const char *part)
+{
+    bool found = false;
+    for (int g = 0; part && !found && g < tensors_per_part(survey, block->naming); g++) {
+        char *name = name_of(survey, block, g, part);
+        found = fp4_parts_find(fp4_checkpoint_of(survey->weights), name).values != NULL;
+        free(name);
+    }
+    return found;
+}
+
+/* A `down` alone is no sign of a naming: ungated blocks, and other fused ones, have it too. */
+static bool is_there(const fp4_survey *survey, const fp4_ffn *block)
+{
+    const char *const *names = block->naming->weights;
+    if (block->naming->routed && has_part(survey, block, names[FP4_PART_DOWN])) return true;
+    for (int part = 0; part < FP4_PART_DOWN; part++)
+        if (has_part(survey, block, names[part])) return true;
+    return false;
+}
+
+/* Looks one tensor up, and counts what it is made of as used. */
+static fp4_status take(fp4_survey *survey, const fp4_ffn *block, int expert, const char *part,
+                       fp4_tensor *tensor, fp4_error *err)
+{
+    const fp4_checkpoint *checkpoint = fp4_checkpoint_of(survey->weights);
+    char *name = name_of(survey, block, expert, part);
+    const fp4_parts parts = fp4_parts_find(checkpoint, name);
+    const fp4_entry *entries[FP4_MOST_PARTS] = {parts.values, parts.scales, parts.tensor_scale};
+    for (int i = 0; i < FP4_MOST_PARTS; i++)
+        if (entries[i]) survey->used[entries[i] - checkpoint->entries] = true;
+    const fp4_status status = fp4_tensor_find(survey->weights, name, false, tensor, err);
+    fp4_keep(&survey->arena, tensor->name);
+    free(name);
+    if (!parts.values && fp4_naming_is_per_expert(block->naming))
+        fp4_error_prefix(err, "layer %d lacks expert %d of %d", block->layer, expert,
+                         survey->model.experts);
+    return status;
+}
+
+/* The layout is already decided. A shape can only show that it is wrong. */
+static fp4_status check_shape(const fp4_survey *survey, const fp4_ffn *block, fp4_part part,
+                              const fp4_tensor *tensor, fp4_error *err)
+{
+    const fp4_model *model = &survey->model;
+    const fp4_dims *dims = &tensor->dims;
+    const bool stacked = block->naming->weights == fused;
+    const bool hidden_is_last = (part != FP4_PART_DOWN) != block->transposed;
+    if (dims->rank == 2 + stacked && (!stacked || dims->size[0] == model->experts) &&
+        dims->size[stacked + hidden_is_last] == model->hidden)
+        return FP4_OK;
+    char experts[16] = "";
+    if (stacked) snprintf(experts, sizeof experts, "%d, ", model->experts);
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "%s: tensor %s is %s, but by config.json a %s model has [%s%s%d%s]; take both "
+                    "from one checkpoint, or write the job by hand",
+                    survey->weights->path, tensor->name, fp4_dims_format(dims).text, model->type,
+                    experts, hidden_is_last ? "..., " : "", model->hidden,
+                    hidden_is_last ? "" : ", ...");
+}
+
+static fp4_status take_part(fp4_survey *survey, fp4_ffn *block, fp4_part part, fp4_error *err)
+{
+    const fp4_naming *naming = block->naming;
+    block->biased[part] = has_part(survey, block, naming->biases[part]);
+    fp4_status status = FP4_OK;
+    for (int g = 0; !status && g < tensors_per_part(survey, naming); g++) {
+        fp4_tensor weight, bias;
+        status = take(survey, block, g, naming->weights[part], &weight, err);
+        if (status) break;
+        const bool quantized = fp4_stored_size(weight.stored) == 0;
+        if (quantized) block->stored[part] = weight.stored;
+        /* Quantized weights have their blocks along the last dimension, which is therefore K. */
+        if (part == FP4_PART_GATE_UP)
+            block->transposed = survey->model.family->transposed && !quantized;
+        status = check_shape(survey, block, part, &weight, err);
+        if (!status && block->biased[part])
+            status = take(survey, block, g, naming->biases[part], &bias, err);
+    }
+    return status;
+}
+
+static fp4_status take_weights(fp4_survey *survey, fp4_ffn *block, fp4_error *err)
+{
+    const fp4_model *model = &survey->model;
+    const char *folder = survey->weights->path;
+    if (block->naming->routed && !model->experts)
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "%s: layer %d has experts, but config.json has no `num_experts`; add it",
+                        folder, block->layer);
+    if (block->naming->weights == fused && !(model->family && model->family->gate_up_order))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "%s: %s%d.%s%s is fused, and the layout in a %s model is unknown; write "
+                        "the job by hand, with `gate_up_order` and `transposed`",
+                        folder, survey->prefix, block->layer, block->naming->stem,
+                        fused[FP4_PART_GATE_UP], model->type);
+    fp4_status status = FP4_OK;
+    for (int part = 0; !status && part < FP4_PARTS; part++)
+        if (block->naming->weights[part]) status = take_part(survey, block, part, err);
+    return status;
+}
+
+static fp4_status find_recorded(fp4_survey *survey, const fp4_ffn *block, const char *what,
+                                fp4_tensor *tensor, fp4_error *err)
+{
+    char *name = fp4_text("/layers/%d%s/%s", block->layer, fp4_recorded_under(block->naming), what);
+    const bool integers = strcmp(what, "topk_ids") == 0;
+    const fp4_status status = fp4_tensor_find(survey->activations, name, integers, tensor, err);
+    fp4_keep(&survey->arena, tensor->name);
+    free(name);
+    return status;
+}
+
+static fp4_status take_activations(fp4_survey *survey, fp4_ffn *block, const fp4_tensor *input,
+                                   fp4_error *err)
+{
+    fp4_tensor other;
+    fp4_error absent;
+    if (fp4_dims_columns(&input->dims) != survey->model.hidden)
+        return fp4_fail(
+            err, FP4_ERR_INPUT,
+            "%s: tensor %s is %s, but the model's hidden_size is %d; capture this model",
+            survey->activations->path, input->name, fp4_dims_format(&input->dims).text,
+            survey->model.hidden);
+    if (!block->naming->routed) {
+        block->has_middle = !find_recorded(survey, block, "middle", &other, &absent);
+        return FP4_OK;
+    }
+    block->has_topk_weights = !find_recorded(survey, block, "topk_weights", &other, &absent);
+    const fp4_status status = find_recorded(survey, block, "topk_ids", &other, err);
+    if (status) fp4_error_prefix(err, "layer %d has experts, and needs routing", block->layer);
+    return status;
+}
+
+static fp4_status add_block(fp4_survey *survey, fp4_ffn block, fp4_error *err)
+{
+    fp4_tensor input = {0};
+    fp4_error absent;
+    if (survey->activations && find_recorded(survey, &block, "input", &input, &absent)) {
+        if (survey->unrecorded++ == 0) *err = absent; /* for the case that all are absent */
+        return FP4_OK;
+    }
+    fp4_status status = take_weights(survey, &block, err);
+    if (!status && survey->activations) status = take_activations(survey, &block, &input, err);
+    if (status) return status;
+    survey->blocks = fp4_grow(survey->blocks, survey->block_count, sizeof block);
+    survey->blocks[survey->block_count++] = block;
+    return FP4_OK;
+}
+
+static bool has_layer(const fp4_survey *survey, const char *prefix, int layer)
+{
+    const fp4_checkpoint *all = fp4_checkpoint_of(survey->weights);
+    char start[64];
+    const int length = snprintf(start, sizeof start, "%s%d.", prefix, layer);
+    for (int i = 0; i < all->count; i++)
+        if (strncmp(all->entries[i].tensor->name, start, length) == 0) return true;
+    return false;
+}
+
+static fp4_status add_layer(fp4_survey *survey, int layer, fp4_error *err)
+{
+    if (!has_layer(survey, survey->prefix, layer))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "%s: config.json has %d layers, but no tensor's name begins with %s%d; "
+                        "download the whole checkpoint",
+                        survey->weights->path, survey->model.layers, survey->prefix, layer);
+    fp4_status status = FP4_OK;
+    for (int i = 0; !status && i < FP4_COUNT(namings); i++) {
+        const fp4_ffn block = {.naming = &namings[i], .layer = layer};
+        if (is_there(survey, &block)) status = add_block(survey, block, err);
+    }
+    return status;
+}
+
+static fp4_status add_layers(fp4_survey *survey, fp4_error *err)
+{
+    const fp4_checkpoint *all = fp4_checkpoint_of(survey->weights);
+    survey->used = fp4_arena_array(&survey->arena, all->count, sizeof *survey->used);
+    for (int i = 0; !survey->prefix && i < FP4_COUNT(prefixes); i++)
+        if (has_layer(survey, prefixes[i], 0)) survey->prefix = prefixes[i];
+    fp4_status status = FP4_OK;
+    for (int layer = 0; !status && survey->prefix && layer < survey->model.layers; layer++)
+        status = add_layer(survey, layer, err);
+    if (status || survey->block_count) return status;
+    if (survey->unrecorded) return FP4_ERR_INPUT;
+
+    const fp4_entry *largest = NULL;
+    for (const fp4_entry *entry = all->entries; entry < all->entries + all->count; entry++)
+        if (strpbrk(entry->tensor->name, "0123456789") &&
+            (!largest || entry->tensor->bytes > largest->tensor->bytes))
+            largest = entry;
+    return fp4_fail(
+        err, FP4_ERR_INPUT,
+        "%s: no block is named as in Llama, Qwen, Mixtral or gpt-oss%s%s; write the job "
+        "by hand",
+        survey->weights->path, largest ? ", but there is " : "",
+        largest ? largest->tensor->name : "");
+}
+
+fp4_status fp4_survey_make(fp4_survey *survey, const char *folder, const char *activations,
+                           fp4_error *err)
+{
+    struct stat about;
+    *survey = (fp4_survey){0};
+    if (stat(folder, &about) != 0 || !S_ISDIR(about.st_mode))
+        return fp4_fail(
+            err, FP4_ERR_INPUT,
+            "%s: no such folder; name the one with config.json and the safetensors files", folder);
+    fp4_status status = fp4_checkpoint_source(folder, &survey->weights, err);
+    if (!status) status = fp4_model_read(folder, &survey->model, err);
+    if (!status && activations) status = fp4_source_open(activations, &survey->activations, err);
+    return status ? status : add_layers(survey, err);
+}
+
+void fp4_survey_free(fp4_survey *survey)
+{
+    if (survey->weights) survey->weights->close(survey->weights);
+    if (survey->activations) survey->activations->close(survey->activations);
+    free(survey->blocks);
+    fp4_arena_free(&survey->arena);
+}
+
+bool fp4_survey_left_out(const fp4_survey *survey, int entry)
+{
+    const fp4_safetensor *tensor = fp4_checkpoint_of(survey->weights)->entries[entry].tensor;
+    return !survey->used[entry] && (tensor->dims.rank >= 2 || tensor->bytes >= LARGE_VECTOR_BYTES);
+}

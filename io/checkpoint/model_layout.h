@@ -1,0 +1,51 @@
+/* Finds a checkpoint's feed-forward blocks by their tensors' names. */
+#ifndef FP4_IO_CHECKPOINT_MODEL_LAYOUT_H
+#define FP4_IO_CHECKPOINT_MODEL_LAYOUT_H
+
+#include "io/arena.h"
+#include "io/checkpoint/checkpoint.h"
+#include "io/checkpoint/model_config.h"
+
+typedef enum { FP4_PART_GATE, FP4_PART_UP, FP4_PART_GATE_UP, FP4_PART_DOWN, FP4_PARTS } fp4_part;
+
+/* A tensor's name is the survey's prefix, the layer's number, a dot, the stem and a part's name. */
+typedef struct {
+    const char *stem;                           /* with {g} if each expert has its own tensors */
+    const char *const *weights, *const *biases; /* by part; NULL for one that it lacks */
+    bool routed, shared; /* a shared expert is a dense block beside the routed ones */
+} fp4_naming;
+
+typedef struct {
+    const fp4_naming *naming;
+    int layer;
+    fp4_stored stored[FP4_PARTS];
+    bool biased[FP4_PARTS], transposed;
+    bool has_middle, has_topk_weights; /* among the activations */
+} fp4_ffn;
+
+typedef struct {
+    fp4_arena arena;
+    fp4_source *weights, *activations; /* the second may be NULL */
+    fp4_model model;
+    const char *prefix; /* such as "model.layers." */
+    fp4_ffn *blocks;
+    int block_count;
+    int unrecorded; /* blocks that are left out, since the activations lack them */
+    bool *used;     /* for each of the checkpoint's entries */
+} fp4_survey;
+
+/* `activations` may be NULL. Free the survey either way. */
+fp4_status fp4_survey_make(fp4_survey *survey, const char *folder, const char *activations,
+                           fp4_error *err);
+void fp4_survey_free(fp4_survey *survey);
+
+/* Whether an entry is a matrix, or as large as one, and belongs to no block. */
+bool fp4_survey_left_out(const fp4_survey *survey, int entry);
+
+/* Whether each expert has tensors of its own, and not a slice of stacked ones. */
+bool fp4_naming_is_per_expert(const fp4_naming *naming);
+
+/* Where scripts/capture.py puts a block's activations, after "/layers/I". */
+const char *fp4_recorded_under(const fp4_naming *naming);
+
+#endif

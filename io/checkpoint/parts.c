@@ -1,0 +1,214 @@
+#include "io/checkpoint/parts.h"
+
+#include <stdlib.h>
+
+#include "quant/alloc.h"
+#include "quant/block.h"
+
+/* What follows a weight's name in those of its parts. All have two codes a byte, even k in the low
+ * nibble, and row-major scales, which is the canonical layout. */
+typedef struct fp4_packing {
+    const char *codes, *scales, *tensor_scale;
+    bool inverted; /* the tensor scale is to divide by */
+    bool blocked;  /* the codes have a last dimension for the bytes of one block */
+} fp4_packing;
+
+static const fp4_packing packings[] = {
+    {"", "_scale", "_scale_2", false, false},            /* ModelOpt */
+    {"_packed", "_scale", "_global_scale", true, false}, /* compressed-tensors */
+    {"_blocks", "_scales", NULL, false, true},           /* gpt-oss */
+    {".blocks", ".scales", NULL, false, true},           /* gpt-oss, in its original/ folder */
+};
+
+enum { CODES = 16, SCALE_BYTES = 256 };
+
+static bool has_type(const fp4_entry *entry, const char *dtype)
+{
+    return strcmp(entry->tensor->dtype, dtype) == 0;
+}
+
+fp4_parts fp4_parts_find(const fp4_checkpoint *checkpoint, const char *name)
+{
+    const fp4_entry *own = fp4_checkpoint_find(checkpoint, name, "");
+    if (own && !has_type(own, "U8")) return (fp4_parts){.values = own};
+    for (const fp4_packing *way = packings; way < packings + FP4_COUNT(packings); way++) {
+        fp4_parts parts = {.values = fp4_checkpoint_find(checkpoint, name, way->codes),
+                           .scales = fp4_checkpoint_find(checkpoint, name, way->scales),
+                           .packing = way};
+        if (!parts.values || (parts.values == own && !parts.scales)) continue;
+        if (way->tensor_scale)
+            parts.tensor_scale = fp4_checkpoint_find(checkpoint, name, way->tensor_scale);
+        return parts;
+    }
+    return (fp4_parts){.values = own};
+}
+
+int fp4_weight_name_length(const char *stored_name)
+{
+    const int length = (int)strlen(stored_name);
+    for (const fp4_packing *way = packings; way < packings + FP4_COUNT(packings); way++) {
+        const int stem = length - (int)strlen(way->codes);
+        if (stem > 0 && stem < length && strcmp(stored_name + stem, way->codes) == 0) return stem;
+    }
+    return length;
+}
+
+static fp4_format format_of(const fp4_tensor *tensor)
+{
+    return tensor->stored == FP4_STORED_NVFP4 ? FP4_NVFP4 : FP4_MXFP4;
+}
+
+static int64_t matrix_count(const fp4_tensor *tensor)
+{
+    fp4_dims leading = tensor->dims;
+    leading.rank -= 2;
+    return fp4_dims_count(&leading);
+}
+
+static fp4_status examine_types(const fp4_parts *parts, fp4_tensor *tensor, fp4_error *err)
+{
+    const fp4_packing *way = parts->packing;
+    if (!parts->scales)
+        return fp4_fail(err, FP4_ERR_INPUT, "%s%s is missing; download the whole checkpoint",
+                        tensor->name, way->scales);
+    const bool e4m3 = has_type(parts->scales, "F8_E4M3"), bytes = has_type(parts->scales, "U8");
+    const bool nvfp4 = parts->tensor_scale || (e4m3 && way->tensor_scale);
+    if (!has_type(parts->values, "U8") ||
+        !(bytes || (nvfp4 ? e4m3 : has_type(parts->scales, "F8_E8M0"))))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "its codes are %s and its scales %s, which is neither NVFP4 nor MXFP4; use "
+                        "the model's bf16 checkpoint",
+                        parts->values->tensor->dtype, parts->scales->tensor->dtype);
+    if (nvfp4 && !parts->tensor_scale)
+        return fp4_fail(err, FP4_ERR_INPUT, "%s%s is missing; download the whole checkpoint",
+                        tensor->name, way->tensor_scale);
+    tensor->stored = nvfp4 ? FP4_STORED_NVFP4 : FP4_STORED_MXFP4;
+    return FP4_OK;
+}
+
+/* The scales say what shape the values have, and the codes must agree. */
+static fp4_status examine_shapes(const fp4_parts *parts, fp4_tensor *tensor, fp4_error *err)
+{
+    const fp4_dims *scales = &parts->scales->tensor->dims, *codes = &parts->values->tensor->dims;
+    const int block = fp4_block_size(format_of(tensor));
+    if (scales->rank >= 2 && scales->rank < FP4_MAX_RANK) {
+        const int64_t k = fp4_dims_columns(scales) * block;
+        fp4_dims wanted = parts->packing->blocked ? *scales : fp4_dims_with_columns(*scales, k / 2);
+        if (parts->packing->blocked) wanted.size[wanted.rank++] = block / 2;
+        tensor->dims = fp4_dims_with_columns(*scales, k);
+        if (wanted.rank == codes->rank && fp4_dims_fit(&tensor->dims) &&
+            memcmp(wanted.size, codes->size, sizeof wanted.size) == 0)
+            return FP4_OK;
+    }
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "its codes are %s and its scales %s, which is not a matrix in %s's blocks of "
+                    "%d; store the scales row-major, with no padding",
+                    fp4_dims_format(codes).text, fp4_dims_format(scales).text,
+                    fp4_stored_name(tensor->stored), block);
+}
+
+fp4_status fp4_parts_examine(const fp4_parts *parts, fp4_tensor *tensor, fp4_error *err)
+{
+    fp4_status status = examine_types(parts, tensor, err);
+    if (!status) status = examine_shapes(parts, tensor, err);
+    if (status || !parts->tensor_scale) return status;
+    const fp4_safetensor *scale = parts->tensor_scale->tensor;
+    const int64_t count = fp4_dims_count(&scale->dims);
+    fp4_stored stored;
+    if (fp4_entry_is_float(parts->tensor_scale, &stored) && stored != FP4_STORED_BITS &&
+        (count == 1 || count == matrix_count(tensor)))
+        return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "%s is %s %s; store one float, or one for each matrix",
+                    scale->name, scale->dtype, fp4_dims_format(&scale->dims).text);
+}
+
+/* What each matrix is multiplied by. */
+static fp4_status read_tensor_scales(const fp4_parts *parts, int64_t matrices, float *out,
+                                     fp4_error *err)
+{
+    const fp4_entry *entry = parts->tensor_scale;
+    const int64_t stored = entry ? fp4_dims_count(&entry->tensor->dims) : 0;
+    const fp4_status status = stored && matrices ? fp4_entry_read_fp32(entry, out, err) : FP4_OK;
+    if (status) return status;
+    for (int64_t i = 0; i < fp4_min(stored, matrices); i++) {
+        const float given = out[i];
+        out[i] = parts->packing->inverted ? 1 / given : given;
+        if (!(out[i] > 0) || isinf(out[i]))
+            return fp4_fail(err, FP4_ERR_INPUT,
+                            "%s: tensor %s: it has %g at %s, which is no scale; quantize the model "
+                            "again",
+                            entry->file->path, entry->tensor->name, given,
+                            stored > 1 ? fp4_dims_format(&(fp4_dims){1, {i}}).text : "[0]");
+    }
+    for (int64_t i = stored; i < matrices; i++) out[i] = stored ? out[0] : 1;
+    return FP4_OK;
+}
+
+/* `count` blocks, from the `first`. */
+static fp4_status read_blocks(const fp4_parts *parts, fp4_format format, int64_t first,
+                              int64_t count, uint8_t *codes, uint8_t *scales, fp4_error *err)
+{
+    const fp4_entry *values = parts->values, *entry = parts->scales;
+    const int size = fp4_block_size(format) / 2, limit = format == FP4_NVFP4 ? 0x7F : 0xFF;
+    fp4_status status =
+        fp4_safetensors_read(values->file, values->tensor, first * size, count * size, codes, err);
+    if (!status)
+        status = fp4_safetensors_read(entry->file, entry->tensor, first, count, scales, err);
+    for (int64_t i = 0; !status && i < count; i++) {
+        if (scales[i] < limit) continue;
+        const fp4_dims index = fp4_dims_locate(&entry->tensor->dims, first + i);
+        status = fp4_fail(err, FP4_ERR_INPUT,
+                          "%s: tensor %s: the scale at %s is %s (byte 0x%02X); quantize the model "
+                          "again",
+                          entry->file->path, entry->tensor->name, fp4_dims_format(&index).text,
+                          (scales[i] & limit) == limit ? "NaN" : "negative", scales[i]);
+    }
+    return status;
+}
+
+fp4_status fp4_parts_read_quantized(const fp4_parts *parts, const fp4_tensor *tensor,
+                                    uint8_t *codes, uint8_t *scales, float *tensor_scales,
+                                    fp4_error *err)
+{
+    const fp4_status status = read_tensor_scales(parts, matrix_count(tensor), tensor_scales, err);
+    if (status) return status;
+    return read_blocks(parts, format_of(tensor), 0, parts->scales->tensor->bytes, codes, scales,
+                       err);
+}
+
+/* Values that lie in one matrix. A table of every code under every scale rounds each just once. */
+static fp4_status read_values(const fp4_parts *parts, fp4_format format, float tensor_scale,
+                              int64_t first, int64_t count, fp4_bf16 *out, fp4_error *err)
+{
+    fp4_bf16 table[SCALE_BYTES][CODES];
+    for (int byte = 0; byte < SCALE_BYTES; byte++)
+        for (int code = 0; code < CODES; code++)
+            table[byte][code] = fp4_double_to_bf16(fp4_decode(format, code, byte, tensor_scale));
+
+    const int size = fp4_block_size(format), shift = __builtin_ctz(size);
+    const int64_t skipped = first % size, blocks = fp4_ceil_div(skipped + count, size);
+    uint8_t *codes = fp4_calloc(blocks, size / 2), *scales = fp4_calloc(blocks, 1);
+    const fp4_status status = read_blocks(parts, format, first / size, blocks, codes, scales, err);
+    for (int64_t i = skipped; !status && i < skipped + count; i++)
+        *out++ = table[scales[i >> shift]][codes[i >> 1] >> (i & 1) * 4 & 0xF];
+    free(codes);
+    free(scales);
+    return status;
+}
+
+fp4_status fp4_parts_read(const fp4_parts *parts, const fp4_tensor *tensor, int64_t first,
+                          int64_t count, fp4_bf16 *out, fp4_error *err)
+{
+    if (count == 0) return FP4_OK;
+    const int64_t matrices = matrix_count(tensor), each = fp4_dims_count(&tensor->dims) / matrices;
+    float *tensor_scales = fp4_calloc(matrices, sizeof *tensor_scales);
+    fp4_status status = read_tensor_scales(parts, matrices, tensor_scales, err);
+    for (int64_t at = first; !status && at < first + count;) {
+        const int64_t matrix = at / each, end = fp4_min((matrix + 1) * each, first + count);
+        status = read_values(parts, format_of(tensor), tensor_scales[matrix], at, end - at,
+                             out + (at - first), err);
+        at = end;
+    }
+    free(tensor_scales);
+    return status;
+}

@@ -1,0 +1,75 @@
+/* Copies the tokenizer, the licence and whatever else lies beside the weights. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <unistd.h>
+
+#include "io/export/export.h"
+#include "io/file.h"
+
+enum { LARGEST_SMALL_FILE = 128 << 20 };
+
+/* Weights in any form are left behind, since a loader might prefer them to the new ones. */
+static int is_wanted(const struct dirent *entry)
+{
+    static const char *const unwanted[] = {".*",     "config.json", "*.index.json", "*.safetensors",
+                                           "*.bin",  "*.pt",        "*.pth",        "*.ckpt",
+                                           "*.gguf", "*.onnx",      "*.msgpack",    "*.h5"};
+    for (int i = 0; i < FP4_COUNT(unwanted); i++)
+        if (fnmatch(unwanted[i], entry->d_name, 0) == 0) return false;
+    return true;
+}
+
+static fp4_status unreadable(const char *path, fp4_error *err)
+{
+    return fp4_fail(err, FP4_ERR_INPUT, "%s: %s; make it readable, or download it again", path,
+                    strerror(errno));
+}
+
+static fp4_status copy_file(const char *path, int64_t total, const fp4_new_folder *folder,
+                            fp4_error *err)
+{
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return unreadable(path, err);
+    void *buffer = fp4_calloc(fp4_min(total, FP4_EXPORT_CHUNK), 1);
+    fp4_new_file file;
+    fp4_status status = fp4_file_begin(folder, basename(path), &file, err);
+    for (int64_t done = 0; !status && done < total; done += FP4_EXPORT_CHUNK) {
+        const int64_t bytes = fp4_min(total - done, FP4_EXPORT_CHUNK);
+        status = fp4_read_at(fd, path, buffer, bytes, done, err);
+        if (!status) status = fp4_write_at(file.fd, file.path, buffer, bytes, done, err);
+    }
+    free(buffer);
+    close(fd);
+    return fp4_file_end(&file, status, err);
+}
+
+/* Links are followed: a snapshot in the Hugging Face cache holds nothing else. */
+static fp4_status copy_if_small(const fp4_export *plan, const char *path,
+                                const fp4_new_folder *folder, fp4_error *err)
+{
+    struct stat about;
+    if (stat(path, &about) != 0) return unreadable(path, err);
+    if (!S_ISREG(about.st_mode)) return FP4_OK;
+    if (about.st_size <= LARGEST_SMALL_FILE) return copy_file(path, about.st_size, folder, err);
+    plan->on_file_too_large(path, about.st_size);
+    return FP4_OK;
+}
+
+fp4_status fp4_export_copy_small_files(const fp4_export *plan, const fp4_new_folder *folder,
+                                       fp4_error *err)
+{
+    struct dirent **entries;
+    const int count = scandir(plan->checkpoint_path, &entries, is_wanted, alphasort);
+    if (count < 0) return unreadable(plan->checkpoint_path, err);
+    fp4_status status = FP4_OK;
+    for (int i = 0; i < count; i++) {
+        char *path = fp4_text("%s/%s", plan->checkpoint_path, entries[i]->d_name);
+        if (!status) status = copy_if_small(plan, path, folder, err);
+        free(path);
+        free(entries[i]);
+    }
+    free(entries);
+    return status;
+}

@@ -1,0 +1,62 @@
+#include "io/mapped_tempfile.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "quant/alloc.h"
+
+struct fp4_spooled {
+    void *memory;
+    size_t bytes;
+};
+
+/* Sets errno on failure. The space is claimed first, since a full disk would otherwise be SIGBUS.
+ */
+static void *map_new_file(const char *beside, int64_t bytes)
+{
+    char *name = fp4_text("%s.spool-XXXXXX", beside);
+    const int fd = mkostemp(name, O_CLOEXEC);
+    if (fd >= 0) unlink(name);
+    free(name);
+    if (fd < 0) return MAP_FAILED;
+    int failure = posix_fallocate(fd, 0, bytes);
+    void *memory =
+        failure ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (!failure) failure = errno;
+    close(fd);
+    errno = failure;
+    return memory;
+}
+
+void *fp4_spool_take(fp4_spool *spool, int64_t bytes, fp4_status *status, fp4_error *err)
+{
+    if (*status) return NULL;
+    void *memory = map_new_file(spool->beside, ++bytes); /* nothing empty can be mapped */
+    if (memory == MAP_FAILED) {
+        *status = fp4_fail(err, FP4_ERR_MEMORY,
+                           "out of memory, and %.1f MiB cannot be kept beside %s either: %s; make "
+                           "room there, or split the layer",
+                           (double)bytes / (1 << 20), spool->beside, strerror(errno));
+        return NULL;
+    }
+    spool->blocks = fp4_grow(spool->blocks, spool->count, sizeof *spool->blocks);
+    spool->blocks[spool->count++] = (struct fp4_spooled){memory, bytes};
+    return memory;
+}
+
+void fp4_spool_let_go(const fp4_spool *spool)
+{
+    for (int i = 0; i < spool->count; i++)
+        madvise(spool->blocks[i].memory, spool->blocks[i].bytes, MADV_DONTNEED);
+}
+
+void fp4_spool_release(fp4_spool *spool)
+{
+    for (int i = 0; i < spool->count; i++) munmap(spool->blocks[i].memory, spool->blocks[i].bytes);
+    free(spool->blocks);
+    *spool = (fp4_spool){.beside = spool->beside};
+}

@@ -1,0 +1,112 @@
+#include "io/new_folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "io/file.h"
+#include "quant/alloc.h"
+
+static fp4_status check_absent(const char *path, fp4_error *err)
+{
+    struct stat about;
+    if (lstat(path, &about) != 0) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "%s: it exists; remove it, or choose another name", path);
+}
+
+fp4_status fp4_folder_begin(const char *path, fp4_new_folder *folder, fp4_error *err)
+{
+    int length = (int)strlen(path);
+    while (length > 1 && path[length - 1] == '/') length--;
+    *folder = (fp4_new_folder){.path = fp4_text("%.*s", length, path)};
+    fp4_status status = check_absent(folder->path, err);
+    if (!status) status = fp4_check_can_create(folder->path, err);
+    if (status) return status;
+    char *temporary = fp4_text("%s.%d.partial", folder->path, getpid());
+    if (mkdir(temporary, 0777) == 0) {
+        folder->temporary = temporary;
+        return FP4_OK;
+    }
+    status = fp4_disk_failure(temporary, "create", err);
+    free(temporary);
+    return status;
+}
+
+/* Some file systems cannot sync a folder, and need not. */
+static void sync_folder(const char *path)
+{
+    const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) return;
+    fsync(fd);
+    close(fd);
+}
+
+/* rename() replaces nothing but an empty folder, so nothing is lost even in a race. */
+static fp4_status publish(const fp4_new_folder *folder, fp4_error *err)
+{
+    sync_folder(folder->temporary);
+    const fp4_status status = check_absent(folder->path, err);
+    if (status) return status;
+    if (rename(folder->temporary, folder->path) != 0)
+        return fp4_disk_failure(folder->path, "rename", err);
+    char *above = fp4_folder_of(folder->path);
+    sync_folder(above);
+    free(above);
+    return FP4_OK;
+}
+
+static void discard(const char *temporary)
+{
+    DIR *listing = opendir(temporary);
+    if (!listing) return;
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        unlinkat(dirfd(listing), entry->d_name, 0);
+    closedir(listing);
+    rmdir(temporary);
+}
+
+fp4_status fp4_folder_end(fp4_new_folder *folder, fp4_status status, fp4_error *err)
+{
+    if (!status) status = publish(folder, err);
+    if (status && folder->temporary) discard(folder->temporary);
+    free(folder->temporary);
+    free(folder->path);
+    return status;
+}
+
+fp4_status fp4_file_begin(const fp4_new_folder *folder, const char *name, fp4_new_file *file,
+                          fp4_error *err)
+{
+    char *temporary = fp4_text("%s/%s", folder->temporary, name);
+    file->path = fp4_text("%s/%s", folder->path, name);
+    file->fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    const fp4_status status = file->fd < 0 ? fp4_disk_failure(file->path, "create", err) : FP4_OK;
+    free(temporary);
+    return status;
+}
+
+fp4_status fp4_file_end(fp4_new_file *file, fp4_status status, fp4_error *err)
+{
+    if (!status) status = fp4_sync(file->fd, file->path, err);
+    if (file->fd >= 0) close(file->fd);
+    free(file->path);
+    return status;
+}
+
+fp4_status fp4_folder_put_json(const fp4_new_folder *folder, const char *name, const json_t *value,
+                               fp4_error *err)
+{
+    char *text = json_dumps(value, JSON_INDENT(2));
+    if (!text) fp4_no_memory();
+    const int64_t length = (int64_t)strlen(text);
+    text[length] = '\n';
+    fp4_new_file file;
+    fp4_status status = fp4_file_begin(folder, name, &file, err);
+    if (!status) status = fp4_write_at(file.fd, file.path, text, length + 1, 0, err);
+    free(text);
+    return fp4_file_end(&file, status, err);
+}

@@ -1,0 +1,84 @@
+#include "io/result/reader.h"
+
+#include "io/hdf5/box.h"
+
+fp4_status fp4_archive_open(fp4_archive *archive, const char *path, fp4_error *err)
+{
+    *archive = (fp4_archive){0};
+    const fp4_status status = fp4_hdf5_open(path, &archive->file, err);
+    if (status) return status;
+    archive->path = path;
+    for (fp4_element element = 0; element < FP4_ELEMENT_COUNT; element++)
+        archive->types[element] = fp4_element_type(element);
+    return FP4_OK;
+}
+
+void fp4_archive_close(fp4_archive *archive)
+{
+    if (!archive->path) return;
+    for (int i = 0; i < FP4_ELEMENT_COUNT; i++) fp4_hdf5_close(archive->types[i]);
+    fp4_hdf5_close(archive->file);
+    archive->path = NULL;
+}
+
+bool fp4_archive_has(const fp4_archive *archive, const char *name)
+{
+    return H5Lexists(archive->file, name, H5P_DEFAULT) > 0;
+}
+
+int64_t fp4_archive_integer(const fp4_archive *archive, const char *name)
+{
+    int64_t value = -1;
+    const hid_t attribute = H5Aopen(archive->file, name, H5P_DEFAULT);
+    const hid_t space = H5Aget_space(attribute);
+    if (H5Sget_simple_extent_npoints(space) == 1) H5Aread(attribute, H5T_NATIVE_INT64, &value);
+    fp4_hdf5_close(space);
+    fp4_hdf5_close(attribute);
+    return value;
+}
+
+static bool read_dims(hid_t dataset, fp4_dims *dims)
+{
+    hsize_t sizes[FP4_MAX_RANK];
+    const hid_t space = H5Dget_space(dataset);
+    const int rank = H5Sget_simple_extent_ndims(space);
+    const bool known =
+        rank >= 0 && rank <= FP4_MAX_RANK && H5Sget_simple_extent_dims(space, sizes, NULL) >= 0;
+    fp4_hdf5_close(space);
+    dims->rank = known ? rank : 0;
+    for (int i = 0; i < dims->rank; i++) dims->size[i] = (int64_t)(sizes[i] & INT64_MAX);
+    return known && fp4_dims_fit(dims);
+}
+
+fp4_shelf fp4_archive_find(const fp4_archive *archive, const char *name)
+{
+    fp4_shelf shelf = {.element = FP4_ELEMENT_COUNT, .offset = -1};
+    const hid_t dataset = H5Dopen2(archive->file, name, H5P_DEFAULT);
+    if (dataset >= 0 && read_dims(dataset, &shelf.dims)) {
+        const hid_t type = H5Dget_type(dataset);
+        for (shelf.element = 0; shelf.element < FP4_ELEMENT_COUNT; shelf.element++)
+            if (H5Tequal(type, archive->types[shelf.element]) > 0) break;
+        shelf.offset = fp4_dims_count(&shelf.dims) ? (int64_t)H5Dget_offset(dataset) : 0;
+        fp4_hdf5_close(type);
+    }
+    fp4_hdf5_close(dataset);
+    return shelf;
+}
+
+bool fp4_shelf_holds(const fp4_shelf *shelf, fp4_element element, const fp4_dims *dims)
+{
+    return shelf->element == element && shelf->dims.rank == dims->rank &&
+           memcmp(shelf->dims.size, dims->size, dims->rank * sizeof *dims->size) == 0;
+}
+
+fp4_status fp4_archive_read(const fp4_archive *archive, const char *name, int64_t first,
+                            int64_t count, void *to, fp4_error *err)
+{
+    fp4_dims dims;
+    const hid_t dataset = H5Dopen2(archive->file, name, H5P_DEFAULT);
+    const bool read = read_dims(dataset, &dims) && fp4_hdf5_read(dataset, &dims, first, count, to);
+    fp4_hdf5_close(dataset);
+    if (read) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "%s: dataset %s cannot be read; run its item again",
+                    archive->path, name);
+}

@@ -1,0 +1,141 @@
+/* The result file's compound tables. One list of fields drives the HDF5 type, the reader and the
+ * JSON, so a new field is a member here and a line in tables.c. Text always ends in a zero byte. */
+#ifndef FP4_IO_RESULT_TABLES_H
+#define FP4_IO_RESULT_TABLES_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "quant/error.h"
+
+#define FP4_FORMAT_VERSION 1
+
+#define FP4_PENDING "pending"
+#define FP4_DONE "done"
+#define FP4_FAILED "failed"
+#define FP4_PASS "pass" /* a verdict, as FP4_PENDING may be too */
+
+enum { FP4_MAX_ITEMS = 1000000, FP4_NAME_SIZE = 256, FP4_HASH_SIZE = 24 };
+
+/* How far an item, or one of its groups, is from the unquantized layer. */
+typedef struct {
+    double sqnr_db, weight_sqnr_db, input_sqnr_db, middle_sqnr_db;
+    double cosine, max_error;
+    int64_t worst_token;
+    double worst_token_sqnr_db;
+    double weight_clipped, input_clipped, weight_flushed, input_flushed;
+    int64_t flushed_blocks;
+    int64_t channel;
+    double channel_ratio;
+    int64_t middle_channel;
+    double middle_channel_ratio;
+} fp4_figures;
+
+/* One item. An absent figure is NaN, or -1 for an integer. docs/result-file.md explains each. */
+typedef struct {
+    char layer[FP4_NAME_SIZE], recipe[FP4_NAME_SIZE], op[16];
+    char requested_kernel[32], saved[24];
+    int64_t replica, variant, groups, m, n, k;
+    char error[512], failure[8], notes[192];
+    int64_t rank, attempts, pieces;
+    char host[64], device[96], uuid[48], pci[24];
+    char backend[8], kernel[32], tiling[48];
+    char fingerprint[FP4_HASH_SIZE], checksum[FP4_HASH_SIZE], quantized_checksum[FP4_HASH_SIZE];
+    int64_t read_bytes;
+    double read_s, input_quantize_us, weight_quantize_us;
+    double gemm_us, gemm_p5_us, gemm_p95_us, input_and_gemm_us;
+    char cache[8], baseline[32];
+    double baseline_us, baseline_p5_us, baseline_p95_us, write_s;
+    double tflops, gbps, peak_tflops, peak_gbps, roofline;
+    double clock_mhz, power_w, temperature_c;
+    char throttle[32];
+    int64_t unequal_repeats, overflows;
+    char weight_recipe[32], input_recipe[32];
+    int64_t hadamard, shared_scale;
+    double input_amax;
+    int64_t tokens, empty_groups;
+    fp4_figures figures;
+    /* These two come after all that, so that a write that is cut short leaves the row pending. */
+    char row_checksum[FP4_HASH_SIZE], status[8];
+    /* Each of these is also written alone, so the checksum leaves them out. */
+    int64_t interruptions;
+    char verdict_reason[128], verdict[8];
+} fp4_row;
+
+/* A moment of a sustained run. */
+typedef struct {
+    double time_s, gemm_us, clock_mhz, power_w, temperature_c;
+    char throttle[32];
+} fp4_trace_row;
+
+typedef struct {
+    int64_t rank, threads, started_ns;
+    char host[64], backend[8], device[96], uuid[48], pci[24];
+    char driver[96], mpi[64], hdf5[16], fp4run[16];
+} fp4_rank_row;
+
+typedef struct {
+    int64_t rows;
+    fp4_figures figures;
+} fp4_group_row;
+
+typedef enum { FP4_FIELD_TEXT, FP4_FIELD_INTEGER, FP4_FIELD_REAL } fp4_field_kind;
+
+typedef struct {
+    const char *name;
+    fp4_field_kind kind;
+    size_t offset, size;
+} fp4_field;
+
+typedef struct {
+    const fp4_field *fields;
+    int count;
+    size_t row_size;
+} fp4_table;
+
+extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table, fp4_trace_table;
+
+/* Empties a row of any table: no text, and every figure absent. */
+void fp4_table_clear(const fp4_table *table, void *row);
+
+/* Makes a row pending, with every figure absent. */
+void fp4_row_clear(fp4_row *row);
+
+bool fp4_row_is(const fp4_row *row, const char *status);
+
+/* Whether its verdict is one against it. */
+bool fp4_row_is_rejected(const fp4_row *row);
+
+/* Orders rows by what names them: layer, recipe, requested kernel and replica. */
+int fp4_row_order(const fp4_row *a, const fp4_row *b);
+
+/* Of an item's kernels and replicas, only the first has its tensors and its groups. */
+static inline bool fp4_row_is_first(const fp4_row *row)
+{
+    return row->variant <= 0;
+}
+
+/* The group that holds the row's samples and its trace, for free(). */
+char *fp4_timings_path(const char *layer, const char *recipe, int64_t variant);
+
+/* Makes a row done or, if `status` is a failure, failed with the error's text. FP4_STOPPED leaves
+ * it pending. */
+void fp4_row_settle(fp4_row *row, fp4_status status, const fp4_error *err);
+
+/* Says where the item ran. */
+void fp4_row_sign(fp4_row *row, const fp4_rank_row *rank);
+
+/* The status that it was settled with. */
+fp4_status fp4_row_failure(const fp4_row *row);
+
+/* Sets row_checksum, which covers all that comes before it. */
+void fp4_row_seal(fp4_row *row);
+
+void fp4_hash_format(uint64_t hash, char text[FP4_HASH_SIZE]);
+
+/* Copies as much as fits, in whole UTF-8 characters, and zeroes the rest. */
+void fp4_field_copy(char *field, size_t size, const char *text);
+#define FP4_SET_TEXT(field, text) fp4_field_copy(field, sizeof(field), text)
+
+#endif

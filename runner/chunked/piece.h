@@ -1,0 +1,35 @@
+/* Some rows of one or two sheets, on the device. */
+#ifndef FP4_RUNNER_CHUNKED_PIECE_H
+#define FP4_RUNNER_CHUNKED_PIECE_H
+
+#include "runner/chunked/matrix_reader.h"
+#include "runner/run/operands.h"
+
+/* Start one as {.pool.device = device}. Do not move it. */
+typedef struct {
+    fp4_pool pool;
+    fp4_operand operand, given;
+    int64_t first, count; /* rows */
+    fp4_conversion conversion;
+    float amax[2];
+} fp4_piece;
+
+/* How many rows of weights, and of inputs, a piece of that group has at most. */
+fp4_group fp4_piece_shape(const fp4_loaded *loaded, const fp4_group *group, int sides);
+
+/* Reads and scans. FP4_STOPPED if the run is asked to stop. Close the piece either way. */
+fp4_status fp4_piece_load(fp4_piece *piece, const fp4_loaded *loaded, const fp4_sheet *sheets,
+                          int sides, int64_t first, int64_t count, fp4_error *err);
+
+/* Gives it the conversion that `whole` has for those of its matrices, tensor scales and all. */
+fp4_status fp4_piece_treat(fp4_piece *piece, const fp4_conversion *whole, const fp4_sheet *sheets,
+                           const int *matrices, fp4_error *err);
+
+/* Adds its bytes to the whole's result, if that has room for them, and its errors to `rows`, which
+ * are the whole's, unless that is NULL. */
+fp4_status fp4_piece_hand_in(fp4_piece *piece, const fp4_conversion *whole, const int *matrices,
+                             fp4_errors *rows, fp4_error *err);
+
+void fp4_piece_close(fp4_piece *piece);
+
+#endif

@@ -1,0 +1,91 @@
+#include "runner/job/size_limits.h"
+
+#include "io/result/tables.h"
+#include "kernels/problem.h"
+#include "runner/job/each.h"
+#include "runner/job/limits.h"
+
+enum { BYTES_OF_A_VALUE = 16, LONGEST_NUMBER = 32 };
+
+/* In doubles, which cannot overflow. */
+typedef struct {
+    double items, groups, bytes;
+} census;
+
+static const config_setting_t *member(const config_setting_t *group, const char *name)
+{
+    return group && config_setting_is_group(group) ? config_setting_get_member(group, name) : NULL;
+}
+
+static double length_or(const config_setting_t *setting, double otherwise)
+{
+    return setting && fp4_is_sequence(setting) ? config_setting_length(setting) : otherwise;
+}
+
+/* As far as the job says. A count that is out of range has a complaint of its own. */
+static double groups_of(const config_setting_t *layer)
+{
+    const config_setting_t *rows = member(layer, "rows"), *given = member(layer, "groups");
+    if (!given) given = member(rows, "groups");
+    const double count = given ? fp4_number_in(given) : length_or(rows, 1);
+    return count >= 1 && count <= FP4_MAX_GROUPS ? count : 1;
+}
+
+static size_t longest_value(const fp4_each *each)
+{
+    size_t longest = 0;
+    for (int v = 0; v < each->variable_count; v++) {
+        const char **values = each->variables[v].values;
+        for (int64_t i = 0; i < (values ? each->variables[v].count : 1); i++)
+            longest =
+                fp4_max((int64_t)longest, values ? (int64_t)strlen(values[i]) : LONGEST_NUMBER);
+    }
+    return longest;
+}
+
+/* At most what one copy of a setting takes, with its variables filled in. */
+static double bytes_of(const config_setting_t *setting, size_t longest, double groups)
+{
+    double bytes = BYTES_OF_A_VALUE;
+    for (int i = 0; i < config_setting_length(setting); i++)
+        bytes += bytes_of(config_setting_get_elem(setting, i), longest, groups);
+    const char *text = config_setting_get_string(setting);
+    if (!text) return bytes;
+    for (const char *at = text; *at; at++) bytes += *at == '{' ? 1 + (double)longest : 1;
+    return fmin(bytes, FP4_LONGEST_TEXT) * (strstr(text, "{g}") ? groups : 1);
+}
+
+static void count_layer(const fp4_reader *reader, const config_setting_t *layer, int recipe_count,
+                        census *total)
+{
+    const config_setting_t *variables = member(layer, "each"), *recipes = member(layer, "recipes");
+    fp4_each each;
+    if (!fp4_each_read(reader, variables, &each)) return;
+    const double copies = (double)each.combinations, groups = groups_of(layer);
+    const size_t longest = longest_value(&each);
+    total->items += copies * fmax(recipes ? length_or(recipes, 1) : recipe_count, 1);
+    total->groups += copies * groups;
+    for (int i = 0; i < config_setting_length(layer); i++) {
+        const config_setting_t *setting = config_setting_get_elem(layer, i);
+        if (setting != variables) total->bytes += copies * bytes_of(setting, longest, groups);
+    }
+}
+
+bool fp4_layers_fit(const fp4_reader *reader, const config_setting_t *layers, int recipe_count)
+{
+    census total = {0};
+    for (int i = 0; i < config_setting_length(layers); i++)
+        count_layer(reader, config_setting_get_elem(layers, i), recipe_count, &total);
+    if (total.items > FP4_MAX_ITEMS)
+        return fp4_complain(reader->complaints, layers, "the job has more than %d items; split it",
+                            FP4_MAX_ITEMS);
+    if (total.groups > FP4_MOST_JOB_GROUPS)
+        return fp4_complain(reader->complaints, layers,
+                            "the job has more than %d groups in all; split it",
+                            FP4_MOST_JOB_GROUPS);
+    if (total.bytes > FP4_MOST_EXPANDED_GIB * 0x1p30)
+        return fp4_complain(reader->complaints, layers,
+                            "`each` and {g} make the job larger than %d GiB; split it",
+                            FP4_MOST_EXPANDED_GIB);
+    return true;
+}
