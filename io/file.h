@@ -53,4 +53,9 @@ typedef struct {
 fp4_status fp4_lock_take(fp4_lock *lock, const char *path, fp4_error *err);
 void fp4_lock_release(fp4_lock *lock);
 
+/* --- Files that people take for HDF5 or safetensors. */
+
+/* What the file is, by its first bytes, and the way out; or NULL. */
+const char *fp4_explain_foreign(const char *path);
+
 #endif

@@ -1,4 +1,4 @@
-#include "io/foreign.h"
+#include "io/file.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -6,7 +6,7 @@
 
 #include "io/nearest.h"
 #include "kernels/check/trial.h"
-#include "runner/commands/flags.h"
+#include "runner/commands/command.h"
 
 static const fp4_command commands[] = {
     {"init", "CHECKPOINT_FOLDER", 1, 1, "job activations",

@@ -16,6 +16,16 @@ typedef struct {
     int file_count, count;
 } fp4_checkpoint;
 
+typedef struct {
+    char **paths; /* FOLDER/NAME, sorted */
+    int count;
+} fp4_shards;
+
+/* A folder's model.safetensors, or else the files that its model.safetensors.index.json names.
+ * Free them either way. */
+fp4_status fp4_shards_list(const char *folder, fp4_shards *shards, fp4_error *err);
+void fp4_shards_free(fp4_shards *shards);
+
 /* Close it either way. */
 fp4_status fp4_checkpoint_open(const char *path, fp4_checkpoint *checkpoint, fp4_error *err);
 void fp4_checkpoint_close(fp4_checkpoint *checkpoint);

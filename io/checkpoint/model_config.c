@@ -1,4 +1,4 @@
-#include "io/checkpoint/model_config.h"
+#include "io/checkpoint/model.h"
 
 #include "io/safetensors/safetensors.h"
 #include "io/text.h"

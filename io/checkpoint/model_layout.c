@@ -1,4 +1,4 @@
-#include "io/checkpoint/model_layout.h"
+#include "io/checkpoint/model.h"
 
 #include "io/checkpoint/parts.h"
 

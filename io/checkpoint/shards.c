@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "io/safetensors/safetensors.h"
+#include "io/checkpoint/checkpoint.h"
 #include "quant/alloc.h"
 
 enum { MOST_SHARDS = 10000 };

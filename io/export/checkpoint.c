@@ -1,4 +1,5 @@
 /* Opens the checkpoint, and finds its tensors by name. */
+#include "io/checkpoint/checkpoint.h"
 #include "io/export/export.h"
 
 static int by_name(const void *a, const void *b)

@@ -1,7 +1,7 @@
 /* Writes a safetensors file for each of the checkpoint's, and their index. */
 #include "io/export/export.h"
 #include "io/file.h"
-#include "io/safetensors/writer.h"
+#include "io/safetensors/safetensors.h"
 
 /* The tensors that take a weight's place. MXFP4 has only the first two. */
 enum { CODES, SCALES, GLOBAL_SCALE, INPUT_GLOBAL_SCALE, MOST_PARTS };

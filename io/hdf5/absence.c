@@ -1,4 +1,4 @@
-#include "io/hdf5/absence.h"
+#include "io/hdf5/input.h"
 
 #include <stdlib.h>
 

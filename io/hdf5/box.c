@@ -1,4 +1,4 @@
-#include "io/hdf5/box.h"
+#include "io/hdf5/library.h"
 
 /* Reads the largest box that begins at element `first` and has `count` elements or fewer, and
  * gives its size; 0 on failure. */

@@ -1,9 +1,8 @@
-#include "io/hdf5/dataset.h"
+#include "io/hdf5/input.h"
 
 #include <limits.h>
 #include <unistd.h>
 
-#include "io/hdf5/types.h"
 #include "quant/alloc.h"
 
 enum { LEAST_CACHE_BYTES = 128 << 20, LEAST_CACHE_SLOTS = 10007, MOST_CACHE_SLOTS = 1 << 22 };

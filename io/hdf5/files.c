@@ -1,4 +1,4 @@
-#include "io/hdf5/files.h"
+#include "io/hdf5/input.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,9 +8,6 @@
 #include <unistd.h>
 
 #include "io/file.h"
-#include "io/hdf5/absence.h"
-#include "io/hdf5/dataset.h"
-#include "io/hdf5/virtual.h"
 #include "quant/alloc.h"
 #include "quant/random.h"
 

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "io/foreign.h"
+#include "io/file.h"
 #include "quant/alloc.h"
 
 void fp4_hdf5_quiet(void)

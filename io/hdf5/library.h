@@ -44,4 +44,14 @@ bool fp4_hdf5_read_text(hid_t object, const char *name, char *text, size_t size)
 /* Likewise for one number. */
 bool fp4_hdf5_read_number(hid_t object, const char *name, double *number);
 
+/* --- Reads a run of elements, in row-major order, through the library. */
+
+/* The bytes come as they are stored. False on failure. */
+bool fp4_hdf5_read(hid_t dataset, const fp4_dims *dims, int64_t first, int64_t count, void *raw);
+
+/* --- The compression that h5py calls "lzf". Its filter ships with h5py, and not with HDF5. */
+
+/* Lets HDF5 read it. Does nothing in a build without liblzf. */
+void fp4_hdf5_add_lzf(void);
+
 #endif

@@ -1,11 +1,9 @@
-#include "io/hdf5/lzf.h"
+#include "io/hdf5/library.h"
 
 #ifdef FP4_HAVE_LZF
 #include <errno.h>
 #include <limits.h>
 #include <lzf.h>
-
-#include "io/hdf5/library.h"
 
 enum { FILTER_LZF = 32000, CHUNK_BYTES_AT = 2 };
 

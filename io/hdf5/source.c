@@ -9,11 +9,8 @@
 #include <unistd.h>
 
 #include "io/file.h"
-#include "io/hdf5/absence.h"
-#include "io/hdf5/box.h"
-#include "io/hdf5/dataset.h"
-#include "io/hdf5/files.h"
-#include "io/hdf5/lzf.h"
+#include "io/hdf5/input.h"
+#include "io/hdf5/library.h"
 #include "quant/alloc.h"
 
 enum { MOST_SEARCHES = 20 }; /* for a nearest name; each visits the whole file */

@@ -1,4 +1,4 @@
-#include "io/hdf5/types.h"
+#include "io/hdf5/input.h"
 
 #include "quant/alloc.h"
 

@@ -1,4 +1,4 @@
-#include "io/hdf5/virtual.h"
+#include "io/hdf5/input.h"
 
 #include <inttypes.h>
 #include <limits.h>

@@ -1,6 +1,6 @@
 #include "io/result/reader.h"
 
-#include "io/hdf5/box.h"
+#include "io/hdf5/library.h"
 
 fp4_status fp4_archive_open(fp4_archive *archive, const char *path, fp4_error *err)
 {

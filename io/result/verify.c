@@ -1,4 +1,4 @@
-#include "io/result/verify.h"
+#include "io/result/results.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -38,14 +38,11 @@ fp4_status fp4_safetensors_read(const fp4_safetensors *file, const fp4_safetenso
 /* Of one element; 0 for a type that is unknown here, whose tensors' sizes go unchecked. */
 int fp4_dtype_bits(const char *dtype);
 
-typedef struct {
-    char **paths; /* FOLDER/NAME, sorted */
-    int count;
-} fp4_shards;
+/* --- Writes a safetensors file whose tensors need never be in memory whole. */
 
-/* A folder's model.safetensors, or else the files that its model.safetensors.index.json names.
- * Free them either way. */
-fp4_status fp4_shards_list(const char *folder, fp4_shards *shards, fp4_error *err);
-void fp4_shards_free(fp4_shards *shards);
+/* Writes the header of an empty file, reserves its disk space, and gives each tensor, which has its
+ * name, dtype, dims and bytes, the offset at which the caller is to write its data. */
+fp4_status fp4_safetensors_begin(int fd, const char *path, fp4_safetensor *tensors, int count,
+                                 fp4_error *err);
 
 #endif

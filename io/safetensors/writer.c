@@ -1,4 +1,4 @@
-#include "io/safetensors/writer.h"
+#include "io/safetensors/safetensors.h"
 
 #include <endian.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #include "runner/chunked/chunked.h"
 
 #include "kernels/operand.h"
-#include "runner/plan/layer_plan.h"
-#include "runner/run/finite.h"
+#include "runner/plan/plan.h"
+#include "runner/run/load.h"
 #include "runner/say.h"
 
 enum {

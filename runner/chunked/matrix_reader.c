@@ -1,8 +1,8 @@
-#include "runner/chunked/matrix_reader.h"
+#include "runner/chunked/piece.h"
 
 #include <stdatomic.h>
 
-#include "runner/plan/layer_plan.h"
+#include "runner/plan/plan.h"
 
 enum { CHUNK = 1 << 20 }; /* elements for one thread */
 

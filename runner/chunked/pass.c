@@ -2,7 +2,7 @@
 #include "runner/chunked/chunked.h"
 
 #include "kernels/operand.h"
-#include "runner/plan/layer_plan.h"
+#include "runner/plan/plan.h"
 
 /* A copy of the layer with the maxima that its operands have once they are rotated. */
 static fp4_status rotate_maxima(fp4_treatment *how, fp4_error *err)

@@ -1,9 +1,36 @@
-/* Some rows of one or two sheets, on the device. */
+/* How the pieces of a chunked layer get to the device and back. */
 #ifndef FP4_RUNNER_CHUNKED_PIECE_H
 #define FP4_RUNNER_CHUNKED_PIECE_H
 
-#include "runner/chunked/matrix_reader.h"
+#include "runner/plan/plan.h"
 #include "runner/run/operands.h"
+
+/* --- A matrix as kernels see it, [rows][k], of which any rows can be read into host memory. */
+
+typedef struct {
+    int64_t rows, k;
+    const fp4_bf16 *values; /* on the host; otherwise it is stored, as the rest says */
+    const fp4_argument *argument;
+    int tensor, within; /* its place in a stack */
+    bool interleaved;
+    const int64_t *source_rows; /* if not NULL, it has these rows of what is stored */
+} fp4_sheet;
+
+static inline int fp4_sheet_count(const fp4_argument *argument)
+{
+    return argument->stacked ? argument->stacked : argument->count;
+}
+
+fp4_sheet fp4_sheet_of(const fp4_layer *layer, fp4_role role, int index);
+
+/* Which of the stored matrix's N rows one of the sheet's is. They differ in a fused tensor. */
+int64_t fp4_sheet_stored_row(const fp4_sheet *sheet, int64_t row);
+
+/* No other thread may use HDF5 meanwhile. */
+fp4_status fp4_sheet_read(const fp4_sheet *sheet, int64_t first, int64_t count, int threads,
+                          fp4_bf16 *out, fp4_error *err);
+
+/* --- Some rows of one or two sheets, on the device. */
 
 /* Start one as {.pool.device = device}. Do not move it. */
 typedef struct {

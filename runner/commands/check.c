@@ -1,6 +1,6 @@
 #include "runner/commands/command.h"
 #include "runner/plan/item.h"
-#include "runner/plan/sizes.h"
+#include "runner/plan/plan.h"
 #include "runner/run/pipeline.h"
 
 static double saved_bytes(const fp4_agenda *agenda, const fp4_layer *layer)

@@ -1,10 +1,10 @@
 /* Holds a result against a stored one, for values and for time. */
 #include <inttypes.h>
 
-#include "io/result/verify.h"
-#include "runner/commands/flags.h"
+#include "io/result/results.h"
+#include "runner/commands/command.h"
 #include "runner/report/grid.h"
-#include "runner/report/rows.h"
+#include "runner/report/report.h"
 
 enum { STORED, NEW };
 

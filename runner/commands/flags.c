@@ -1,4 +1,4 @@
-#include "runner/commands/flags.h"
+#include "runner/commands/command.h"
 
 #include <ctype.h>
 #include <getopt.h>

@@ -5,7 +5,7 @@
 #include "io/file.h"
 #include "io/result/builder.h"
 #include "runner/commands/command.h"
-#include "runner/report/rows.h"
+#include "runner/report/report.h"
 
 typedef struct {
     const fp4_row *row;

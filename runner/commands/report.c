@@ -1,7 +1,6 @@
-#include "io/result/verify.h"
+#include "runner/report/report.h"
+#include "io/result/results.h"
 #include "runner/commands/command.h"
-#include "runner/report/page.h"
-#include "runner/report/rows.h"
 
 static fp4_status check_flags(const fp4_arguments *arguments, fp4_error *err)
 {

@@ -1,11 +1,11 @@
-#include "runner/commands/flags.h"
-#include "runner/plan/fingerprint.h"
+#include "runner/commands/command.h"
+#include "runner/plan/item.h"
 #include "runner/ranks/launch.h"
 #include "runner/ranks/scheduler.h"
 #include "runner/ranks/signals.h"
-#include "runner/record/verdict.h"
-#include "runner/report/rows.h"
-#include "runner/run/all_kernels.h"
+#include "runner/record/result_file.h"
+#include "runner/report/report.h"
+#include "runner/run/pipeline.h"
 
 enum { MANY_ITEMS = 1000 };
 

@@ -1,4 +1,4 @@
-#include "runner/job/each.h"
+#include "runner/job/settings.h"
 
 #include <ctype.h>
 #include <inttypes.h>

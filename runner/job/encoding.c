@@ -1,4 +1,4 @@
-#include "runner/job/encoding.h"
+#include "runner/job/parse.h"
 
 #include <errno.h>
 #include <iconv.h>

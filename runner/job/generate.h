@@ -2,7 +2,7 @@
 #ifndef FP4_RUNNER_JOB_GENERATE_H
 #define FP4_RUNNER_JOB_GENERATE_H
 
-#include "io/checkpoint/model_layout.h"
+#include "io/checkpoint/model.h"
 
 /* As the job is to spell them. */
 typedef struct {

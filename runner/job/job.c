@@ -1,12 +1,8 @@
 #include "runner/job/job.h"
 
 #include "io/result/tables.h"
-#include "runner/job/each.h"
-#include "runner/job/operands.h"
-#include "runner/job/override.h"
 #include "runner/job/parse.h"
-#include "runner/job/select.h"
-#include "runner/job/size_limits.h"
+#include "runner/job/settings.h"
 
 static fp4_reader reader_of(fp4_job *job, const fp4_variables *variables)
 {

@@ -1,4 +1,4 @@
-#include "runner/job/operands.h"
+#include "runner/job/settings.h"
 
 enum {
     PLAIN = 1 << FP4_GEMM | 1 << FP4_GROUPED_GEMM,

@@ -1,11 +1,10 @@
-#include "runner/job/override.h"
+#include "runner/job/parse.h"
 
 #include <stdlib.h>
 
 #include "quant/alloc.h"
 #include "runner/job/limits.h"
 #include "runner/job/options.h"
-#include "runner/job/parse.h"
 
 /* A setting that is made here has no line, which is how messages know where it came from. */
 static bool copy_into(config_setting_t *parent, const char *name, const config_setting_t *from)

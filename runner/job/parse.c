@@ -5,8 +5,6 @@
 #include <sys/stat.h>
 
 #include "quant/alloc.h"
-#include "runner/job/encoding.h"
-#include "runner/job/syntax.h"
 
 typedef struct {
     fp4_complaints *complaints;

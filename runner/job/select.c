@@ -1,4 +1,4 @@
-#include "runner/job/select.h"
+#include "runner/job/job.h"
 
 #include <fnmatch.h>
 

@@ -1,8 +1,7 @@
-#include "runner/job/size_limits.h"
+#include "runner/job/settings.h"
 
 #include "io/result/tables.h"
 #include "kernels/problem.h"
-#include "runner/job/each.h"
 #include "runner/job/limits.h"
 
 enum { BYTES_OF_A_VALUE = 16, LONGEST_NUMBER = 32 };

@@ -1,4 +1,4 @@
-#include "runner/job/syntax.h"
+#include "runner/job/parse.h"
 
 #include <string.h>
 

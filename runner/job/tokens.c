@@ -1,4 +1,4 @@
-#include "runner/job/tokens.h"
+#include "runner/job/parse.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "runner/job/values.h"
+#include "runner/job/settings.h"
 
 #include <inttypes.h>
 #include <strings.h>

@@ -1,8 +1,8 @@
 /* The tensors that a layer names, and the forms that each may have. */
 #include <inttypes.h>
 
-#include "runner/plan/layer_plan.h"
-#include "runner/plan/shapes.h"
+#include "runner/plan/plan.h"
+#include "runner/plan/planner.h"
 
 fp4_description fp4_describe(const fp4_argument *argument, int g)
 {

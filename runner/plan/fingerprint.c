@@ -1,4 +1,4 @@
-#include "runner/plan/fingerprint.h"
+#include "runner/plan/item.h"
 
 #include <xxhash.h>
 

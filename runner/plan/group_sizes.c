@@ -1,9 +1,8 @@
-#include "runner/plan/group_sizes.h"
+#include "runner/plan/planner.h"
 
 #include <inttypes.h>
 
 #include "quant/random.h"
-#include "runner/plan/tensors.h"
 
 /* More rows than this are drawn several at a time, so that planning stays quick. */
 enum { MOST_DRAWS = 1 << 22 };

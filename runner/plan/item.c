@@ -1,7 +1,6 @@
 #include "runner/plan/item.h"
 
-#include "runner/plan/fingerprint.h"
-#include "runner/plan/layer_plan.h"
+#include "runner/plan/plan.h"
 
 typedef struct {
     fp4_dataset *datasets;

@@ -2,7 +2,7 @@
 
 #include "io/result/tables.h"
 #include "runner/job/limits.h"
-#include "runner/plan/layer_plan.h"
+#include "runner/plan/planner.h"
 
 static void open_sources(fp4_agenda *agenda)
 {

@@ -1,8 +1,8 @@
-#include "runner/plan/layer_plan.h"
+#include "runner/plan/plan.h"
 
 #include <inttypes.h>
 
-#include "runner/plan/shapes.h"
+#include "runner/plan/planner.h"
 
 static fp4_dims dims_of(const fp4_argument *argument, int g)
 {

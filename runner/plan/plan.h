@@ -98,4 +98,35 @@ fp4_status fp4_agenda_list_items(fp4_agenda *agenda, int replicas, fp4_kernel_li
 
 void fp4_agenda_free(fp4_agenda *agenda);
 
+/* --- Turns a layer's settings into a list of groups, and checks that its shapes agree. */
+
+/* The layer has an output for each tensor of its input. */
+fp4_dims fp4_layer_output_dims(const fp4_layer *layer, int index);
+
+int64_t fp4_layer_output_count(const fp4_layer *layer);
+
+/* A tensor's shape as kernels see it: weights are [.., N, K], and one side of a fused tensor. */
+fp4_dims fp4_argument_dims(const fp4_argument *argument, int tensor);
+
+/* How a stage's weights are stored; bf16 if they differ. */
+fp4_stored fp4_stage_stored(const fp4_layer *layer, int stage);
+
+/* Whether they are quantized already, in a form that the recipe can run as it is. */
+bool fp4_keeps_own_bytes(const fp4_layer *layer, int stage, const fp4_named_recipe *recipe);
+
+/* --- What a layer will read, compute and hold. Doubles, since sums over a job may be of any size.
+ */
+
+/* A stage as a problem that has no operands yet. */
+fp4_problem fp4_stage_problem(const fp4_layer *layer, int stage);
+
+/* Bytes that come from files. */
+double fp4_layer_read_bytes(const fp4_layer *layer);
+
+/* An estimate of the device memory that the layer needs when it runs alone. */
+double fp4_layer_memory(const fp4_layer *layer);
+
+/* A measure of how long it takes, good enough to start the largest layers first. */
+double fp4_layer_effort(const fp4_layer *layer);
+
 #endif

@@ -1,7 +1,7 @@
 /* Routing by `topk_ids`: each used slot becomes a row, and the rows are sorted by expert. */
 #include <inttypes.h>
 
-#include "runner/plan/shapes.h"
+#include "runner/plan/planner.h"
 
 /* Either may have its tokens flattened. Otherwise [S, B] must not pass for [B, S]. */
 static bool same_tokens(const fp4_dims *a, const fp4_dims *b)

@@ -1,4 +1,4 @@
-#include "runner/plan/sizes.h"
+#include "runner/plan/plan.h"
 
 #include "kernels/timing.h"
 

@@ -1,4 +1,4 @@
-#include "runner/plan/tensors.h"
+#include "runner/plan/planner.h"
 
 #include <stdarg.h>
 

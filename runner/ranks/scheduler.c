@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "runner/ranks/signals.h"
-#include "runner/ranks/task_queue.h"
 #include "runner/ranks/watchdog.h"
 #include "runner/record/row_log.h"
 

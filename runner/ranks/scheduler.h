@@ -33,4 +33,16 @@ fp4_status fp4_lead(const fp4_station *station, fp4_result_file *file, fp4_dealt
 /* For the others, meanwhile. */
 void fp4_follow(const fp4_station *station, const fp4_result_file *file);
 
+/* --- The order in which rank 0 deals tasks out. */
+
+typedef struct {
+    fp4_task task;
+    int64_t deaths; /* the most runs that have died with one of its items */
+    double effort;
+} fp4_card;
+
+/* For free(). Large layers come first, so that ranks end together. What runs have died with comes
+ * last, so that it keeps nothing else from being done. Replicated layers keep the job's order. */
+fp4_card *fp4_make_deck(const fp4_result_file *file, int64_t *count);
+
 #endif

@@ -1,6 +1,6 @@
-#include "runner/ranks/task_queue.h"
+#include "runner/ranks/scheduler.h"
 
-#include "runner/plan/sizes.h"
+#include "runner/plan/plan.h"
 
 static int in_dealing_order(const void *a, const void *b)
 {

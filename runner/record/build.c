@@ -1,10 +1,10 @@
-#include "runner/record/build.h"
+#include "runner/record/resume.h"
 
 #include <xxhash.h>
 
-#include "runner/job/select.h"
+#include "runner/job/job.h"
 #include "runner/plan/item.h"
-#include "runner/plan/layer_plan.h"
+#include "runner/plan/plan.h"
 
 /* The attributes go on the group that holds the codes at `path`. */
 static void describe_operand(fp4_skeleton *skeleton, const fp4_layer *layer,

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "runner/plan/item.h"
-#include "runner/record/build.h"
+#include "runner/record/resume.h"
 
 static bool is_same_file(const char *path, const struct stat *other)
 {

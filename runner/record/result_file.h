@@ -3,6 +3,7 @@
 #define FP4_RUNNER_RECORD_RESULT_FILE_H
 
 #include "io/file.h"
+#include "io/result/tables.h"
 #include "runner/plan/plan.h"
 #include "runner/ranks/rank_context.h"
 
@@ -62,5 +63,29 @@ typedef struct {
 
 /* The task's first item from `item` on; -1 if there is none. */
 int64_t fp4_next_item(const fp4_result_file *file, const fp4_task *task, int64_t item);
+
+/* --- What a rank's writer tells rank 0. It is flat bytes, so that it can be sent as it is. */
+
+/* Bytes for a page of the file that holds other data too. Its bytes follow it, unaligned. */
+typedef struct {
+    int64_t offset, bytes;
+} fp4_fragment;
+
+typedef struct {
+    int64_t size; /* of the whole receipt */
+    int64_t item; /* -1: it has no row */
+    bool ends_task;
+    bool ready; /* the rank waits for the other replicas, to start with them */
+    fp4_row row;
+    char fragments[];
+} fp4_receipt;
+
+/* --- Holds rows against the rules in the job's `accept`. */
+
+/* Gives each of an item's replicas its verdict, unless one is pending. */
+void fp4_judge_replicas(const fp4_rules *rules, fp4_row *rows, int count);
+
+/* On rank 0, judges all rows, and writes the verdicts. */
+fp4_status fp4_record_verdicts(fp4_result_file *file, fp4_error *err);
 
 #endif

@@ -3,8 +3,8 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-#include "io/result/verify.h"
-#include "runner/job/select.h"
+#include "io/result/results.h"
+#include "runner/job/job.h"
 #include "runner/plan/item.h"
 
 /* /ranks cannot change its length in place. That is worth a copy of up to this much. */

@@ -35,4 +35,10 @@ fp4_status fp4_go_on_in_place(fp4_result_file *file, const fp4_earlier *earlier,
 
 void fp4_earlier_free(fp4_earlier *earlier);
 
+/* --- Builds a new result file, with what is kept of an earlier one, and gives it its name. */
+
+/* Sets the file's offsets and places. Until it succeeds, the earlier file stays as it is. */
+fp4_status fp4_build_result(fp4_result_file *file, const fp4_earlier *earlier,
+                            const fp4_station *station, const char *command, fp4_error *err);
+
 #endif

@@ -2,7 +2,6 @@
 #ifndef FP4_RUNNER_RECORD_ROW_LOG_H
 #define FP4_RUNNER_RECORD_ROW_LOG_H
 
-#include "runner/record/receipt.h"
 #include "runner/record/result_file.h"
 #include "runner/report/progress.h"
 

@@ -1,4 +1,4 @@
-#include "runner/record/verdict.h"
+#include "runner/record/result_file.h"
 
 #include <inttypes.h>
 #include <stdarg.h>

@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "runner/report/reason.h"
-#include "runner/report/rows.h"
+#include "runner/report/report.h"
+#include "runner/report/view.h"
 
 /* Semicolons are quoted too, since many spreadsheets split at them. */
 static void put_text(const char *given)

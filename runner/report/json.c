@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "quant/alloc.h"
-#include "runner/report/reason.h"
-#include "runner/report/rows.h"
+#include "runner/report/report.h"
+#include "runner/report/view.h"
 
 json_t *fp4_json_of(fp4_field_kind kind, const void *value)
 {

@@ -1,4 +1,4 @@
-#include "runner/report/page.h"
+#include "runner/report/report.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,8 +7,7 @@
 #include <unistd.h>
 
 #include "io/file.h"
-#include "runner/report/reason.h"
-#include "runner/report/rows.h"
+#include "runner/report/view.h"
 
 /* From page/Embed.cmake: the page up to its data, and after it. */
 extern const unsigned char fp4_page_head[], fp4_page_tail[];

@@ -1,10 +1,9 @@
-#include "runner/report/reason.h"
+#include "runner/report/view.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 
-#include "runner/report/yardstick.h"
 #include "runner/say.h"
 
 /* How far below the Gaussian yardstick is bad. Fewer values scatter more, so get more room. */

@@ -4,8 +4,8 @@
 
 #include "quant/alloc.h"
 #include "runner/report/grid.h"
-#include "runner/report/reason.h"
-#include "runner/report/rows.h"
+#include "runner/report/report.h"
+#include "runner/report/view.h"
 
 enum {
     LAYER,

@@ -3,8 +3,7 @@
 #include <math.h>
 
 #include "io/nearest.h"
-#include "runner/job/select.h"
-#include "runner/report/yardstick.h"
+#include "runner/job/job.h"
 
 static void add_field(fp4_view *view, const char *name, fp4_field_kind kind, int owner,
                       size_t offset)

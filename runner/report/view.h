@@ -3,6 +3,7 @@
 #define FP4_RUNNER_REPORT_VIEW_H
 
 #include "io/result/results.h"
+#include "io/result/tables.h"
 #include "runner/job/job.h"
 
 #define FP4_NO_TOKENS "no tokens"
@@ -65,5 +66,27 @@ static inline bool fp4_line_is_idle(const fp4_line *line)
 {
     return line->group && line->group->rows == 0;
 }
+
+/* --- The SQNR that an item's op and formats give on Gaussian data. */
+
+/* Infinite for what is not quantized, and NaN where the row does not name a format that we know. */
+typedef struct {
+    double weight_db, input_db, output_db;
+} fp4_yardstick;
+
+fp4_yardstick fp4_yardstick_for(const fp4_row *row);
+
+/* --- Whether a line's error is bad for its op and formats, and why. docs/reports.md has the rules.
+ */
+
+typedef struct {
+    bool bad;
+    char text[256]; /* empty if the line has no figures */
+} fp4_reason;
+
+fp4_reason fp4_reason_for(const fp4_line *line);
+
+/* Of a whole item, the expert with tokens that has the lowest SQNR; otherwise -1. */
+int64_t fp4_worst_expert(const fp4_line *line);
 
 #endif

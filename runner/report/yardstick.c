@@ -1,4 +1,4 @@
-#include "runner/report/yardstick.h"
+#include "runner/report/view.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,8 +1,8 @@
-#include "runner/run/all_kernels.h"
+#include "runner/run/pipeline.h"
 
 #include "kernels/backend.h"
 #include "kernels/operand.h"
-#include "runner/plan/sizes.h"
+#include "runner/plan/plan.h"
 
 static void assume_plain_values(fp4_operand *operand)
 {

@@ -1,5 +1,5 @@
 /* Finds the column of a stage's input that stands out most. */
-#include "runner/run/metrics.h"
+#include "runner/run/compute.h"
 
 static int ascending(const void *a, const void *b)
 {

@@ -1,6 +1,6 @@
 #include "runner/run/compute.h"
 
-#include "runner/plan/sizes.h"
+#include "runner/plan/plan.h"
 
 static void record_baseline(const fp4_prepared *shared, fp4_outcome *outcome)
 {

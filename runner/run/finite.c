@@ -1,7 +1,7 @@
-#include "runner/run/finite.h"
+#include "runner/run/load.h"
 
 #include "kernels/operand.h"
-#include "runner/plan/layer_plan.h"
+#include "runner/plan/plan.h"
 
 /* From an index in the [.., N, K] weights that kernels see to the one in the stored tensor. */
 static fp4_dims stored_index(const fp4_layer *layer, const fp4_argument *argument, int t,

@@ -2,7 +2,7 @@
 
 #include "kernels/check/spot.h"
 #include "kernels/device.h"
-#include "runner/plan/sizes.h"
+#include "runner/plan/plan.h"
 #include "runner/ranks/signals.h"
 
 /* Kernels for one format take plain operands as they are. */

@@ -1,7 +1,7 @@
 #include "runner/run/load.h"
 
 #include "kernels/operand.h"
-#include "runner/plan/layer_plan.h"
+#include "runner/plan/plan.h"
 #include "runner/say.h"
 
 enum { ALIGNMENT = 256 };

@@ -63,4 +63,13 @@ static inline int fp4_matrix_index(const fp4_layer *layer, fp4_role role, int te
 /* Reads the biases and the routing. */
 fp4_status fp4_load_small_tensors(fp4_loaded *loaded, fp4_error *err);
 
+/* --- The errors for NaN and Inf in an operand. */
+
+/* Names the first in a matrix on the device, which comes `earlier` rows into the argument's tensor.
+ */
+fp4_status fp4_name_bad_value(const fp4_loaded *loaded, const fp4_argument *argument, int t,
+                              const fp4_matrix *matrix, int64_t earlier, fp4_error *err);
+
+fp4_status fp4_refuse_middle(fp4_error *err);
+
 #endif

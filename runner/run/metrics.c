@@ -1,4 +1,4 @@
-#include "runner/run/metrics.h"
+#include "runner/run/compute.h"
 
 typedef struct {
     fp4_errors output, input, middle, weights;

@@ -1,6 +1,6 @@
 #include "runner/run/operands.h"
 
-#include "runner/plan/layer_plan.h"
+#include "runner/plan/plan.h"
 
 /* A streamed layer's ranges are of its rotated values already. */
 static fp4_status find_maxima(const fp4_treatment *how, const fp4_operand *source, float *amax,

@@ -2,8 +2,8 @@
 
 #include "kernels/operand.h"
 #include "runner/chunked/chunked.h"
-#include "runner/plan/layer_plan.h"
-#include "runner/run/finite.h"
+#include "runner/plan/plan.h"
+#include "runner/run/load.h"
 
 fp4_type fp4_stage_type(const fp4_layer *layer, int stage, fp4_type type)
 {

@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "runner/chunked/chunked.h"
-#include "runner/plan/sizes.h"
+#include "runner/plan/plan.h"
 #include "runner/ranks/signals.h"
 #include "runner/run/compute.h"
 #include "runner/run/writer.h"

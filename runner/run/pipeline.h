@@ -8,7 +8,7 @@
 #ifndef FP4_RUNNER_RUN_PIPELINE_H
 #define FP4_RUNNER_RUN_PIPELINE_H
 
-#include "runner/record/receipt.h"
+#include "runner/plan/plan.h"
 #include "runner/record/result_file.h"
 
 enum { FP4_LAYERS_IN_FLIGHT = 3, FP4_MOST_TASKS = 2 * FP4_LAYERS_IN_FLIGHT };
@@ -39,5 +39,10 @@ void fp4_pipeline_stop(fp4_pipeline *pipeline);
 /* Whether it has stopped, and its last receipt is taken. Only then may it be freed. */
 bool fp4_pipeline_has_ended(fp4_pipeline *pipeline);
 void fp4_pipeline_free(fp4_pipeline *pipeline);
+
+/* --- The rows of `--kernel all`. */
+
+/* An fp4_kernel_lister whose context is the device. It goes by shapes and formats alone. */
+const char *fp4_kernel_that_fits(const void *device, const fp4_item *item, int index);
 
 #endif

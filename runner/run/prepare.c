@@ -1,9 +1,8 @@
-#include "runner/run/prepare.h"
+#include "runner/run/compute.h"
 
 #include "kernels/operand.h"
-#include "runner/plan/layer_plan.h"
-#include "runner/plan/sizes.h"
-#include "runner/run/finite.h"
+#include "runner/plan/plan.h"
+#include "runner/run/load.h"
 
 static fp4_status check_finite(fp4_loaded *loaded, fp4_role role, fp4_error *err)
 {

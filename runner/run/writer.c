@@ -3,7 +3,7 @@
 #define XXH_STATIC_LINKING_ONLY /* so that a hash's state can live on the stack */
 #include <xxhash.h>
 
-#include "runner/plan/layer_plan.h"
+#include "runner/plan/plan.h"
 #include "runner/ranks/signals.h"
 
 enum {

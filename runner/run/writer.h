@@ -5,7 +5,6 @@
 #ifndef FP4_RUNNER_RUN_WRITER_H
 #define FP4_RUNNER_RUN_WRITER_H
 
-#include "runner/record/receipt.h"
 #include "runner/record/result_file.h"
 #include "runner/run/fifo.h"
 #include "runner/run/outcome.h"

@@ -4,8 +4,7 @@
 
 #include "io/hdf5/library.h"
 #include "quant/alloc.h"
-#include "runner/report/page.h"
-#include "runner/report/rows.h"
+#include "runner/report/report.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { MOST_ROWS = 4, MOST_BYTES = 1 << 15 };

@@ -3,7 +3,7 @@
 
 #include "kernels/timing.h"
 #include "runner/job/template.h"
-#include "runner/plan/group_sizes.h"
+#include "runner/plan/planner.h"
 #include "runner/say.h"
 
 Test(templates, a_value_with_braces_is_not_filled_again)

@@ -1,6 +1,6 @@
 /* Result rows on standard output, for people and for programs. */
-#ifndef FP4_RUNNER_REPORT_ROWS_H
-#define FP4_RUNNER_REPORT_ROWS_H
+#ifndef FP4_RUNNER_REPORT_REPORT_H
+#define FP4_RUNNER_REPORT_REPORT_H
 
 #include <jansson.h>
 
@@ -27,5 +27,12 @@ void fp4_print_element(json_t *object, int64_t index);
 
 /* What a run that ended with these rows exits with. */
 fp4_exit fp4_rows_exit(const fp4_row *rows, int64_t count);
+
+/* --- A result as one HTML page that needs no other file. Its markup, style and script are in
+ * page/. */
+
+/* Replaces an earlier page whole, and no other file that has content. */
+fp4_status fp4_write_page(const fp4_view *view, const char *title, const char *path,
+                          fp4_error *err);
 
 #endif
