@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "io/checkpoint/checkpoint.h"
 #include "quant/alloc.h"
 
 static const struct {
@@ -14,19 +13,6 @@ static const struct {
     [FP4_STORED_FP64] = {"fp64", 8},   [FP4_STORED_INTEGER] = {"integer", 8},
     [FP4_STORED_NVFP4] = {"nvfp4", 0}, [FP4_STORED_MXFP4] = {"mxfp4", 0},
 };
-
-fp4_status fp4_source_open(const char *path, fp4_source **source, fp4_error *err)
-{
-    struct stat about;
-    if ((stat(path, &about) == 0 && S_ISDIR(about.st_mode)) || fp4_is_safetensors(path))
-        return fp4_checkpoint_source(path, source, err);
-    const fp4_status status = fp4_hdf5_source(path, source, err);
-    /* Of a file that is neither kind, the name says which message will help. */
-    const char *suffix = strrchr(path, '.');
-    if (status && suffix && strcmp(suffix, ".safetensors") == 0)
-        return fp4_checkpoint_source(path, source, err);
-    return status;
-}
 
 fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, fp4_tensor *tensor,
                            fp4_error *err)

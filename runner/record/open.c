@@ -1,0 +1,166 @@
+/* Opens the result file of a run: checks the path, decides what is left to do, and has the file
+ * built or resumed. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "runner/plan/item.h"
+#include "runner/record/resume.h"
+
+static bool is_same_file(const char *path, const struct stat *other)
+{
+    struct stat about;
+    return stat(path, &about) == 0 && about.st_dev == other->st_dev &&
+           about.st_ino == other->st_ino;
+}
+
+/* Opens a result that is in the way, if there is one. Free `earlier` either way. */
+static fp4_status examine(const fp4_agenda *agenda, fp4_results *earlier, fp4_error *err)
+{
+    *earlier = (fp4_results){0};
+    const fp4_job *job = &agenda->job;
+    const char *path = job->output;
+    struct stat about;
+    if (!path)
+        return fp4_fail(err, FP4_ERR_INPUT, "%s: it names no result file; set `output`, or pass -o",
+                        job->complaints.path);
+    const fp4_status status = fp4_check_can_create(path, err);
+    if (status || stat(path, &about) != 0 || (S_ISREG(about.st_mode) && about.st_size == 0))
+        return status;
+    for (int i = 0; i < job->input_count; i++)
+        if (job->inputs[i].path && is_same_file(job->inputs[i].path, &about))
+            return fp4_fail(err, FP4_ERR_INPUT,
+                            "%s: it is the job's input `%s`; choose another output", path,
+                            job->inputs[i].alias);
+
+    if (fp4_results_load(path, false, earlier, err))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "%s: it exists, and is no result file that this fp4run can read; remove "
+                        "it, or choose another output",
+                        path);
+    return FP4_OK;
+}
+
+fp4_status fp4_result_file_check(const fp4_agenda *agenda, fp4_error *err)
+{
+    fp4_results earlier;
+    const fp4_status status = examine(agenda, &earlier, err);
+    fp4_results_free(&earlier);
+    return status;
+}
+
+static void count_datasets(fp4_result_file *file)
+{
+    const fp4_agenda *agenda = file->agenda;
+    int64_t *first = file->first_dataset = fp4_calloc(agenda->item_count + 1, sizeof *first);
+    for (int64_t i = 0; i < agenda->item_count; i++) {
+        int count;
+        free(fp4_item_datasets(&agenda->items[i], &count));
+        first[i + 1] = first[i] + count;
+    }
+    file->offsets = fp4_calloc(first[agenda->item_count], sizeof *file->offsets);
+}
+
+static void decide_fates(fp4_result_file *file)
+{
+    for (int64_t i = 0; i < file->agenda->item_count; i++) {
+        const int64_t deaths = file->rows[i].interruptions;
+        if (fp4_row_is(&file->rows[i], FP4_DONE)) continue;
+        file->fates[i] = deaths >= FP4_SET_ASIDE_AFTER ? FP4_SET_ASIDE
+                         : deaths >= FP4_ALONE_AFTER   ? FP4_ALONE
+                                                       : FP4_WITH_LAYER;
+        file->wanted_count++;
+    }
+}
+
+static bool is_left_as_it_is(const fp4_result_file *file, const fp4_earlier *earlier)
+{
+    for (int64_t i = 0; i < file->agenda->item_count; i++)
+        if (strcmp(file->rows[i].verdict, FP4_PENDING) == 0) return false;
+    return earlier->same_items && file->wanted_count == 0;
+}
+
+static fp4_status open_for_writing(fp4_result_file *file, fp4_error *err)
+{
+    file->fd = open(file->path, O_RDWR | O_CLOEXEC);
+    if (file->fd < 0)
+        return fp4_fail(err, FP4_ERR_DISK, "%s: %s; write to a file system that all ranks share",
+                        file->path, strerror(errno));
+    fp4_mark_in_use(file->fd);
+    return FP4_OK;
+}
+
+/* Takes the lock, decides what is left to do, and has a file ready for that. */
+static fp4_status prepare(fp4_result_file *file, const fp4_station *station, const fp4_start *start,
+                          fp4_error *err)
+{
+    const fp4_agenda *agenda = file->agenda;
+    fp4_earlier earlier = {0};
+    fp4_status status = fp4_lock_take(&file->lock, file->path, err);
+    if (file->lock.unsupported)
+        fp4_say("warning: %s cannot be locked (%s); make sure that no other run writes it",
+                file->path, strerror(file->lock.unsupported));
+    if (!status) status = examine(agenda, &earlier.results, err);
+    if (start->fresh) fp4_results_free(&earlier.results);
+    file->rows = fp4_calloc(agenda->item_count, sizeof *file->rows);
+    file->places = fp4_calloc(agenda->item_count, sizeof *file->places);
+    for (int64_t i = 0; i < agenda->item_count; i++)
+        fp4_item_row(&agenda->items[i], &file->rows[i]);
+    if (!status)
+        status = fp4_take_over_rows(file, &earlier, station->world.size, start->verify, err);
+    decide_fates(file);
+    if (!status && !is_left_as_it_is(file, &earlier)) {
+        const bool in_place = fp4_can_go_on_in_place(file, &earlier, station->world.size);
+        if (!in_place) status = fp4_build_result(file, &earlier, station, start->command, err);
+        if (!status) status = open_for_writing(file, err);
+        if (!status && in_place) status = fp4_go_on_in_place(file, &earlier, station, err);
+    }
+    fp4_earlier_free(&earlier);
+    return status;
+}
+
+/* A folder that is local to a node may hold another file of the same name. */
+static fp4_status join(fp4_result_file *file, const fp4_station *station, fp4_error *err)
+{
+    fp4_rank_row first;
+    const fp4_status status = open_for_writing(file, err);
+    if (status) return status;
+    if (!fp4_read_at(file->fd, file->path, &first, sizeof first, file->ranks_offset, err) &&
+        first.started_ns == station->ranks->started_ns)
+        return FP4_OK;
+    return fp4_fail(
+        err, FP4_ERR_DISK,
+        "%s: it is not the file that rank 0 made; write to a file system that all ranks share",
+        file->path);
+}
+
+fp4_status fp4_result_file_open(fp4_result_file *file, const fp4_agenda *agenda,
+                                const fp4_station *station, const fp4_start *start, fp4_error *err)
+{
+    const fp4_world *world = &station->world;
+    const int64_t items = agenda->item_count;
+    *file = (fp4_result_file){agenda, fp4_follow_links(agenda->job.output), .fd = -1};
+    count_datasets(file);
+    file->fates = fp4_calloc(items, sizeof *file->fates);
+    const fp4_status status =
+        fp4_world_agree(world, world->rank == 0 ? prepare(file, station, start, err) : FP4_OK, err);
+    fp4_world_broadcast(world, 0, &file->wanted_count, sizeof file->wanted_count);
+    if (status || file->wanted_count == 0) return status;
+    fp4_world_broadcast(world, 0, file->fates, items * sizeof *file->fates);
+    fp4_world_broadcast(world, 0, file->offsets, file->first_dataset[items] * sizeof(int64_t));
+    fp4_world_broadcast(world, 0, &file->ranks_offset, sizeof file->ranks_offset);
+    return fp4_world_agree(world, world->rank == 0 ? FP4_OK : join(file, station, err), err);
+}
+
+void fp4_result_file_close(fp4_result_file *file)
+{
+    if (file->fd >= 0) close(file->fd);
+    fp4_lock_release(&file->lock);
+    free(file->path);
+    free(file->first_dataset);
+    free(file->offsets);
+    free(file->fates);
+    free(file->rows);
+    free(file->places);
+}
