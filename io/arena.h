@@ -12,7 +12,7 @@ typedef struct {
 } fp4_arena;
 
 /* Takes over a block from malloc(), and returns it. */
-static inline void *fp4_keep(fp4_arena *arena, void *block)
+static inline void *fp4_arena_keep(fp4_arena *arena, void *block)
 {
     arena->blocks = fp4_grow(arena->blocks, arena->count, sizeof block);
     return arena->blocks[arena->count++] = block;
@@ -20,7 +20,7 @@ static inline void *fp4_keep(fp4_arena *arena, void *block)
 
 static inline void *fp4_arena_array(fp4_arena *arena, size_t count, size_t size)
 {
-    return fp4_keep(arena, fp4_calloc(count, size));
+    return fp4_arena_keep(arena, fp4_calloc(count, size));
 }
 
 static inline void fp4_arena_free(fp4_arena *arena)

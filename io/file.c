@@ -76,9 +76,9 @@ char *fp4_folder_of(const char *path)
 
 char *fp4_follow_links(const char *path)
 {
-    enum { MOST_LINKS = 40 };
+    enum { MAX_LINKS = 40 };
     char *found = fp4_text("%s", path);
-    for (int depth = 0; depth < MOST_LINKS; depth++) {
+    for (int depth = 0; depth < MAX_LINKS; depth++) {
         char target[PATH_MAX] = "";
         if (readlink(found, target, sizeof target - 1) < 0) break;
         char *folder = fp4_folder_of(found);

@@ -15,14 +15,14 @@ static bool has_too_many_values(const char *text, int64_t length)
 {
     int values = 0;
     bool quoted = false;
-    for (int64_t i = 0; i < length && values <= FP4_MOST_JSON_VALUES; i++) {
+    for (int64_t i = 0; i < length && values <= FP4_MAX_JSON_VALUES; i++) {
         if (text[i] == '"') quoted = !quoted;
         if (text[i] == '\\')
             i++;
         else if (!quoted)
             values += text[i] == ',' || text[i] == '[' || text[i] == '{';
     }
-    return values > FP4_MOST_JSON_VALUES;
+    return values > FP4_MAX_JSON_VALUES;
 }
 
 fp4_status fp4_json_read(int fd, const char *path, int64_t offset, int64_t length, size_t flags,
@@ -37,7 +37,7 @@ fp4_status fp4_json_read(int fd, const char *path, int64_t offset, int64_t lengt
     if (!status && has_too_many_values(text, length))
         status = fp4_fail(err, FP4_ERR_INPUT,
                           "%s: its JSON has more than %d values; put fewer tensors in one file",
-                          path, FP4_MOST_JSON_VALUES);
+                          path, FP4_MAX_JSON_VALUES);
     if (!status) *value = json_loadb(text, length, flags, why);
     free(text);
     return status;

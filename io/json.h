@@ -8,8 +8,8 @@
 #include "quant/error.h"
 
 enum {
-    FP4_LONGEST_JSON = 100000000,   /* the safetensors library's own limit on a header */
-    FP4_MOST_JSON_VALUES = 2000000, /* a tensor has 8 in a header, and 1 in an index */
+    FP4_LONGEST_JSON = 100000000,  /* the safetensors library's own limit on a header */
+    FP4_MAX_JSON_VALUES = 2000000, /* a tensor has 8 in a header, and 1 in an index */
 };
 
 /* Parses a part of a file. On FP4_OK, *value is for json_decref(), or is NULL and *why says where

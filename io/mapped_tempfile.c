@@ -9,7 +9,7 @@
 
 #include "quant/alloc.h"
 
-struct fp4_spooled {
+struct fp4_mapping {
     void *memory;
     size_t bytes;
 };
@@ -32,31 +32,33 @@ static void *map_new_file(const char *beside, int64_t bytes)
     return memory;
 }
 
-void *fp4_spool_take(fp4_spool *spool, int64_t bytes, fp4_status *status, fp4_error *err)
+void *fp4_tempfile_alloc(fp4_mapped_tempfile *tempfile, int64_t bytes, fp4_status *status,
+                         fp4_error *err)
 {
     if (*status) return NULL;
-    void *memory = map_new_file(spool->beside, ++bytes); /* nothing empty can be mapped */
+    void *memory = map_new_file(tempfile->beside, ++bytes); /* nothing empty can be mapped */
     if (memory == MAP_FAILED) {
         *status = fp4_fail(err, FP4_ERR_MEMORY,
                            "out of memory, and %.1f MiB cannot be kept beside %s either: %s; make "
                            "room there, or split the layer",
-                           (double)bytes / (1 << 20), spool->beside, strerror(errno));
+                           (double)bytes / (1 << 20), tempfile->beside, strerror(errno));
         return NULL;
     }
-    spool->blocks = fp4_grow(spool->blocks, spool->count, sizeof *spool->blocks);
-    spool->blocks[spool->count++] = (struct fp4_spooled){memory, bytes};
+    tempfile->blocks = fp4_grow(tempfile->blocks, tempfile->count, sizeof *tempfile->blocks);
+    tempfile->blocks[tempfile->count++] = (struct fp4_mapping){memory, bytes};
     return memory;
 }
 
-void fp4_spool_let_go(const fp4_spool *spool)
+void fp4_tempfile_evict(const fp4_mapped_tempfile *tempfile)
 {
-    for (int i = 0; i < spool->count; i++)
-        madvise(spool->blocks[i].memory, spool->blocks[i].bytes, MADV_DONTNEED);
+    for (int i = 0; i < tempfile->count; i++)
+        madvise(tempfile->blocks[i].memory, tempfile->blocks[i].bytes, MADV_DONTNEED);
 }
 
-void fp4_spool_release(fp4_spool *spool)
+void fp4_tempfile_release(fp4_mapped_tempfile *tempfile)
 {
-    for (int i = 0; i < spool->count; i++) munmap(spool->blocks[i].memory, spool->blocks[i].bytes);
-    free(spool->blocks);
-    *spool = (fp4_spool){.beside = spool->beside};
+    for (int i = 0; i < tempfile->count; i++)
+        munmap(tempfile->blocks[i].memory, tempfile->blocks[i].bytes);
+    free(tempfile->blocks);
+    *tempfile = (fp4_mapped_tempfile){.beside = tempfile->beside};
 }

@@ -44,7 +44,7 @@ static void swap_bytes(uint8_t *raw, int64_t count, int size)
 }
 
 /* Puts the bytes in our order, and marks the values that are missing. */
-static void mend(const fp4_tensor *tensor, void *raw, int64_t count)
+static void normalize_stored(const fp4_tensor *tensor, void *raw, int64_t count)
 {
     float *floats = raw;
     double *doubles = raw;
@@ -66,7 +66,7 @@ fp4_bf16 fp4_double_to_bf16(double x)
 
 void fp4_stored_to_bf16(const fp4_tensor *tensor, void *raw, int64_t count, fp4_bf16 *out)
 {
-    mend(tensor, raw, count);
+    normalize_stored(tensor, raw, count);
     if (tensor->stored == FP4_STORED_FP64)
         for (int64_t i = 0; i < count; i++) out[i] = fp4_double_to_bf16(((double *)raw)[i]);
     else if (tensor->stored == FP4_STORED_FP32)
@@ -83,7 +83,7 @@ void fp4_stored_to_fp32(const fp4_tensor *tensor, void *raw, int64_t count, floa
     const fp4_type type = stored == FP4_STORED_FP32   ? FP4_FP32
                           : stored == FP4_STORED_FP16 ? FP4_FP16
                                                       : FP4_BF16;
-    mend(tensor, raw, count);
+    normalize_stored(tensor, raw, count);
     for (int64_t i = 0; i < count; i++)
         out[i] = stored == FP4_STORED_FP64 ? (float)((double *)raw)[i] : fp4_load(raw, i, type);
 }

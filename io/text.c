@@ -7,7 +7,7 @@
 /* The bytes in a well-formed character that is not a control; otherwise 0. */
 static int printable_length(const unsigned char *text)
 {
-    static const unsigned least[] = {0, 0, 0xA0, 0x800, 0x10000};
+    static const unsigned min[] = {0, 0, 0xA0, 0x800, 0x10000};
     if (text[0] < 0x80) return text[0] >= ' ' && text[0] != 0x7F;
     if (text[0] < 0xC0 || text[0] > 0xF4) return 0;
     const int length = 2 + (text[0] >= 0xE0) + (text[0] >= 0xF0);
@@ -17,7 +17,7 @@ static int printable_length(const unsigned char *text)
         code = code << 6 | (text[i] & 0x3F);
     }
     const int surrogate = code >= 0xD800 && code <= 0xDFFF;
-    return code >= least[length] && code <= 0x10FFFF && !surrogate ? length : 0;
+    return code >= min[length] && code <= 0x10FFFF && !surrogate ? length : 0;
 }
 
 char *fp4_make_printable(char *text)
@@ -30,19 +30,19 @@ char *fp4_make_printable(char *text)
     return text;
 }
 
-fp4_words fp4_bytes_in_words(double bytes)
+fp4_short_text fp4_format_bytes(double bytes)
 {
     static const char *const units[] = {"bytes", "KiB", "MiB", "GiB", "TiB"};
     int unit = 0;
     for (; bytes >= 1024 && unit + 1 < FP4_COUNT(units); unit++) bytes /= 1024;
-    fp4_words words;
+    fp4_short_text words;
     snprintf(words.text, sizeof words.text, "%.*f %s", unit > 0, bytes, units[unit]);
     return words;
 }
 
-fp4_words fp4_counted(long long count, const char *noun)
+fp4_short_text fp4_format_count(long long count, const char *noun)
 {
-    fp4_words words;
+    fp4_short_text words;
     snprintf(words.text, sizeof words.text, "%lld %s%s", count, noun, count == 1 ? "" : "s");
     return words;
 }

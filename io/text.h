@@ -5,16 +5,16 @@
 /* Returned by value, so that it can stand in an argument list. */
 typedef struct {
     char text[32];
-} fp4_words;
+} fp4_short_text;
 
 /* Replaces control characters and bytes that are not UTF-8, so that a file's text cannot steer a
  * terminal or break a JSON document. Returns `text`. */
 char *fp4_make_printable(char *text);
 
 /* "1.5 GiB" */
-fp4_words fp4_bytes_in_words(double bytes);
+fp4_short_text fp4_format_bytes(double bytes);
 
 /* "1 layer", "2 layers" */
-fp4_words fp4_counted(long long count, const char *noun);
+fp4_short_text fp4_format_count(long long count, const char *noun);
 
 #endif

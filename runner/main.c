@@ -50,10 +50,10 @@ static void print_help(FILE *out)
 
 static fp4_exit execute(const fp4_command *command, int argc, char **argv)
 {
-    fp4_arguments arguments;
+    fp4_command_line arguments;
     fp4_error err;
     fp4_exit status = FP4_EXIT_DONE;
-    if (fp4_parse_arguments(command, argc, argv, &arguments, &err)) {
+    if (fp4_parse_command_line(command, argc, argv, &arguments, &err)) {
         fp4_say("%s: %s; see `fp4run %s --help`", command->name, err.text, command->name);
         status = FP4_EXIT_USAGE;
     } else if (arguments.help) {
@@ -61,7 +61,7 @@ static fp4_exit execute(const fp4_command *command, int argc, char **argv)
     } else {
         status = command->run(&arguments);
     }
-    fp4_arguments_free(&arguments);
+    fp4_command_line_free(&arguments);
     return status;
 }
 

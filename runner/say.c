@@ -19,7 +19,7 @@ fp4_exit fp4_exit_for(fp4_status status)
     return status == FP4_ERR_INPUT ? FP4_EXIT_USAGE : FP4_EXIT_FAULT;
 }
 
-fp4_exit fp4_conclude(fp4_status status, const fp4_error *err)
+fp4_exit fp4_print_if_error(fp4_status status, const fp4_error *err)
 {
     if (status) fp4_say("%s", err->text);
     return fp4_exit_for(status);

@@ -19,7 +19,7 @@ typedef enum {
 void fp4_say(const char *format, ...) FP4_PRINTF(1, 2);
 
 /* Prints the error, if `status` is one, and gives the exit status that goes with it. */
-fp4_exit fp4_conclude(fp4_status status, const fp4_error *err);
+fp4_exit fp4_print_if_error(fp4_status status, const fp4_error *err);
 
 fp4_exit fp4_exit_for(fp4_status status);
 

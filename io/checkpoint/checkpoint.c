@@ -6,7 +6,8 @@
 
 static int by_name(const void *a, const void *b)
 {
-    return strverscmp(((const fp4_entry *)a)->tensor->name, ((const fp4_entry *)b)->tensor->name);
+    return strverscmp(((const fp4_checkpoint_entry *)a)->tensor->name,
+                      ((const fp4_checkpoint_entry *)b)->tensor->name);
 }
 
 static fp4_status list_entries(fp4_checkpoint *all, fp4_error *err)
@@ -16,9 +17,9 @@ static fp4_status list_entries(fp4_checkpoint *all, fp4_error *err)
     all->entries = fp4_calloc(count, sizeof *all->entries);
     for (const fp4_safetensors *file = all->files; file < all->files + all->file_count; file++)
         for (int t = 0; t < file->count; t++)
-            all->entries[all->count++] = (fp4_entry){file, &file->tensors[t]};
+            all->entries[all->count++] = (fp4_checkpoint_entry){file, &file->tensors[t]};
     qsort(all->entries, all->count, sizeof *all->entries, by_name);
-    for (const fp4_entry *a = all->entries; a + 1 < all->entries + all->count; a++)
+    for (const fp4_checkpoint_entry *a = all->entries; a + 1 < all->entries + all->count; a++)
         if (by_name(a, a + 1) == 0)
             return fp4_fail(err, FP4_ERR_INPUT,
                             "%s: tensor %s is in %s too; take all shards from one checkpoint",
@@ -59,18 +60,18 @@ void fp4_checkpoint_close(fp4_checkpoint *checkpoint)
     *checkpoint = (fp4_checkpoint){0};
 }
 
-const fp4_entry *fp4_checkpoint_find(const fp4_checkpoint *checkpoint, const char *name,
-                                     const char *suffix)
+const fp4_checkpoint_entry *fp4_checkpoint_find(const fp4_checkpoint *checkpoint, const char *name,
+                                                const char *suffix)
 {
     const fp4_safetensor wanted = {.name = fp4_text("%s%s", name, suffix)};
-    const fp4_entry key = {.tensor = &wanted};
-    const fp4_entry *found =
+    const fp4_checkpoint_entry key = {.tensor = &wanted};
+    const fp4_checkpoint_entry *found =
         bsearch(&key, checkpoint->entries, checkpoint->count, sizeof key, by_name);
     free(wanted.name);
     return found;
 }
 
-bool fp4_entry_is_float(const fp4_entry *entry, fp4_stored *stored)
+bool fp4_entry_is_float(const fp4_checkpoint_entry *entry, fp4_stored *stored)
 {
     static const struct {
         const char *dtype;
@@ -85,7 +86,7 @@ bool fp4_entry_is_float(const fp4_entry *entry, fp4_stored *stored)
     return false;
 }
 
-fp4_status fp4_entry_read_fp32(const fp4_entry *entry, float *out, fp4_error *err)
+fp4_status fp4_entry_read_fp32(const fp4_checkpoint_entry *entry, float *out, fp4_error *err)
 {
     const fp4_safetensor *own = entry->tensor;
     fp4_tensor typed = {0};

@@ -4,9 +4,9 @@
 #include "io/text.h"
 #include "quant/alloc.h"
 
-enum { MOST_LAYERS = 10000, MOST_EXPERTS = 32767, WIDEST = 1 << 24 };
+enum { MAX_LAYERS = 10000, MAX_EXPERTS = 32767, WIDEST = 1 << 24 };
 
-static const fp4_family families[] = {
+static const fp4_model_family families[] = {
     {.type = "llama"},
     {.type = "mistral"},
     {.type = "qwen2"},
@@ -25,16 +25,16 @@ static const json_t *either(const json_t *config, const char *name, const char *
     return other ? either(config, other, NULL) : NULL;
 }
 
-static fp4_status read_count(const json_t *config, const char *name, const char *other, int least,
-                             int most, int *count, fp4_error *err)
+static fp4_status read_count(const json_t *config, const char *name, const char *other, int min,
+                             int max, int *count, fp4_error *err)
 {
     const json_t *value = either(config, name, other);
     const json_int_t number = json_integer_value(value);
-    if ((value && !json_is_integer(value)) || number < least || number > most)
+    if ((value && !json_is_integer(value)) || number < min || number > max)
         return fp4_fail(err, FP4_ERR_INPUT,
                         "`%s` is not a number from %d to %d; name a model like Llama, Qwen, "
                         "Mixtral or gpt-oss, or write the job by hand",
-                        name, least, most);
+                        name, min, max);
     *count = (int)number;
     return FP4_OK;
 }
@@ -51,7 +51,7 @@ static fp4_status check_constant(const json_t *config, const char *name, double 
                     name, json_number_value(value), ours);
 }
 
-static fp4_status read_activation(const json_t *config, fp4_model *model, fp4_error *err)
+static fp4_status read_activation(const json_t *config, fp4_model_config *model, fp4_error *err)
 {
     static const char *const names[][2] = {{"silu", "silu"},
                                            {"swish", "silu"},
@@ -72,7 +72,7 @@ static fp4_status read_activation(const json_t *config, fp4_model *model, fp4_er
                     name ? name : "missing");
 }
 
-static fp4_status read_settings(const json_t *whole, fp4_model *model, fp4_error *err)
+static fp4_status read_settings(const json_t *whole, fp4_model_config *model, fp4_error *err)
 {
     const char *type = json_string_value(json_object_get(whole, "model_type"));
     snprintf(model->type, sizeof model->type, "%s", type ? type : "unnamed");
@@ -84,9 +84,9 @@ static fp4_status read_settings(const json_t *whole, fp4_model *model, fp4_error
     const json_t *config = json_is_object(text) ? text : whole;
     const char *experts =
         either(config, "n_routed_experts", NULL) ? "n_routed_experts" : "num_experts";
-    if (read_count(config, "num_hidden_layers", NULL, 1, MOST_LAYERS, &model->layers, err) ||
+    if (read_count(config, "num_hidden_layers", NULL, 1, MAX_LAYERS, &model->layers, err) ||
         read_count(config, "hidden_size", NULL, 1, WIDEST, &model->hidden, err) ||
-        read_count(config, experts, "num_local_experts", 0, MOST_EXPERTS, &model->experts, err))
+        read_count(config, experts, "num_local_experts", 0, MAX_EXPERTS, &model->experts, err))
         return FP4_ERR_INPUT;
     if (model->experts && read_count(config, "num_experts_per_tok", "experts_per_token", 1,
                                      model->experts, &model->top_k, err))
@@ -94,11 +94,11 @@ static fp4_status read_settings(const json_t *whole, fp4_model *model, fp4_error
     return read_activation(config, model, err);
 }
 
-fp4_status fp4_model_read(const char *folder, fp4_model *model, fp4_error *err)
+fp4_status fp4_read_model_config(const char *folder, fp4_model_config *model, fp4_error *err)
 {
     char *path = fp4_text("%s/config.json", folder);
     json_t *config;
-    *model = (fp4_model){0};
+    *model = (fp4_model_config){0};
     fp4_status status = fp4_json_load(path, &config, err);
     if (!status) {
         status = read_settings(config, model, err);

@@ -9,15 +9,15 @@ static const char EXPERT_MARK[] = "{g}"; /* stands for the expert's number, as i
 static const char *const prefixes[] = {"model.layers.", "layers.", "model.language_model.layers.",
                                        "language_model.model.layers."};
 
-typedef const char *const part_names[FP4_PARTS];
-static part_names linear = {"gate_proj.weight", "up_proj.weight", NULL, "down_proj.weight"};
-static part_names linear_biases = {"gate_proj.bias", "up_proj.bias", NULL, "down_proj.bias"};
-static part_names numbered = {"w1.weight", "w3.weight", NULL, "w2.weight"};
-static part_names numbered_biases = {"w1.bias", "w3.bias", NULL, "w2.bias"};
-static part_names fused = {NULL, NULL, "gate_up_proj", "down_proj"};
-static part_names fused_biases = {NULL, NULL, "gate_up_proj_bias", "down_proj_bias"};
+typedef const char *const proj_names[FP4_PROJ_COUNT];
+static proj_names linear = {"gate_proj.weight", "up_proj.weight", NULL, "down_proj.weight"};
+static proj_names linear_biases = {"gate_proj.bias", "up_proj.bias", NULL, "down_proj.bias"};
+static proj_names numbered = {"w1.weight", "w3.weight", NULL, "w2.weight"};
+static proj_names numbered_biases = {"w1.bias", "w3.bias", NULL, "w2.bias"};
+static proj_names fused = {NULL, NULL, "gate_up_proj", "down_proj"};
+static proj_names fused_biases = {NULL, NULL, "gate_up_proj_bias", "down_proj_bias"};
 
-static const fp4_naming namings[] = {
+static const fp4_ffn_naming namings[] = {
     {"mlp.", linear, linear_biases, .routed = false},
     {"mlp.experts.{g}.", linear, linear_biases, .routed = true},
     {"block_sparse_moe.experts.{g}.", numbered, numbered_biases, .routed = true},
@@ -27,79 +27,81 @@ static const fp4_naming namings[] = {
     {"mlp.shared_experts.", linear, linear_biases, .shared = true},
 };
 
-const char *fp4_recorded_under(const fp4_naming *naming)
+const char *fp4_capture_subgroup(const fp4_ffn_naming *naming)
 {
     return naming->shared ? "/shared" : "";
 }
 
-bool fp4_naming_is_per_expert(const fp4_naming *naming)
+bool fp4_naming_is_per_expert(const fp4_ffn_naming *naming)
 {
     return strstr(naming->stem, EXPERT_MARK) != NULL;
 }
 
-static int tensors_per_part(const fp4_survey *survey, const fp4_naming *naming)
+static int tensors_per_proj(const fp4_model_layout *layout, const fp4_ffn_naming *naming)
 {
-    return fp4_naming_is_per_expert(naming) ? (int)fp4_max(survey->model.experts, 1) : 1;
+    return fp4_naming_is_per_expert(naming) ? (int)fp4_max(layout->model.experts, 1) : 1;
 }
 
 /* For free(). */
-static char *name_of(const fp4_survey *survey, const fp4_ffn *block, int expert, const char *part)
+static char *name_of(const fp4_model_layout *layout, const fp4_ffn *block, int expert,
+                     const char *proj)
 {
     const char *stem = block->naming->stem, *mark = strstr(stem, EXPERT_MARK);
-    if (!mark) return fp4_text("%s%d.%s%s", survey->prefix, block->layer, stem, part);
-    return fp4_text("%s%d.%.*s%d%s%s", survey->prefix, block->layer, (int)(mark - stem), stem,
-                    expert, mark + strlen(EXPERT_MARK), part);
+    if (!mark) return fp4_text("%s%d.%s%s", layout->prefix, block->layer, stem, proj);
+    return fp4_text("%s%d.%.*s%d%s%s", layout->prefix, block->layer, (int)(mark - stem), stem,
+                    expert, mark + strlen(EXPERT_MARK), proj);
 }
 
 /* Whether any expert has the part. */
-static bool has_part(const fp4_survey *survey, const fp4_ffn *block, const char *part)
+static bool has_proj(const fp4_model_layout *layout, const fp4_ffn *block, const char *proj)
 {
     bool found = false;
-    for (int g = 0; part && !found && g < tensors_per_part(survey, block->naming); g++) {
-        char *name = name_of(survey, block, g, part);
-        found = fp4_parts_find(fp4_checkpoint_of(survey->weights), name).values != NULL;
+    for (int g = 0; proj && !found && g < tensors_per_proj(layout, block->naming); g++) {
+        char *name = name_of(layout, block, g, proj);
+        found = fp4_parts_find(fp4_checkpoint_of(layout->weights), name).values != NULL;
         free(name);
     }
     return found;
 }
 
 /* A `down` alone is no sign of a naming: ungated blocks, and other fused ones, have it too. */
-static bool is_there(const fp4_survey *survey, const fp4_ffn *block)
+static bool has_block(const fp4_model_layout *layout, const fp4_ffn *block)
 {
     const char *const *names = block->naming->weights;
-    if (block->naming->routed && has_part(survey, block, names[FP4_PART_DOWN])) return true;
-    for (int part = 0; part < FP4_PART_DOWN; part++)
-        if (has_part(survey, block, names[part])) return true;
+    if (block->naming->routed && has_proj(layout, block, names[FP4_PROJ_DOWN])) return true;
+    for (int proj = 0; proj < FP4_PROJ_DOWN; proj++)
+        if (has_proj(layout, block, names[proj])) return true;
     return false;
 }
 
 /* Looks one tensor up, and counts what it is made of as used. */
-static fp4_status take(fp4_survey *survey, const fp4_ffn *block, int expert, const char *part,
+static fp4_status take(fp4_model_layout *layout, const fp4_ffn *block, int expert, const char *proj,
                        fp4_tensor *tensor, fp4_error *err)
 {
-    const fp4_checkpoint *checkpoint = fp4_checkpoint_of(survey->weights);
-    char *name = name_of(survey, block, expert, part);
-    const fp4_parts parts = fp4_parts_find(checkpoint, name);
-    const fp4_entry *entries[FP4_MOST_PARTS] = {parts.values, parts.scales, parts.tensor_scale};
-    for (int i = 0; i < FP4_MOST_PARTS; i++)
-        if (entries[i]) survey->used[entries[i] - checkpoint->entries] = true;
-    const fp4_status status = fp4_tensor_find(survey->weights, name, false, tensor, err);
-    fp4_keep(&survey->arena, tensor->name);
+    const fp4_checkpoint *checkpoint = fp4_checkpoint_of(layout->weights);
+    char *name = name_of(layout, block, expert, proj);
+    const fp4_weight_parts parts = fp4_parts_find(checkpoint, name);
+    const fp4_checkpoint_entry *entries[FP4_MAX_PARTS] = {parts.values, parts.scales,
+                                                          parts.tensor_scale};
+    for (int i = 0; i < FP4_MAX_PARTS; i++)
+        if (entries[i]) layout->used[entries[i] - checkpoint->entries] = true;
+    const fp4_status status = fp4_tensor_find(layout->weights, name, false, tensor, err);
+    fp4_arena_keep(&layout->arena, tensor->name);
     free(name);
     if (!parts.values && fp4_naming_is_per_expert(block->naming))
         fp4_error_prefix(err, "layer %d lacks expert %d of %d", block->layer, expert,
-                         survey->model.experts);
+                         layout->model.experts);
     return status;
 }
 
 /* The layout is already decided. A shape can only show that it is wrong. */
-static fp4_status check_shape(const fp4_survey *survey, const fp4_ffn *block, fp4_part part,
-                              const fp4_tensor *tensor, fp4_error *err)
+static fp4_status check_shape(const fp4_model_layout *layout, const fp4_ffn *block,
+                              fp4_projection proj, const fp4_tensor *tensor, fp4_error *err)
 {
-    const fp4_model *model = &survey->model;
+    const fp4_model_config *model = &layout->model;
     const fp4_dims *dims = &tensor->dims;
     const bool stacked = block->naming->weights == fused;
-    const bool hidden_is_last = (part != FP4_PART_DOWN) != block->transposed;
+    const bool hidden_is_last = (proj != FP4_PROJ_DOWN) != block->transposed;
     if (dims->rank == 2 + stacked && (!stacked || dims->size[0] == model->experts) &&
         dims->size[stacked + hidden_is_last] == model->hidden)
         return FP4_OK;
@@ -108,36 +110,37 @@ static fp4_status check_shape(const fp4_survey *survey, const fp4_ffn *block, fp
     return fp4_fail(err, FP4_ERR_INPUT,
                     "%s: tensor %s is %s, but by config.json a %s model has [%s%s%d%s]; take both "
                     "from one checkpoint, or write the job by hand",
-                    survey->weights->path, tensor->name, fp4_dims_format(dims).text, model->type,
+                    layout->weights->path, tensor->name, fp4_dims_format(dims).text, model->type,
                     experts, hidden_is_last ? "..., " : "", model->hidden,
                     hidden_is_last ? "" : ", ...");
 }
 
-static fp4_status take_part(fp4_survey *survey, fp4_ffn *block, fp4_part part, fp4_error *err)
+static fp4_status take_proj(fp4_model_layout *layout, fp4_ffn *block, fp4_projection proj,
+                            fp4_error *err)
 {
-    const fp4_naming *naming = block->naming;
-    block->biased[part] = has_part(survey, block, naming->biases[part]);
+    const fp4_ffn_naming *naming = block->naming;
+    block->biased[proj] = has_proj(layout, block, naming->biases[proj]);
     fp4_status status = FP4_OK;
-    for (int g = 0; !status && g < tensors_per_part(survey, naming); g++) {
+    for (int g = 0; !status && g < tensors_per_proj(layout, naming); g++) {
         fp4_tensor weight, bias;
-        status = take(survey, block, g, naming->weights[part], &weight, err);
+        status = take(layout, block, g, naming->weights[proj], &weight, err);
         if (status) break;
         const bool quantized = fp4_stored_size(weight.stored) == 0;
-        if (quantized) block->stored[part] = weight.stored;
+        if (quantized) block->stored[proj] = weight.stored;
         /* Quantized weights have their blocks along the last dimension, which is therefore K. */
-        if (part == FP4_PART_GATE_UP)
-            block->transposed = survey->model.family->transposed && !quantized;
-        status = check_shape(survey, block, part, &weight, err);
-        if (!status && block->biased[part])
-            status = take(survey, block, g, naming->biases[part], &bias, err);
+        if (proj == FP4_PROJ_GATE_UP)
+            block->transposed = layout->model.family->transposed && !quantized;
+        status = check_shape(layout, block, proj, &weight, err);
+        if (!status && block->biased[proj])
+            status = take(layout, block, g, naming->biases[proj], &bias, err);
     }
     return status;
 }
 
-static fp4_status take_weights(fp4_survey *survey, fp4_ffn *block, fp4_error *err)
+static fp4_status take_weights(fp4_model_layout *layout, fp4_ffn *block, fp4_error *err)
 {
-    const fp4_model *model = &survey->model;
-    const char *folder = survey->weights->path;
+    const fp4_model_config *model = &layout->model;
+    const char *folder = layout->weights->path;
     if (block->naming->routed && !model->experts)
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s: layer %d has experts, but config.json has no `num_experts`; add it",
@@ -146,65 +149,66 @@ static fp4_status take_weights(fp4_survey *survey, fp4_ffn *block, fp4_error *er
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s: %s%d.%s%s is fused, and the layout in a %s model is unknown; write "
                         "the job by hand, with `gate_up_order` and `transposed`",
-                        folder, survey->prefix, block->layer, block->naming->stem,
-                        fused[FP4_PART_GATE_UP], model->type);
+                        folder, layout->prefix, block->layer, block->naming->stem,
+                        fused[FP4_PROJ_GATE_UP], model->type);
     fp4_status status = FP4_OK;
-    for (int part = 0; !status && part < FP4_PARTS; part++)
-        if (block->naming->weights[part]) status = take_part(survey, block, part, err);
+    for (int proj = 0; !status && proj < FP4_PROJ_COUNT; proj++)
+        if (block->naming->weights[proj]) status = take_proj(layout, block, proj, err);
     return status;
 }
 
-static fp4_status find_recorded(fp4_survey *survey, const fp4_ffn *block, const char *what,
+static fp4_status find_recorded(fp4_model_layout *layout, const fp4_ffn *block, const char *what,
                                 fp4_tensor *tensor, fp4_error *err)
 {
-    char *name = fp4_text("/layers/%d%s/%s", block->layer, fp4_recorded_under(block->naming), what);
+    char *name =
+        fp4_text("/layers/%d%s/%s", block->layer, fp4_capture_subgroup(block->naming), what);
     const bool integers = strcmp(what, "topk_ids") == 0;
-    const fp4_status status = fp4_tensor_find(survey->activations, name, integers, tensor, err);
-    fp4_keep(&survey->arena, tensor->name);
+    const fp4_status status = fp4_tensor_find(layout->activations, name, integers, tensor, err);
+    fp4_arena_keep(&layout->arena, tensor->name);
     free(name);
     return status;
 }
 
-static fp4_status take_activations(fp4_survey *survey, fp4_ffn *block, const fp4_tensor *input,
-                                   fp4_error *err)
+static fp4_status take_activations(fp4_model_layout *layout, fp4_ffn *block,
+                                   const fp4_tensor *input, fp4_error *err)
 {
     fp4_tensor other;
     fp4_error absent;
-    if (fp4_dims_columns(&input->dims) != survey->model.hidden)
+    if (fp4_dims_columns(&input->dims) != layout->model.hidden)
         return fp4_fail(
             err, FP4_ERR_INPUT,
             "%s: tensor %s is %s, but the model's hidden_size is %d; capture this model",
-            survey->activations->path, input->name, fp4_dims_format(&input->dims).text,
-            survey->model.hidden);
+            layout->activations->path, input->name, fp4_dims_format(&input->dims).text,
+            layout->model.hidden);
     if (!block->naming->routed) {
-        block->has_middle = !find_recorded(survey, block, "middle", &other, &absent);
+        block->has_middle = !find_recorded(layout, block, "middle", &other, &absent);
         return FP4_OK;
     }
-    block->has_topk_weights = !find_recorded(survey, block, "topk_weights", &other, &absent);
-    const fp4_status status = find_recorded(survey, block, "topk_ids", &other, err);
+    block->has_topk_weights = !find_recorded(layout, block, "topk_weights", &other, &absent);
+    const fp4_status status = find_recorded(layout, block, "topk_ids", &other, err);
     if (status) fp4_error_prefix(err, "layer %d has experts, and needs routing", block->layer);
     return status;
 }
 
-static fp4_status add_block(fp4_survey *survey, fp4_ffn block, fp4_error *err)
+static fp4_status add_block(fp4_model_layout *layout, fp4_ffn block, fp4_error *err)
 {
     fp4_tensor input = {0};
     fp4_error absent;
-    if (survey->activations && find_recorded(survey, &block, "input", &input, &absent)) {
-        if (survey->unrecorded++ == 0) *err = absent; /* for the case that all are absent */
+    if (layout->activations && find_recorded(layout, &block, "input", &input, &absent)) {
+        if (layout->unrecorded++ == 0) *err = absent; /* for the case that all are absent */
         return FP4_OK;
     }
-    fp4_status status = take_weights(survey, &block, err);
-    if (!status && survey->activations) status = take_activations(survey, &block, &input, err);
+    fp4_status status = take_weights(layout, &block, err);
+    if (!status && layout->activations) status = take_activations(layout, &block, &input, err);
     if (status) return status;
-    survey->blocks = fp4_grow(survey->blocks, survey->block_count, sizeof block);
-    survey->blocks[survey->block_count++] = block;
+    layout->blocks = fp4_grow(layout->blocks, layout->block_count, sizeof block);
+    layout->blocks[layout->block_count++] = block;
     return FP4_OK;
 }
 
-static bool has_layer(const fp4_survey *survey, const char *prefix, int layer)
+static bool has_layer(const fp4_model_layout *layout, const char *prefix, int layer)
 {
-    const fp4_checkpoint *all = fp4_checkpoint_of(survey->weights);
+    const fp4_checkpoint *all = fp4_checkpoint_of(layout->weights);
     char start[64];
     const int length = snprintf(start, sizeof start, "%s%d.", prefix, layer);
     for (int i = 0; i < all->count; i++)
@@ -212,35 +216,36 @@ static bool has_layer(const fp4_survey *survey, const char *prefix, int layer)
     return false;
 }
 
-static fp4_status add_layer(fp4_survey *survey, int layer, fp4_error *err)
+static fp4_status add_layer(fp4_model_layout *layout, int layer, fp4_error *err)
 {
-    if (!has_layer(survey, survey->prefix, layer))
+    if (!has_layer(layout, layout->prefix, layer))
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s: config.json has %d layers, but no tensor's name begins with %s%d; "
                         "download the whole checkpoint",
-                        survey->weights->path, survey->model.layers, survey->prefix, layer);
+                        layout->weights->path, layout->model.layers, layout->prefix, layer);
     fp4_status status = FP4_OK;
     for (int i = 0; !status && i < FP4_COUNT(namings); i++) {
         const fp4_ffn block = {.naming = &namings[i], .layer = layer};
-        if (is_there(survey, &block)) status = add_block(survey, block, err);
+        if (has_block(layout, &block)) status = add_block(layout, block, err);
     }
     return status;
 }
 
-static fp4_status add_layers(fp4_survey *survey, fp4_error *err)
+static fp4_status add_layers(fp4_model_layout *layout, fp4_error *err)
 {
-    const fp4_checkpoint *all = fp4_checkpoint_of(survey->weights);
-    survey->used = fp4_arena_array(&survey->arena, all->count, sizeof *survey->used);
-    for (int i = 0; !survey->prefix && i < FP4_COUNT(prefixes); i++)
-        if (has_layer(survey, prefixes[i], 0)) survey->prefix = prefixes[i];
+    const fp4_checkpoint *all = fp4_checkpoint_of(layout->weights);
+    layout->used = fp4_arena_array(&layout->arena, all->count, sizeof *layout->used);
+    for (int i = 0; !layout->prefix && i < FP4_COUNT(prefixes); i++)
+        if (has_layer(layout, prefixes[i], 0)) layout->prefix = prefixes[i];
     fp4_status status = FP4_OK;
-    for (int layer = 0; !status && survey->prefix && layer < survey->model.layers; layer++)
-        status = add_layer(survey, layer, err);
-    if (status || survey->block_count) return status;
-    if (survey->unrecorded) return FP4_ERR_INPUT;
+    for (int layer = 0; !status && layout->prefix && layer < layout->model.layers; layer++)
+        status = add_layer(layout, layer, err);
+    if (status || layout->block_count) return status;
+    if (layout->unrecorded) return FP4_ERR_INPUT;
 
-    const fp4_entry *largest = NULL;
-    for (const fp4_entry *entry = all->entries; entry < all->entries + all->count; entry++)
+    const fp4_checkpoint_entry *largest = NULL;
+    for (const fp4_checkpoint_entry *entry = all->entries; entry < all->entries + all->count;
+         entry++)
         if (strpbrk(entry->tensor->name, "0123456789") &&
             (!largest || entry->tensor->bytes > largest->tensor->bytes))
             largest = entry;
@@ -248,35 +253,35 @@ static fp4_status add_layers(fp4_survey *survey, fp4_error *err)
         err, FP4_ERR_INPUT,
         "%s: no block is named as in Llama, Qwen, Mixtral or gpt-oss%s%s; write the job "
         "by hand",
-        survey->weights->path, largest ? ", but there is " : "",
+        layout->weights->path, largest ? ", but there is " : "",
         largest ? largest->tensor->name : "");
 }
 
-fp4_status fp4_survey_make(fp4_survey *survey, const char *folder, const char *activations,
+fp4_status fp4_layout_read(fp4_model_layout *layout, const char *folder, const char *activations,
                            fp4_error *err)
 {
     struct stat about;
-    *survey = (fp4_survey){0};
+    *layout = (fp4_model_layout){0};
     if (stat(folder, &about) != 0 || !S_ISDIR(about.st_mode))
         return fp4_fail(
             err, FP4_ERR_INPUT,
             "%s: no such folder; name the one with config.json and the safetensors files", folder);
-    fp4_status status = fp4_checkpoint_source(folder, &survey->weights, err);
-    if (!status) status = fp4_model_read(folder, &survey->model, err);
-    if (!status && activations) status = fp4_source_open(activations, &survey->activations, err);
-    return status ? status : add_layers(survey, err);
+    fp4_status status = fp4_checkpoint_source(folder, &layout->weights, err);
+    if (!status) status = fp4_read_model_config(folder, &layout->model, err);
+    if (!status && activations) status = fp4_source_open(activations, &layout->activations, err);
+    return status ? status : add_layers(layout, err);
 }
 
-void fp4_survey_free(fp4_survey *survey)
+void fp4_layout_free(fp4_model_layout *layout)
 {
-    if (survey->weights) survey->weights->close(survey->weights);
-    if (survey->activations) survey->activations->close(survey->activations);
-    free(survey->blocks);
-    fp4_arena_free(&survey->arena);
+    if (layout->weights) layout->weights->close(layout->weights);
+    if (layout->activations) layout->activations->close(layout->activations);
+    free(layout->blocks);
+    fp4_arena_free(&layout->arena);
 }
 
-bool fp4_survey_left_out(const fp4_survey *survey, int entry)
+bool fp4_layout_omits(const fp4_model_layout *layout, int entry)
 {
-    const fp4_safetensor *tensor = fp4_checkpoint_of(survey->weights)->entries[entry].tensor;
-    return !survey->used[entry] && (tensor->dims.rank >= 2 || tensor->bytes >= LARGE_VECTOR_BYTES);
+    const fp4_safetensor *tensor = fp4_checkpoint_of(layout->weights)->entries[entry].tensor;
+    return !layout->used[entry] && (tensor->dims.rank >= 2 || tensor->bytes >= LARGE_VECTOR_BYTES);
 }

@@ -22,25 +22,25 @@ static const fp4_packing packings[] = {
 
 enum { CODES = 16, SCALE_BYTES = 256 };
 
-static bool has_type(const fp4_entry *entry, const char *dtype)
+static bool has_type(const fp4_checkpoint_entry *entry, const char *dtype)
 {
     return strcmp(entry->tensor->dtype, dtype) == 0;
 }
 
-fp4_parts fp4_parts_find(const fp4_checkpoint *checkpoint, const char *name)
+fp4_weight_parts fp4_parts_find(const fp4_checkpoint *checkpoint, const char *name)
 {
-    const fp4_entry *own = fp4_checkpoint_find(checkpoint, name, "");
-    if (own && !has_type(own, "U8")) return (fp4_parts){.values = own};
+    const fp4_checkpoint_entry *own = fp4_checkpoint_find(checkpoint, name, "");
+    if (own && !has_type(own, "U8")) return (fp4_weight_parts){.values = own};
     for (const fp4_packing *way = packings; way < packings + FP4_COUNT(packings); way++) {
-        fp4_parts parts = {.values = fp4_checkpoint_find(checkpoint, name, way->codes),
-                           .scales = fp4_checkpoint_find(checkpoint, name, way->scales),
-                           .packing = way};
+        fp4_weight_parts parts = {.values = fp4_checkpoint_find(checkpoint, name, way->codes),
+                                  .scales = fp4_checkpoint_find(checkpoint, name, way->scales),
+                                  .packing = way};
         if (!parts.values || (parts.values == own && !parts.scales)) continue;
         if (way->tensor_scale)
             parts.tensor_scale = fp4_checkpoint_find(checkpoint, name, way->tensor_scale);
         return parts;
     }
-    return (fp4_parts){.values = own};
+    return (fp4_weight_parts){.values = own};
 }
 
 int fp4_weight_name_length(const char *stored_name)
@@ -65,7 +65,7 @@ static int64_t matrix_count(const fp4_tensor *tensor)
     return fp4_dims_count(&leading);
 }
 
-static fp4_status examine_types(const fp4_parts *parts, fp4_tensor *tensor, fp4_error *err)
+static fp4_status examine_types(const fp4_weight_parts *parts, fp4_tensor *tensor, fp4_error *err)
 {
     const fp4_packing *way = parts->packing;
     if (!parts->scales)
@@ -87,7 +87,7 @@ static fp4_status examine_types(const fp4_parts *parts, fp4_tensor *tensor, fp4_
 }
 
 /* The scales say what shape the values have, and the codes must agree. */
-static fp4_status examine_shapes(const fp4_parts *parts, fp4_tensor *tensor, fp4_error *err)
+static fp4_status examine_shapes(const fp4_weight_parts *parts, fp4_tensor *tensor, fp4_error *err)
 {
     const fp4_dims *scales = &parts->scales->tensor->dims, *codes = &parts->values->tensor->dims;
     const int block = fp4_block_size(format_of(tensor));
@@ -107,7 +107,7 @@ static fp4_status examine_shapes(const fp4_parts *parts, fp4_tensor *tensor, fp4
                     fp4_stored_name(tensor->stored), block);
 }
 
-fp4_status fp4_parts_examine(const fp4_parts *parts, fp4_tensor *tensor, fp4_error *err)
+fp4_status fp4_parts_examine(const fp4_weight_parts *parts, fp4_tensor *tensor, fp4_error *err)
 {
     fp4_status status = examine_types(parts, tensor, err);
     if (!status) status = examine_shapes(parts, tensor, err);
@@ -123,10 +123,10 @@ fp4_status fp4_parts_examine(const fp4_parts *parts, fp4_tensor *tensor, fp4_err
 }
 
 /* What each matrix is multiplied by. */
-static fp4_status read_tensor_scales(const fp4_parts *parts, int64_t matrices, float *out,
+static fp4_status read_tensor_scales(const fp4_weight_parts *parts, int64_t matrices, float *out,
                                      fp4_error *err)
 {
-    const fp4_entry *entry = parts->tensor_scale;
+    const fp4_checkpoint_entry *entry = parts->tensor_scale;
     const int64_t stored = entry ? fp4_dims_count(&entry->tensor->dims) : 0;
     const fp4_status status = stored && matrices ? fp4_entry_read_fp32(entry, out, err) : FP4_OK;
     if (status) return status;
@@ -145,10 +145,10 @@ static fp4_status read_tensor_scales(const fp4_parts *parts, int64_t matrices, f
 }
 
 /* `count` blocks, from the `first`. */
-static fp4_status read_blocks(const fp4_parts *parts, fp4_format format, int64_t first,
+static fp4_status read_blocks(const fp4_weight_parts *parts, fp4_format format, int64_t first,
                               int64_t count, uint8_t *codes, uint8_t *scales, fp4_error *err)
 {
-    const fp4_entry *values = parts->values, *entry = parts->scales;
+    const fp4_checkpoint_entry *values = parts->values, *entry = parts->scales;
     const int size = fp4_block_size(format) / 2, limit = format == FP4_NVFP4 ? 0x7F : 0xFF;
     fp4_status status =
         fp4_safetensors_read(values->file, values->tensor, first * size, count * size, codes, err);
@@ -166,7 +166,7 @@ static fp4_status read_blocks(const fp4_parts *parts, fp4_format format, int64_t
     return status;
 }
 
-fp4_status fp4_parts_read_quantized(const fp4_parts *parts, const fp4_tensor *tensor,
+fp4_status fp4_parts_read_quantized(const fp4_weight_parts *parts, const fp4_tensor *tensor,
                                     uint8_t *codes, uint8_t *scales, float *tensor_scales,
                                     fp4_error *err)
 {
@@ -177,7 +177,7 @@ fp4_status fp4_parts_read_quantized(const fp4_parts *parts, const fp4_tensor *te
 }
 
 /* Values that lie in one matrix. A table of every code under every scale rounds each just once. */
-static fp4_status read_values(const fp4_parts *parts, fp4_format format, float tensor_scale,
+static fp4_status read_values(const fp4_weight_parts *parts, fp4_format format, float tensor_scale,
                               int64_t first, int64_t count, fp4_bf16 *out, fp4_error *err)
 {
     fp4_bf16 table[SCALE_BYTES][CODES];
@@ -196,7 +196,7 @@ static fp4_status read_values(const fp4_parts *parts, fp4_format format, float t
     return status;
 }
 
-fp4_status fp4_parts_read(const fp4_parts *parts, const fp4_tensor *tensor, int64_t first,
+fp4_status fp4_parts_read(const fp4_weight_parts *parts, const fp4_tensor *tensor, int64_t first,
                           int64_t count, fp4_bf16 *out, fp4_error *err)
 {
     if (count == 0) return FP4_OK;

@@ -4,27 +4,28 @@
 
 #include "io/checkpoint/checkpoint.h"
 
-enum { FP4_MOST_PARTS = 3 };
+enum { FP4_MAX_PARTS = 3 };
 
 typedef struct {
-    const fp4_entry *values; /* the codes, or a plain tensor; NULL if the name is unknown */
-    const fp4_entry *scales, *tensor_scale; /* NULL where there are none */
-    const struct fp4_packing *packing;      /* NULL for a plain tensor */
-} fp4_parts;
+    const fp4_checkpoint_entry
+        *values; /* the codes, or a plain tensor; NULL if the name is unknown */
+    const fp4_checkpoint_entry *scales, *tensor_scale; /* NULL where there are none */
+    const struct fp4_packing *packing;                 /* NULL for a plain tensor */
+} fp4_weight_parts;
 
 /* The tensors that `name` stands for. */
-fp4_parts fp4_parts_find(const fp4_checkpoint *checkpoint, const char *name);
+fp4_weight_parts fp4_parts_find(const fp4_checkpoint *checkpoint, const char *name);
 
 /* How much of a stored tensor's name is that of its weight: all, unless it holds codes. */
 int fp4_weight_name_length(const char *stored_name);
 
 /* Checks a quantized weight's types and shapes, and gives the tensor its `stored` and `dims`. */
-fp4_status fp4_parts_examine(const fp4_parts *parts, fp4_tensor *tensor, fp4_error *err);
+fp4_status fp4_parts_examine(const fp4_weight_parts *parts, fp4_tensor *tensor, fp4_error *err);
 
 /* A source's read() and read_quantized(), for a tensor that has been examined. */
-fp4_status fp4_parts_read(const fp4_parts *parts, const fp4_tensor *tensor, int64_t first,
+fp4_status fp4_parts_read(const fp4_weight_parts *parts, const fp4_tensor *tensor, int64_t first,
                           int64_t count, fp4_bf16 *out, fp4_error *err);
-fp4_status fp4_parts_read_quantized(const fp4_parts *parts, const fp4_tensor *tensor,
+fp4_status fp4_parts_read_quantized(const fp4_weight_parts *parts, const fp4_tensor *tensor,
                                     uint8_t *codes, uint8_t *scales, float *tensor_scales,
                                     fp4_error *err);
 

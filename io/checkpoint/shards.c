@@ -3,7 +3,7 @@
 #include "io/checkpoint/checkpoint.h"
 #include "quant/alloc.h"
 
-enum { MOST_SHARDS = 10000 };
+enum { MAX_SHARDS = 10000 };
 
 static void add(fp4_shards *shards, char *path)
 {
@@ -29,9 +29,9 @@ static fp4_status read_map(const char *folder, const char *index, json_t *map, j
                             "%s: weight_map gives %s no file of this folder; repair the index",
                             index, tensor);
         if (json_object_get(seen, name)) continue;
-        if (shards->count == MOST_SHARDS)
+        if (shards->count == MAX_SHARDS)
             return fp4_fail(err, FP4_ERR_INPUT, "%s: it names more than %d files; join some", index,
-                            MOST_SHARDS);
+                            MAX_SHARDS);
         json_object_set_new(seen, name, json_null());
         add(shards, fp4_text("%s/%s", folder, name));
     }

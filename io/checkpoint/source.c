@@ -8,7 +8,7 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors data is read as it lies");
 
-enum { MOST_SEARCHES = 20 }; /* for a nearest name; each visits every tensor */
+enum { MAX_SEARCHES = 20 }; /* for a nearest name; each visits every tensor */
 
 typedef struct {
     fp4_source base;
@@ -21,15 +21,15 @@ const fp4_checkpoint *fp4_checkpoint_of(const fp4_source *source)
     return &((const checkpoint_source *)source)->checkpoint;
 }
 
-static fp4_parts parts_of(const fp4_tensor *tensor)
+static fp4_weight_parts parts_of(const fp4_tensor *tensor)
 {
     return fp4_parts_find(fp4_checkpoint_of(tensor->source), tensor->name);
 }
 
-static fp4_status explain_absence(checkpoint_source *self, const char *name, fp4_error *err)
+static fp4_status explain_missing_tensor(checkpoint_source *self, const char *name, fp4_error *err)
 {
     fp4_nearest nearest = {.wanted = name};
-    const int count = self->searches++ < MOST_SEARCHES ? self->checkpoint.count : 0;
+    const int count = self->searches++ < MAX_SEARCHES ? self->checkpoint.count : 0;
     for (int i = 0; i < count; i++) {
         const char *stored = self->checkpoint.entries[i].tensor->name;
         char *weight = fp4_text("%.*s", fp4_weight_name_length(stored), stored);
@@ -41,8 +41,8 @@ static fp4_status explain_absence(checkpoint_source *self, const char *name, fp4
     return fp4_fail(err, FP4_ERR_INPUT, "no such tensor; give a name that the checkpoint has");
 }
 
-static fp4_status examine_plain(const fp4_entry *entry, bool integers, fp4_tensor *tensor,
-                                fp4_error *err)
+static fp4_status examine_plain(const fp4_checkpoint_entry *entry, bool integers,
+                                fp4_tensor *tensor, fp4_error *err)
 {
     const char *dtype = entry->tensor->dtype, *name = tensor->name;
     const int stem = fp4_weight_name_length(name);
@@ -63,10 +63,11 @@ static fp4_status examine_plain(const fp4_entry *entry, bool integers, fp4_tenso
 }
 
 /* Each file counts once. */
-static void stamp(const fp4_parts *parts, fp4_tensor *tensor)
+static void stat_files(const fp4_weight_parts *parts, fp4_tensor *tensor)
 {
-    const fp4_entry *all[FP4_MOST_PARTS] = {parts->values, parts->scales, parts->tensor_scale};
-    for (int i = 0; i < FP4_MOST_PARTS && all[i]; i++) {
+    const fp4_checkpoint_entry *all[FP4_MAX_PARTS] = {parts->values, parts->scales,
+                                                      parts->tensor_scale};
+    for (int i = 0; i < FP4_MAX_PARTS && all[i]; i++) {
         if (i > 0 && (all[i]->file == all[0]->file || all[i]->file == all[i - 1]->file)) continue;
         const struct stat *about = &all[i]->file->opened;
         tensor->file_bytes += about->st_size;
@@ -77,12 +78,12 @@ static void stamp(const fp4_parts *parts, fp4_tensor *tensor)
 
 static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
 {
-    const fp4_parts parts = parts_of(tensor);
+    const fp4_weight_parts parts = parts_of(tensor);
     if (!parts.values)
-        return explain_absence((checkpoint_source *)tensor->source, tensor->name, err);
+        return explain_missing_tensor((checkpoint_source *)tensor->source, tensor->name, err);
     tensor->concurrent = true;
     tensor->offset = parts.values->tensor->offset;
-    stamp(&parts, tensor);
+    stat_files(&parts, tensor);
     if (!parts.packing) return examine_plain(parts.values, integers, tensor, err);
     if (integers) return fp4_fail(err, FP4_ERR_INPUT, "it is a quantized weight; name integers");
     return fp4_parts_examine(&parts, tensor, err);
@@ -91,7 +92,7 @@ static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
 static fp4_status read_floats(const fp4_tensor *tensor, int64_t first, int64_t count, fp4_bf16 *out,
                               fp4_error *err)
 {
-    const fp4_parts parts = parts_of(tensor);
+    const fp4_weight_parts parts = parts_of(tensor);
     if (parts.packing) return fp4_parts_read(&parts, tensor, first, count, out, err);
     const int size = fp4_stored_size(tensor->stored);
     void *wide = size > (int)sizeof *out ? fp4_calloc(count, size) : NULL;
@@ -105,7 +106,7 @@ static fp4_status read_floats(const fp4_tensor *tensor, int64_t first, int64_t c
 
 static fp4_status read_fp32(const fp4_tensor *tensor, float *out, fp4_error *err)
 {
-    const fp4_parts parts = parts_of(tensor);
+    const fp4_weight_parts parts = parts_of(tensor);
     if (!parts.packing) return fp4_entry_read_fp32(parts.values, out, err);
     return fp4_fail(err, FP4_ERR_INPUT,
                     "%s: tensor %s: it is a quantized weight; name plain floats",
@@ -115,7 +116,7 @@ static fp4_status read_fp32(const fp4_tensor *tensor, float *out, fp4_error *err
 static fp4_status read_quantized(const fp4_tensor *tensor, uint8_t *codes, uint8_t *scales,
                                  float *tensor_scales, fp4_error *err)
 {
-    const fp4_parts parts = parts_of(tensor);
+    const fp4_weight_parts parts = parts_of(tensor);
     return fp4_parts_read_quantized(&parts, tensor, codes, scales, tensor_scales, err);
 }
 
@@ -129,7 +130,7 @@ static int64_t widen(const uint8_t *bytes, int size, bool is_signed)
 
 static fp4_status read_integers(const fp4_tensor *tensor, int64_t *out, fp4_error *err)
 {
-    const fp4_entry *entry = parts_of(tensor).values;
+    const fp4_checkpoint_entry *entry = parts_of(tensor).values;
     const fp4_safetensor *own = entry->tensor;
     const int size = fp4_dtype_bits(own->dtype) / 8;
     uint8_t *raw = fp4_calloc(own->bytes, 1);

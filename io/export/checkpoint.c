@@ -4,7 +4,8 @@
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp(((const fp4_original *)a)->tensor->name, ((const fp4_original *)b)->tensor->name);
+    return strcmp(((const fp4_original_tensor *)a)->tensor->name,
+                  ((const fp4_original_tensor *)b)->tensor->name);
 }
 
 static fp4_status open_shards(fp4_export *plan, fp4_error *err)
@@ -22,12 +23,12 @@ static fp4_status open_shards(fp4_export *plan, fp4_error *err)
 
 static fp4_status list_tensors(fp4_export *plan, fp4_error *err)
 {
-    fp4_original *all = fp4_arena_array(&plan->arena, plan->original_count, sizeof *all);
-    fp4_original *next = plan->originals = all;
+    fp4_original_tensor *all = fp4_arena_array(&plan->arena, plan->original_count, sizeof *all);
+    fp4_original_tensor *next = plan->originals = all;
     for (const fp4_safetensors *file = plan->shards; file < plan->shards + plan->shard_count;
          file++)
         for (int i = 0; i < file->count; i++)
-            *next++ = (fp4_original){.file = file, .tensor = &file->tensors[i]};
+            *next++ = (fp4_original_tensor){.file = file, .tensor = &file->tensors[i]};
     qsort(all, plan->original_count, sizeof *all, by_name);
     for (int i = 1; i < plan->original_count; i++)
         if (by_name(&all[i - 1], &all[i]) == 0)
@@ -44,7 +45,8 @@ fp4_status fp4_export_open_checkpoint(fp4_export *plan, fp4_error *err)
                         "%s: no such folder; name the one that holds the model's config.json and "
                         "safetensors files",
                         plan->checkpoint_path);
-    const char *path = fp4_keep(&plan->arena, fp4_text("%s/config.json", plan->checkpoint_path));
+    const char *path =
+        fp4_arena_keep(&plan->arena, fp4_text("%s/config.json", plan->checkpoint_path));
     fp4_status status = fp4_json_load(path, &plan->config, err);
     if (status) return status;
     if (json_is_object(json_object_get(plan->config, "quantization_config")))
@@ -55,10 +57,10 @@ fp4_status fp4_export_open_checkpoint(fp4_export *plan, fp4_error *err)
     return status ? status : list_tensors(plan, err);
 }
 
-fp4_original *fp4_export_find(const fp4_export *plan, const char *name)
+fp4_original_tensor *fp4_export_find(const fp4_export *plan, const char *name)
 {
     const fp4_safetensor tensor = {.name = (char *)name};
-    const fp4_original key = {.tensor = &tensor};
+    const fp4_original_tensor key = {.tensor = &tensor};
     return bsearch(&key, plan->originals, plan->original_count, sizeof key, by_name);
 }
 

@@ -18,7 +18,7 @@ static json_t *ignored_modules(const fp4_export *plan)
 {
     json_t *names = json_array();
     for (int i = 0; i < plan->original_count; i++) {
-        const fp4_original *original = &plan->originals[i];
+        const fp4_original_tensor *original = &plan->originals[i];
         const int length = fp4_module_length(original->tensor);
         if (length > 0 && !original->packed)
             json_array_append_new(names, json_stringn(original->tensor->name, length));

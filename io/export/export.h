@@ -11,8 +11,8 @@
 
 /* A linear module's weight that is exported. */
 typedef struct {
-    fp4_saved saved;
-    const fp4_row *row;
+    fp4_saved_operand saved;
+    const fp4_result_row *row;
     const char *module;       /* the tensor's name without ".weight" */
     float input_global_scale; /* 0 if there is none to write */
 } fp4_packed_weight;
@@ -22,7 +22,7 @@ typedef struct {
     const fp4_safetensors *file;
     const fp4_safetensor *tensor;
     fp4_packed_weight *packed; /* NULL if it is copied as it is */
-} fp4_original;
+} fp4_original_tensor;
 
 typedef struct {
     const char *result_path, *checkpoint_path;
@@ -34,11 +34,11 @@ typedef struct {
     json_t *config;
     fp4_safetensors *shards;
     int shard_count;
-    fp4_original *originals; /* sorted by name */
+    fp4_original_tensor *originals; /* sorted by name */
     int original_count;
 
     fp4_saved_file *result;
-    const fp4_row **layers, **spared; /* exported, and under the limit */
+    const fp4_result_row **layers, **spared; /* exported, and under the limit */
     int layer_count, spared_count;
     fp4_format format;
     bool quantizes_inputs;
@@ -69,14 +69,14 @@ fp4_status fp4_export_copy_small_files(const fp4_export *plan, const fp4_new_fol
                                        fp4_error *err);
 
 /* NULL if the checkpoint has no tensor of that name. */
-fp4_original *fp4_export_find(const fp4_export *plan, const char *name);
+fp4_original_tensor *fp4_export_find(const fp4_export *plan, const char *name);
 
 /* The length of the module's name if this is a matrix called MODULE.weight, and otherwise 0. */
 int fp4_module_length(const fp4_safetensor *tensor);
 
 /* Writes a weight's codes and scales at their offsets, and fails if they do not come from the
  * checkpoint's values. */
-fp4_status fp4_export_write_weight(const fp4_export *plan, const fp4_original *original,
+fp4_status fp4_export_write_weight(const fp4_export *plan, const fp4_original_tensor *original,
                                    const fp4_new_file *file, int64_t codes_at, int64_t scales_at,
                                    fp4_error *err);
 

@@ -6,19 +6,19 @@
 #include "quant/recipe.h"
 
 /* Whether `name` was new to the set. */
-static bool first_sight(json_t *seen, const char *name)
+static bool add_if_new(json_t *seen, const char *name)
 {
     return !json_object_get(seen, name) &&
            json_object_set_new_nocheck(seen, name, json_true()) == 0;
 }
 
-static fp4_status choose_recipe(fp4_export *plan, const fp4_row *rows, int64_t count,
+static fp4_status choose_recipe(fp4_export *plan, const fp4_result_row *rows, int64_t count,
                                 fp4_error *err)
 {
     json_t *seen = json_object();
     char names[sizeof err->text / 2] = "";
-    for (const fp4_row *row = rows; row < rows + count; row++) {
-        if (!first_sight(seen, row->recipe)) continue;
+    for (const fp4_result_row *row = rows; row < rows + count; row++) {
+        if (!add_if_new(seen, row->recipe)) continue;
         const size_t used = strlen(names);
         snprintf(names + used, sizeof names - used, "%s%s", used ? ", " : "", row->recipe);
     }
@@ -33,7 +33,7 @@ static fp4_status choose_recipe(fp4_export *plan, const fp4_row *rows, int64_t c
 }
 
 /* Result files that do not name an operand's recipe have only built-in ones. */
-static const char *operand_recipe(const fp4_row *row, const char *named)
+static const char *operand_recipe(const fp4_result_row *row, const char *named)
 {
     return named[0] ? named : row->recipe;
 }
@@ -46,7 +46,7 @@ static bool is_four_bit(const char *name, fp4_format *format)
     return true;
 }
 
-static fp4_status check_recipe(fp4_export *plan, const fp4_row *row, fp4_error *err)
+static fp4_status check_recipe(fp4_export *plan, const fp4_result_row *row, fp4_error *err)
 {
     const char *weights = operand_recipe(row, row->weight_recipe);
     const char *inputs = operand_recipe(row, row->input_recipe);
@@ -77,7 +77,7 @@ static fp4_status check_recipe(fp4_export *plan, const fp4_row *row, fp4_error *
     return FP4_OK;
 }
 
-static fp4_status take_layer(fp4_export *plan, const fp4_row *row, fp4_error *err)
+static fp4_status take_layer(fp4_export *plan, const fp4_result_row *row, fp4_error *err)
 {
     if (fp4_row_is(row, FP4_FAILED))
         return fp4_fail(err, FP4_ERR_INPUT,
@@ -85,11 +85,11 @@ static fp4_status take_layer(fp4_export *plan, const fp4_row *row, fp4_error *er
                         row->error);
     if (!fp4_row_is(row, FP4_DONE))
         return fp4_fail(err, FP4_ERR_INPUT, "it is pending; let the run finish, or run it again");
-    if (!isnan(plan->min_sqnr_db) && isnan(row->figures.sqnr_db))
+    if (!isnan(plan->min_sqnr_db) && isnan(row->metrics.sqnr_db))
         return fp4_fail(err, FP4_ERR_INPUT,
                         "it has no output SQNR to hold to --min-sqnr; run it on some tokens, with "
                         "accuracy = true");
-    if (row->figures.sqnr_db < plan->min_sqnr_db) {
+    if (row->metrics.sqnr_db < plan->min_sqnr_db) {
         plan->spared[plan->spared_count++] = row;
         return FP4_OK;
     }
@@ -99,14 +99,15 @@ static fp4_status take_layer(fp4_export *plan, const fp4_row *row, fp4_error *er
 }
 
 /* Of a layer's kernels and replicas, only the first saves tensors. */
-static fp4_status take_layers(fp4_export *plan, const fp4_row *rows, int64_t count, fp4_error *err)
+static fp4_status take_layers(fp4_export *plan, const fp4_result_row *rows, int64_t count,
+                              fp4_error *err)
 {
-    plan->layers = fp4_arena_array(&plan->arena, count, sizeof(const fp4_row *));
-    plan->spared = fp4_arena_array(&plan->arena, count, sizeof(const fp4_row *));
+    plan->layers = fp4_arena_array(&plan->arena, count, sizeof(const fp4_result_row *));
+    plan->spared = fp4_arena_array(&plan->arena, count, sizeof(const fp4_result_row *));
     json_t *seen = json_object();
     fp4_status status = FP4_OK;
-    for (const fp4_row *row = rows; !status && row < rows + count; row++) {
-        if (strcmp(row->recipe, plan->recipe) != 0 || !first_sight(seen, row->layer)) continue;
+    for (const fp4_result_row *row = rows; !status && row < rows + count; row++) {
+        if (strcmp(row->recipe, plan->recipe) != 0 || !add_if_new(seen, row->layer)) continue;
         status = take_layer(plan, row, err);
         if (status) fp4_error_prefix(err, "layer %s under %s", row->layer, row->recipe);
     }
@@ -114,7 +115,7 @@ static fp4_status take_layers(fp4_export *plan, const fp4_row *rows, int64_t cou
     if (status || plan->layer_count > 0) return status;
     double best = -INFINITY;
     for (int i = 0; i < plan->spared_count; i++)
-        best = fmax(best, plan->spared[i]->figures.sqnr_db);
+        best = fmax(best, plan->spared[i]->metrics.sqnr_db);
     return fp4_fail(err, FP4_ERR_INPUT,
                     "no layer reaches %g dB under %s, and the best has %.2f; lower --min-sqnr",
                     plan->min_sqnr_db, plan->recipe, best);
@@ -122,11 +123,11 @@ static fp4_status take_layers(fp4_export *plan, const fp4_row *rows, int64_t cou
 
 fp4_status fp4_export_choose_layers(fp4_export *plan, fp4_error *err)
 {
-    fp4_row *rows;
+    fp4_result_row *rows;
     int64_t count;
     fp4_status status = fp4_results_read(plan->result_path, &rows, &count, err);
     if (status) return status;
-    fp4_keep(&plan->arena, rows);
+    fp4_arena_keep(&plan->arena, rows);
     status = choose_recipe(plan, rows, count, err);
     if (!status) status = take_layers(plan, rows, count, err);
     if (status) fp4_error_prefix(err, "%s", plan->result_path);

@@ -10,14 +10,14 @@
 #define SLACK 0x1p-12
 
 typedef struct {
-    const fp4_saved *saved;
+    const fp4_saved_operand *saved;
     fp4_type type; /* in the checkpoint */
     bool stochastic;
     int64_t k, first, rows;
     void *values;
     uint8_t *codes, *scales;
     float amax; /* so far */
-} strip;
+} row_chunk;
 
 static bool rounds_to(double y, uint32_t code, bool stochastic)
 {
@@ -28,7 +28,7 @@ static bool rounds_to(double y, uint32_t code, bool stochastic)
 }
 
 /* The first element that its code does not stand for, or -1. */
-static int64_t find_misfit(strip *own)
+static int64_t find_mismatch(row_chunk *own)
 {
     const fp4_format format = own->saved->format;
     const int size = fp4_block_size(format);
@@ -46,8 +46,8 @@ static int64_t find_misfit(strip *own)
     return -1;
 }
 
-static fp4_status read_strip(const fp4_export *plan, const fp4_original *original, strip *own,
-                             fp4_error *err)
+static fp4_status read_chunk(const fp4_export *plan, const fp4_original_tensor *original,
+                             row_chunk *own, fp4_error *err)
 {
     const int64_t row_bytes = own->k * fp4_type_size(own->type);
     fp4_status status =
@@ -56,18 +56,18 @@ static fp4_status read_strip(const fp4_export *plan, const fp4_original *origina
     if (!status)
         status = fp4_saved_read(plan->result, own->saved, own->first, own->rows, own->codes,
                                 own->scales, err);
-    const int64_t misfit = status ? -1 : find_misfit(own);
-    if (misfit < 0) return status;
+    const int64_t mismatch = status ? -1 : find_mismatch(own);
+    if (mismatch < 0) return status;
     return fp4_fail(err, FP4_ERR_INPUT,
                     "%s: %s[%" PRId64 ", %" PRId64 "] is not what layer %s quantized; name the "
                     "checkpoint that was studied, with a job that does not transpose it",
-                    original->file->path, original->tensor->name, own->first + misfit / own->k,
-                    misfit % own->k, original->packed->row->layer);
+                    original->file->path, original->tensor->name, own->first + mismatch / own->k,
+                    mismatch % own->k, original->packed->row->layer);
 }
 
 /* A change to a block's largest value may not show in its code. A shared maximum may be the other
  * matrix's. */
-static fp4_status check_amax(const fp4_original *original, float amax, fp4_error *err)
+static fp4_status check_amax(const fp4_original_tensor *original, float amax, fp4_error *err)
 {
     const fp4_packed_weight *weight = original->packed;
     if (amax == weight->saved.amax || (amax < weight->saved.amax && weight->row->shared_scale > 0))
@@ -85,25 +85,26 @@ static fp4_type type_of(const fp4_safetensor *tensor)
     return strcmp(tensor->dtype, "F16") == 0 ? FP4_FP16 : FP4_BF16;
 }
 
-fp4_status fp4_export_write_weight(const fp4_export *plan, const fp4_original *original,
+fp4_status fp4_export_write_weight(const fp4_export *plan, const fp4_original_tensor *original,
                                    const fp4_new_file *file, int64_t codes_at, int64_t scales_at,
                                    fp4_error *err)
 {
-    const fp4_saved *saved = &original->packed->saved;
+    const fp4_saved_operand *saved = &original->packed->saved;
     const int64_t n = saved->dims.size[0], k = saved->dims.size[1];
     const int64_t blocks = fp4_row_blocks(saved->format, k);
-    const int64_t most = fp4_min(n, fp4_ceil_div(FP4_EXPORT_CHUNK, k * (int64_t)sizeof(float)));
-    strip own = {.saved = saved,
-                 .type = type_of(original->tensor),
-                 .stochastic = strstr(original->packed->row->weight_recipe, "stochastic") != NULL,
-                 .k = k,
-                 .values = fp4_calloc(most * k, sizeof(float)),
-                 .codes = fp4_calloc(most, k / 2),
-                 .scales = fp4_calloc(most, blocks)};
+    const int64_t max = fp4_min(n, fp4_ceil_div(FP4_EXPORT_CHUNK, k * (int64_t)sizeof(float)));
+    row_chunk own = {.saved = saved,
+                     .type = type_of(original->tensor),
+                     .stochastic =
+                         strstr(original->packed->row->weight_recipe, "stochastic") != NULL,
+                     .k = k,
+                     .values = fp4_calloc(max * k, sizeof(float)),
+                     .codes = fp4_calloc(max, k / 2),
+                     .scales = fp4_calloc(max, blocks)};
     fp4_status status = FP4_OK;
     for (; !status && own.first < n; own.first += own.rows) {
-        own.rows = fp4_min(most, n - own.first);
-        status = read_strip(plan, original, &own, err);
+        own.rows = fp4_min(max, n - own.first);
+        status = read_chunk(plan, original, &own, err);
         if (!status)
             status = fp4_write_at(file->fd, file->path, own.codes, own.rows * k / 2,
                                   codes_at + own.first * k / 2, err);

@@ -4,9 +4,9 @@
 #include "io/safetensors/safetensors.h"
 
 /* The tensors that take a weight's place. MXFP4 has only the first two. */
-enum { CODES, SCALES, GLOBAL_SCALE, INPUT_GLOBAL_SCALE, MOST_PARTS };
+enum { CODES, SCALES, GLOBAL_SCALE, INPUT_GLOBAL_SCALE, MAX_PARTS };
 
-static int part_count(const fp4_original *original)
+static int part_count(const fp4_original_tensor *original)
 {
     const fp4_packed_weight *weight = original->packed;
     if (!weight) return 1;
@@ -18,9 +18,9 @@ static fp4_safetensor describe_part(const fp4_packed_weight *weight, int part, f
 {
     static const char *const names[] = {"weight_packed", "weight_scale", "weight_global_scale",
                                         "input_global_scale"};
-    const fp4_saved *saved = &weight->saved;
+    const fp4_saved_operand *saved = &weight->saved;
     fp4_safetensor made = {.dtype = "F32", .dims = {.rank = 1, .size = {1}}};
-    made.name = fp4_keep(arena, fp4_text("%s.%s", weight->module, names[part]));
+    made.name = fp4_arena_keep(arena, fp4_text("%s.%s", weight->module, names[part]));
     if (part <= SCALES) {
         const int to_a_byte = part == CODES ? 2 : fp4_block_size(saved->format);
         made.dims = fp4_dims_with_columns(saved->dims, saved->dims.size[1] / to_a_byte);
@@ -35,7 +35,7 @@ static int describe_shard(fp4_export *plan, const fp4_safetensors *shard, fp4_sa
 {
     int count = 0;
     for (int i = 0; i < shard->count; i++) {
-        const fp4_original *original = fp4_export_find(plan, shard->tensors[i].name);
+        const fp4_original_tensor *original = fp4_export_find(plan, shard->tensors[i].name);
         for (int part = 0; part < part_count(original); part++)
             made[count++] = original->packed ? describe_part(original->packed, part, &plan->arena)
                                              : *original->tensor;
@@ -43,7 +43,7 @@ static int describe_shard(fp4_export *plan, const fp4_safetensors *shard, fp4_sa
     return count;
 }
 
-static fp4_status copy_tensor(const fp4_original *original, const fp4_new_file *file,
+static fp4_status copy_tensor(const fp4_original_tensor *original, const fp4_new_file *file,
                               int64_t offset, fp4_error *err)
 {
     const int64_t total = original->tensor->bytes;
@@ -58,12 +58,12 @@ static fp4_status copy_tensor(const fp4_original *original, const fp4_new_file *
     return status;
 }
 
-static fp4_status write_parts(const fp4_export *plan, const fp4_original *original,
+static fp4_status write_parts(const fp4_export *plan, const fp4_original_tensor *original,
                               const fp4_new_file *file, const fp4_safetensor *parts, fp4_error *err)
 {
     const fp4_packed_weight *weight = original->packed;
     if (!weight) return copy_tensor(original, file, parts->offset, err);
-    const float numbers[MOST_PARTS] = {
+    const float numbers[MAX_PARTS] = {
         [GLOBAL_SCALE] = fp4_global_scale(weight->saved.tensor_scale, weight->saved.amax),
         [INPUT_GLOBAL_SCALE] = weight->input_global_scale};
     fp4_status status = fp4_export_write_weight(plan, original, file, parts[CODES].offset,
@@ -93,14 +93,14 @@ static fp4_status write_shard(fp4_export *plan, const fp4_safetensors *shard,
                               const fp4_new_folder *folder, const char *name, json_t *places,
                               fp4_error *err)
 {
-    fp4_safetensor *made = fp4_calloc(shard->count, MOST_PARTS * sizeof *made), *next = made;
+    fp4_safetensor *made = fp4_calloc(shard->count, MAX_PARTS * sizeof *made), *next = made;
     const int count = describe_shard(plan, shard, made);
     fp4_new_file file;
     fp4_status status = fp4_file_begin(folder, name, &file, err);
     if (!status) status = enter(plan, made, count, name, places, err);
     if (!status) status = fp4_safetensors_begin(file.fd, file.path, made, count, err);
     for (int i = 0; !status && i < shard->count; i++) {
-        const fp4_original *original = fp4_export_find(plan, shard->tensors[i].name);
+        const fp4_original_tensor *original = fp4_export_find(plan, shard->tensors[i].name);
         status = write_parts(plan, original, &file, next, err);
         next += part_count(original);
     }

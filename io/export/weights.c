@@ -35,7 +35,7 @@ static fp4_status not_found(const fp4_export *plan, const char *name, fp4_error 
 
 /* A checkpoint does not say which matrices belong to Linear modules, the only ones that a loader
  * unpacks. It would give any other random values. */
-static bool is_no_linear(const fp4_export *plan, const char *name)
+static bool is_not_linear(const fp4_export *plan, const char *name)
 {
     static const char *const marks[] = {"embed",         "wte.",     "wpe.",
                                         "shared.weight", ".router.", ".gate.weight"};
@@ -45,7 +45,8 @@ static bool is_no_linear(const fp4_export *plan, const char *name)
            json_is_true(json_object_get(plan->config, "tie_word_embeddings"));
 }
 
-static fp4_status check_fit(const fp4_saved *saved, const fp4_safetensor *tensor, fp4_error *err)
+static fp4_status check_fit(const fp4_saved_operand *saved, const fp4_safetensor *tensor,
+                            fp4_error *err)
 {
     const int block = fp4_block_size(saved->format);
     if (!fp4_module_length(tensor))
@@ -98,9 +99,9 @@ static fp4_status match(fp4_export *plan, fp4_packed_weight *weight, fp4_error *
 {
     const char *colon = strchr(weight->saved.source, ':');
     const char *name = colon ? colon + 1 : weight->saved.source;
-    fp4_original *original = fp4_export_find(plan, name);
+    fp4_original_tensor *original = fp4_export_find(plan, name);
     if (!original) return not_found(plan, name, err);
-    if (is_no_linear(plan, name))
+    if (is_not_linear(plan, name))
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s is an embedding, a tied head or a router, which loaders do not unpack; "
                         "drop the layer from the job",
@@ -112,24 +113,25 @@ static fp4_status match(fp4_export *plan, fp4_packed_weight *weight, fp4_error *
                         "%s is a weight of layer %s too; run a job that has it once", name,
                         original->packed->row->layer);
     weight->module =
-        fp4_keep(&plan->arena, fp4_text("%.*s", fp4_module_length(original->tensor), name));
+        fp4_arena_keep(&plan->arena, fp4_text("%.*s", fp4_module_length(original->tensor), name));
     original->packed = weight;
     plan->weight_count++;
     plan->expert_count += strstr(name, ".experts.") != NULL;
     return FP4_OK;
 }
 
-static const char *operand_path(fp4_export *plan, const fp4_row *row, const char *role,
+static const char *operand_path(fp4_export *plan, const fp4_result_row *row, const char *role,
                                 int64_t group)
 {
-    const char *whole =
-        fp4_keep(&plan->arena, fp4_text("/quantized/%s/%s/%s", row->layer, row->recipe, role));
-    return group == WHOLE ? whole : fp4_keep(&plan->arena, fp4_text("%s/%" PRId64, whole, group));
+    const char *whole = fp4_arena_keep(
+        &plan->arena, fp4_text("/quantized/%s/%s/%s", row->layer, row->recipe, role));
+    return group == WHOLE ? whole
+                          : fp4_arena_keep(&plan->arena, fp4_text("%s/%" PRId64, whole, group));
 }
 
 /* From a group's own tensor if it has one, or else from the layer's. NaN if the result lacks it. */
-static float operand_number(fp4_export *plan, const fp4_row *row, const char *role, int64_t group,
-                            const char *name)
+static float operand_number(fp4_export *plan, const fp4_result_row *row, const char *role,
+                            int64_t group, const char *name)
 {
     const char *operand = operand_path(plan, row, role, group);
     if (!fp4_saved_exists(plan->result, operand)) operand = operand_path(plan, row, role, WHOLE);
@@ -140,15 +142,15 @@ static float operand_number(fp4_export *plan, const fp4_row *row, const char *ro
 }
 
 /* A static scale from made-up data would clip the real inputs, or waste their range. */
-static fp4_status check_real_input(fp4_export *plan, const fp4_row *row, int64_t group,
+static fp4_status check_real_input(fp4_export *plan, const fp4_result_row *row, int64_t group,
                                    fp4_error *err)
 {
     const char *path = operand_path(plan, row, "input", group);
     if (!fp4_saved_exists(plan->result, path)) path = operand_path(plan, row, "input", WHOLE);
-    fp4_saved input = {0};
+    fp4_saved_operand input = {0};
     const fp4_status status = fp4_saved_describe(plan->result, path, &input, err);
-    fp4_keep(&plan->arena, input.path);
-    fp4_keep(&plan->arena, input.source);
+    fp4_arena_keep(&plan->arena, input.path);
+    fp4_arena_keep(&plan->arena, input.source);
     if (status || strncmp(input.source, "random:", strlen("random:")) != 0) return status;
     return fp4_fail(err, FP4_ERR_INPUT,
                     "its input scale would come from %s; run on captured activations, or export "
@@ -156,16 +158,16 @@ static fp4_status check_real_input(fp4_export *plan, const fp4_row *row, int64_t
                     input.source);
 }
 
-static fp4_status add_weight(fp4_export *plan, const fp4_row *row, const char *role, int64_t group,
-                             fp4_error *err)
+static fp4_status add_weight(fp4_export *plan, const fp4_result_row *row, const char *role,
+                             int64_t group, fp4_error *err)
 {
     fp4_packed_weight *weight = fp4_arena_array(&plan->arena, 1, sizeof *weight);
     const char *path = operand_path(plan, row, role, group);
     const bool is_down = strcmp(role, "down") == 0;
     const bool needs_scale = plan->quantizes_inputs && plan->format == FP4_NVFP4;
     fp4_status status = fp4_saved_describe(plan->result, path, &weight->saved, err);
-    fp4_keep(&plan->arena, weight->saved.path);
-    fp4_keep(&plan->arena, weight->saved.source);
+    fp4_arena_keep(&plan->arena, weight->saved.path);
+    fp4_arena_keep(&plan->arena, weight->saved.source);
     if (status) return status;
     weight->row = row;
     status = match(plan, weight, err);
@@ -182,7 +184,7 @@ static fp4_status add_weight(fp4_export *plan, const fp4_row *row, const char *r
     return status;
 }
 
-static fp4_status add_operand(fp4_export *plan, const fp4_row *row, const char *role,
+static fp4_status add_operand(fp4_export *plan, const fp4_result_row *row, const char *role,
                               fp4_error *err)
 {
     if (!fp4_saved_exists(plan->result, operand_path(plan, row, role, WHOLE))) return FP4_OK;

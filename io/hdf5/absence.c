@@ -49,7 +49,7 @@ static bool explain_step(hid_t file, const char *path, fp4_hdf5_cause cause, fp4
     return true;
 }
 
-fp4_status fp4_explain_absence(hid_t file, const char *name, bool search, fp4_error *err)
+fp4_status fp4_explain_missing_dataset(hid_t file, const char *name, bool search, fp4_error *err)
 {
     bool opens = name[0] != 0, explained = false;
     for (const char *end = name; opens && *end;) {

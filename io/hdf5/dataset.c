@@ -5,7 +5,7 @@
 
 #include "quant/alloc.h"
 
-enum { LEAST_CACHE_BYTES = 128 << 20, LEAST_CACHE_SLOTS = 10007, MOST_CACHE_SLOTS = 1 << 22 };
+enum { MIN_CACHE_BYTES = 128 << 20, MIN_CACHE_SLOTS = 10007, MAX_CACHE_SLOTS = 1 << 22 };
 
 static fp4_status read_dims(hid_t space, fp4_dims *dims, fp4_error *err)
 {
@@ -53,11 +53,11 @@ static fp4_status check_storage(hid_t dataset, hid_t creation, const fp4_dims *d
     return FP4_OK;
 }
 
-fp4_status fp4_dataset_examine(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err)
+fp4_status fp4_input_examine(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err)
 {
     const hid_t space = H5Dget_space(dataset), creation = H5Dget_create_plist(dataset);
     fp4_status status = read_dims(space, &tensor->dims, err);
-    if (!status) status = fp4_dataset_type(dataset, integers, tensor, err);
+    if (!status) status = fp4_input_read_type(dataset, integers, tensor, err);
     if (!status) status = check_storage(dataset, creation, &tensor->dims, err);
     fp4_hdf5_close(creation);
     fp4_hdf5_close(space);
@@ -79,8 +79,8 @@ static void size_cache(hid_t dataset, hid_t creation, hid_t access)
         if (i > 0) chunks *= ceil((double)sizes[i] / (double)chunk[i]);
     }
     /* HDF5 hashes a chunk's indices, each rounded up to whole bits, so slots must be plenty. */
-    const size_t slots = (size_t)fmin(fmax(16 * chunks, LEAST_CACHE_SLOTS), MOST_CACHE_SLOTS) | 1;
-    H5Pset_chunk_cache(access, slots, (size_t)fmin(fmax(chunks * bytes, LEAST_CACHE_BYTES), 0x1p60),
+    const size_t slots = (size_t)fmin(fmax(16 * chunks, MIN_CACHE_SLOTS), MAX_CACHE_SLOTS) | 1;
+    H5Pset_chunk_cache(access, slots, (size_t)fmin(fmax(chunks * bytes, MIN_CACHE_BYTES), 0x1p60),
                        1);
     fp4_hdf5_close(type);
     fp4_hdf5_close(space);
@@ -95,7 +95,7 @@ static void find_raw_files(hid_t creation, hid_t properties)
     if (access(name, F_OK) != 0) H5Pset_efile_prefix(properties, "${ORIGIN}");
 }
 
-hid_t fp4_dataset_open(hid_t file, const char *name)
+hid_t fp4_input_open(hid_t file, const char *name)
 {
     hid_t dataset = H5Dopen2(file, name, H5P_DEFAULT);
     if (dataset < 0) return dataset;

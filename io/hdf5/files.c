@@ -12,12 +12,12 @@
 #include "quant/random.h"
 
 /* A virtual dataset's sources may be virtual too, and may lead back to it. */
-enum { DEEPEST = 8, MOST_SOURCES = 100000 };
+enum { DEEPEST = 8, MAX_SOURCES = 100000 };
 
 typedef struct {
     fp4_tensor *tensor;
     int depth, sources;
-    long files, most_files; /* that HDF5 will hold open; one that comes up again may count twice */
+    long files, max_files; /* that HDF5 will hold open; one that comes up again may count twice */
     uint64_t last_file;
 } walk;
 
@@ -30,14 +30,13 @@ typedef struct {
 
 static fp4_status visit(walk *self, hid_t dataset, fp4_error *err);
 
-static fp4_status add_file(const char *path, uint64_t least_bytes, fp4_tensor *tensor,
-                           fp4_error *err)
+static fp4_status add_file(const char *path, uint64_t min_bytes, fp4_tensor *tensor, fp4_error *err)
 {
     struct stat about;
     if (stat(path, &about) != 0)
         return fp4_fail(err, FP4_ERR_INPUT, "its data is in %s: %s; bring that file too", path,
                         strerror(errno));
-    if ((uint64_t)about.st_size < least_bytes)
+    if ((uint64_t)about.st_size < min_bytes)
         return fp4_fail(err, FP4_ERR_INPUT, "its data is in %s: %s", path,
                         fp4_hdf5_explain(FP4_HDF5_CUT_SHORT));
     tensor->file_bytes += about.st_size;
@@ -94,10 +93,10 @@ static fp4_status visit_source(walk *self, const mapping *map, hid_t file, const
                                fp4_error *err)
 {
     const hid_t source = H5Dopen2(file, name, H5P_DEFAULT);
-    if (source < 0) return fp4_explain_absence(file, name, false, err);
+    if (source < 0) return fp4_explain_missing_dataset(file, name, false, err);
     fp4_tensor own = {0};
     fp4_status status =
-        fp4_dataset_examine(source, self->tensor->stored == FP4_STORED_INTEGER, &own, err);
+        fp4_input_examine(source, self->tensor->stored == FP4_STORED_INTEGER, &own, err);
     if (!status) status = check_types(map->dataset, source, &own, self->tensor, err);
     if (!status && !fp4_virtual_source_suffices(map->dataset, map->creation, map->index, source))
         status =
@@ -127,10 +126,10 @@ static long files_left(void)
 static fp4_status count_file(walk *self, const char *path, fp4_error *err)
 {
     const uint64_t key = fp4_random_key(0, path);
-    if (self->files == 0) self->most_files = files_left();
+    if (self->files == 0) self->max_files = files_left();
     self->files += key != self->last_file;
     self->last_file = key;
-    if (self->files <= self->most_files) return FP4_OK;
+    if (self->files <= self->max_files) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT,
                     "it has more source files than may be open at once; raise `ulimit -Hn`, or "
                     "store the data itself");
@@ -138,11 +137,11 @@ static fp4_status count_file(walk *self, const char *path, fp4_error *err)
 
 static fp4_status visit_block(walk *self, const mapping *map, int64_t block, fp4_error *err)
 {
-    if (self->depth == DEEPEST || ++self->sources > MOST_SOURCES)
+    if (self->depth == DEEPEST || ++self->sources > MAX_SOURCES)
         return fp4_fail(err, FP4_ERR_INPUT,
                         "its sources lead in a circle, lie more than %d deep, or are more than %d; "
                         "store the data itself",
-                        DEEPEST, MOST_SOURCES);
+                        DEEPEST, MAX_SOURCES);
     char pattern[PATH_MAX] = "";
     H5Pget_virtual_filename(map->creation, map->index, pattern, sizeof pattern);
     char *file_name = fp4_virtual_name(pattern, block), *path = find_source(map->own, file_name);
@@ -210,7 +209,7 @@ static fp4_status visit(walk *self, hid_t dataset, fp4_error *err)
     return status;
 }
 
-fp4_status fp4_dataset_stamp(hid_t dataset, fp4_tensor *tensor, fp4_error *err)
+fp4_status fp4_input_stat_files(hid_t dataset, fp4_tensor *tensor, fp4_error *err)
 {
     return visit(&(walk){.tensor = tensor}, dataset, err);
 }

@@ -9,16 +9,16 @@
  * the caller. */
 
 /* With the settings that reading it needs. Negative on failure. */
-hid_t fp4_dataset_open(hid_t file, const char *name);
+hid_t fp4_input_open(hid_t file, const char *name);
 
 /* Fills in the tensor's shape, type and byte order, and checks that its data can be read. */
-fp4_status fp4_dataset_examine(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err);
+fp4_status fp4_input_examine(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err);
 
 /* --- What an input dataset's elements are. Messages leave its file and name to the caller. */
 
 /* Sets the tensor's `stored`, `swapped` and `missing`. A float type's own fields count first, then
  * a `dtype` attribute, then an opaque type's tag. */
-fp4_status fp4_dataset_type(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err);
+fp4_status fp4_input_read_type(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err);
 
 /* --- The files that hold a dataset's data: its own, and those that a virtual or external one
  * names. */
@@ -26,7 +26,7 @@ fp4_status fp4_dataset_type(hid_t dataset, bool integers, fp4_tensor *tensor, fp
 /* Sums their sizes and times into the examined tensor. Data that is missing or unreadable is an
  * error, since HDF5 would read it as zeros, or fail only in mid-run. Bits of no stated type take
  * the type that a virtual dataset's sources state. */
-fp4_status fp4_dataset_stamp(hid_t dataset, fp4_tensor *tensor, fp4_error *err);
+fp4_status fp4_input_stat_files(hid_t dataset, fp4_tensor *tensor, fp4_error *err);
 
 /* --- What a virtual dataset maps, and whether that is all of it. */
 
@@ -45,6 +45,6 @@ bool fp4_virtual_source_suffices(hid_t dataset, hid_t creation, size_t mapping, 
 /* --- Why a name leads to no dataset. */
 
 /* Always FP4_ERR_INPUT. With `search` it visits the whole file for the nearest name. */
-fp4_status fp4_explain_absence(hid_t file, const char *name, bool search, fp4_error *err);
+fp4_status fp4_explain_missing_dataset(hid_t file, const char *name, bool search, fp4_error *err);
 
 #endif

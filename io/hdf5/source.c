@@ -13,7 +13,7 @@
 #include "io/hdf5/library.h"
 #include "quant/alloc.h"
 
-enum { MOST_SEARCHES = 20 }; /* for a nearest name; each visits the whole file */
+enum { MAX_SEARCHES = 20 }; /* for a nearest name; each visits the whole file */
 
 typedef struct {
     fp4_source base;
@@ -60,11 +60,12 @@ static fp4_status check_unchanged(const hdf5_source *self, fp4_error *err)
 static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
 {
     hdf5_source *self = (hdf5_source *)tensor->source;
-    const hid_t dataset = fp4_dataset_open(self->file, tensor->name);
+    const hid_t dataset = fp4_input_open(self->file, tensor->name);
     if (dataset < 0)
-        return fp4_explain_absence(self->file, tensor->name, self->searches++ < MOST_SEARCHES, err);
-    fp4_status status = fp4_dataset_examine(dataset, integers, tensor, err);
-    if (!status) status = fp4_dataset_stamp(dataset, tensor, err);
+        return fp4_explain_missing_dataset(self->file, tensor->name,
+                                           self->searches++ < MAX_SEARCHES, err);
+    fp4_status status = fp4_input_examine(dataset, integers, tensor, err);
+    if (!status) status = fp4_input_stat_files(dataset, tensor, err);
     if (!status) status = locate(self, dataset, tensor, err);
     fp4_hdf5_close(dataset);
     return status;
@@ -79,7 +80,7 @@ static fp4_status unreadable(const fp4_tensor *tensor, fp4_error *err)
 static void switch_to(hdf5_source *self, const fp4_tensor *tensor)
 {
     fp4_hdf5_close(self->dataset);
-    self->dataset = tensor ? fp4_dataset_open(self->file, tensor->name) : H5I_INVALID_HID;
+    self->dataset = tensor ? fp4_input_open(self->file, tensor->name) : H5I_INVALID_HID;
     self->reading = tensor;
 }
 
@@ -124,7 +125,7 @@ static fp4_status read_fp32(const fp4_tensor *tensor, float *out, fp4_error *err
 
 static fp4_status read_integers(const fp4_tensor *tensor, int64_t *out, fp4_error *err)
 {
-    const hid_t dataset = fp4_dataset_open(((hdf5_source *)tensor->source)->file, tensor->name);
+    const hid_t dataset = fp4_input_open(((hdf5_source *)tensor->source)->file, tensor->name);
     const herr_t result = H5Dread(dataset, H5T_NATIVE_INT64, H5S_ALL, H5S_ALL, H5P_DEFAULT, out);
     fp4_hdf5_close(dataset);
     return result < 0 ? unreadable(tensor, err) : FP4_OK;

@@ -127,7 +127,7 @@ static fp4_status read_kind(hid_t dataset, hid_t type, bool integers, fp4_tensor
                     H5Tget_size(type), class_name(class));
 }
 
-fp4_status fp4_dataset_type(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err)
+fp4_status fp4_input_read_type(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err)
 {
     const hid_t type = H5Dget_type(dataset);
     const fp4_status status = read_kind(dataset, type, integers, tensor, err);

@@ -9,9 +9,9 @@
 
 typedef struct {
     hsize_t start[H5S_MAX_RANK], stride[H5S_MAX_RANK], count[H5S_MAX_RANK], block[H5S_MAX_RANK];
-} slab;
+} hyperslab;
 
-static bool read_regular(hid_t selection, slab *out)
+static bool read_regular(hid_t selection, hyperslab *out)
 {
     return H5Sget_select_type(selection) == H5S_SEL_HYPERSLABS &&
            H5Sis_regular_hyperslab(selection) > 0 &&
@@ -20,7 +20,7 @@ static bool read_regular(hid_t selection, slab *out)
 }
 
 /* The dimension in which a selection has no end, or -1. */
-static int endless_dimension(hid_t selection, slab *own)
+static int endless_dimension(hid_t selection, hyperslab *own)
 {
     const int rank = read_regular(selection, own) ? H5Sget_simple_extent_ndims(selection) : 0;
     for (int i = 0; i < rank; i++)
@@ -29,7 +29,7 @@ static int endless_dimension(hid_t selection, slab *own)
 }
 
 /* Of the extent of `space`, the indices in one dimension that an endless selection has. */
-static hsize_t indices_within(const slab *own, int dimension, hid_t space)
+static hsize_t indices_within(const hyperslab *own, int dimension, hid_t space)
 {
     hsize_t sizes[H5S_MAX_RANK] = {0};
     H5Sget_simple_extent_dims(space, sizes, NULL);
@@ -56,7 +56,7 @@ static void take_away_blocks(hid_t rest, hid_t selection)
 
 static void take_away(hid_t rest, hid_t selection)
 {
-    slab own;
+    hyperslab own;
     if (H5Sget_select_type(selection) == H5S_SEL_ALL)
         H5Sselect_none(rest);
     else if (read_regular(selection, &own))
@@ -99,7 +99,7 @@ int64_t fp4_virtual_block_count(hid_t dataset, hid_t creation, size_t mapping)
     H5Pget_virtual_dsetname(creation, mapping, name, sizeof name);
     if (!has_block_number(file) && !has_block_number(name)) return 1;
     const hid_t selection = H5Pget_virtual_vspace(creation, mapping), space = H5Dget_space(dataset);
-    slab own;
+    hyperslab own;
     const int dimension = endless_dimension(selection, &own);
     const int64_t count = dimension < 0
                               ? 1
@@ -112,8 +112,8 @@ int64_t fp4_virtual_block_count(hid_t dataset, hid_t creation, size_t mapping)
 
 char *fp4_virtual_name(const char *pattern, int64_t block)
 {
-    enum { MOST_DIGITS = 20 };
-    char *name = fp4_calloc(strlen(pattern) + 1, MOST_DIGITS / 2), *to = name;
+    enum { MAX_DIGITS = 20 };
+    char *name = fp4_calloc(strlen(pattern) + 1, MAX_DIGITS / 2), *to = name;
     for (const char *at = pattern; *at; at++) {
         const bool escape = at[0] == '%' && at[1];
         at += escape;
@@ -138,7 +138,7 @@ static bool reaches(hid_t taken, hid_t space)
 
 static bool suffices(hid_t filled, hid_t whole, hid_t taken, hid_t space)
 {
-    slab to, from;
+    hyperslab to, from;
     const int to_dimension = endless_dimension(filled, &to);
     const int from_dimension = endless_dimension(taken, &from);
     if (to_dimension >= 0 && from_dimension >= 0)

@@ -9,7 +9,7 @@
 #include "io/hdf5/library.h"
 #include "quant/alloc.h"
 
-struct fp4_skeleton {
+struct fp4_file_builder {
     const char *path;
     char *temporary;
     hid_t file, links, layout, scalar;
@@ -18,143 +18,143 @@ struct fp4_skeleton {
     fp4_error failure;
 };
 
-static void check(fp4_skeleton *skeleton, hid_t result)
+static void check(fp4_file_builder *builder, hid_t result)
 {
-    if (result < 0 && !skeleton->status)
-        skeleton->status = fp4_disk_failure(skeleton->path, "create", &skeleton->failure);
+    if (result < 0 && !builder->status)
+        builder->status = fp4_disk_failure(builder->path, "create", &builder->failure);
 }
 
-fp4_skeleton *fp4_skeleton_open(const char *path, const char *temporary)
+fp4_file_builder *fp4_builder_open(const char *path, const char *temporary)
 {
-    fp4_skeleton *skeleton = fp4_calloc(1, sizeof *skeleton);
-    skeleton->path = path;
-    skeleton->temporary = fp4_text("%s", temporary);
-    skeleton->file = fp4_hdf5_create(temporary);
-    check(skeleton, skeleton->file);
+    fp4_file_builder *builder = fp4_calloc(1, sizeof *builder);
+    builder->path = path;
+    builder->temporary = fp4_text("%s", temporary);
+    builder->file = fp4_hdf5_create(temporary);
+    check(builder, builder->file);
     errno = 0;
-    skeleton->links = H5Pcreate(H5P_LINK_CREATE);
-    H5Pset_create_intermediate_group(skeleton->links, 1);
-    H5Pset_char_encoding(skeleton->links, H5T_CSET_UTF8);
-    skeleton->layout = H5Pcreate(H5P_DATASET_CREATE);
-    H5Pset_layout(skeleton->layout, H5D_CONTIGUOUS);
-    H5Pset_alloc_time(skeleton->layout, H5D_ALLOC_TIME_EARLY);
-    H5Pset_fill_time(skeleton->layout, H5D_FILL_TIME_NEVER);
-    H5Pset_obj_track_times(skeleton->layout, false);
-    skeleton->scalar = H5Screate(H5S_SCALAR);
+    builder->links = H5Pcreate(H5P_LINK_CREATE);
+    H5Pset_create_intermediate_group(builder->links, 1);
+    H5Pset_char_encoding(builder->links, H5T_CSET_UTF8);
+    builder->layout = H5Pcreate(H5P_DATASET_CREATE);
+    H5Pset_layout(builder->layout, H5D_CONTIGUOUS);
+    H5Pset_alloc_time(builder->layout, H5D_ALLOC_TIME_EARLY);
+    H5Pset_fill_time(builder->layout, H5D_FILL_TIME_NEVER);
+    H5Pset_obj_track_times(builder->layout, false);
+    builder->scalar = H5Screate(H5S_SCALAR);
     for (fp4_element element = 0; element < FP4_ELEMENT_COUNT; element++)
-        skeleton->types[element] = fp4_element_type(element);
-    return skeleton;
+        builder->types[element] = fp4_element_hdf5_type(element);
+    return builder;
 }
 
-fp4_skeleton *fp4_result_skeleton(const char *path)
+fp4_file_builder *fp4_builder_open_result(const char *path)
 {
     char *temporary = fp4_text("%s.fp4run-partial", path); /* the lock makes the name ours */
-    fp4_skeleton *skeleton = fp4_skeleton_open(path, temporary);
-    fp4_skeleton_set_integer(skeleton, "/", "format_version", FP4_FORMAT_VERSION);
+    fp4_file_builder *builder = fp4_builder_open(path, temporary);
+    fp4_builder_set_integer(builder, "/", "format_version", FP4_FORMAT_VERSION);
     free(temporary);
-    return skeleton;
+    return builder;
 }
 
-static int64_t add_dataset(fp4_skeleton *skeleton, const char *name, hid_t type, hid_t space,
+static int64_t add_dataset(fp4_file_builder *builder, const char *name, hid_t type, hid_t space,
                            const void *values)
 {
-    if (skeleton->status) return -1;
-    const hid_t dataset = H5Dcreate2(skeleton->file, name, type, space, skeleton->links,
-                                     skeleton->layout, H5P_DEFAULT);
-    check(skeleton, dataset);
-    if (values) check(skeleton, H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values));
+    if (builder->status) return -1;
+    const hid_t dataset =
+        H5Dcreate2(builder->file, name, type, space, builder->links, builder->layout, H5P_DEFAULT);
+    check(builder, dataset);
+    if (values) check(builder, H5Dwrite(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, values));
     const haddr_t offset = H5Dget_offset(dataset); /* undefined if the dataset is empty */
-    check(skeleton, H5Dclose(dataset));
+    check(builder, H5Dclose(dataset));
     return (int64_t)offset;
 }
 
-int64_t fp4_skeleton_add(fp4_skeleton *skeleton, const char *name, fp4_element element,
-                         const fp4_dims *dims, const void *values)
+int64_t fp4_builder_add(fp4_file_builder *builder, const char *name, fp4_element element,
+                        const fp4_dims *dims, const void *values)
 {
     hsize_t sizes[FP4_MAX_RANK] = {0};
     for (int i = 0; i < dims->rank; i++) sizes[i] = (hsize_t)dims->size[i];
     const hid_t space = H5Screate_simple(dims->rank, sizes, NULL);
-    const int64_t offset = add_dataset(skeleton, name, skeleton->types[element], space, values);
+    const int64_t offset = add_dataset(builder, name, builder->types[element], space, values);
     fp4_hdf5_close(space);
     return offset;
 }
 
-void fp4_skeleton_add_text(fp4_skeleton *skeleton, const char *name, const char *text)
+void fp4_builder_add_text(fp4_file_builder *builder, const char *name, const char *text)
 {
     const hid_t type = fp4_hdf5_text_type(strlen(text) + 1);
-    add_dataset(skeleton, name, type, skeleton->scalar, text);
+    add_dataset(builder, name, type, builder->scalar, text);
     fp4_hdf5_close(type);
 }
 
-static void set_attribute(fp4_skeleton *skeleton, const char *object, const char *name, hid_t type,
-                          const void *value)
+static void set_attribute(fp4_file_builder *builder, const char *object, const char *name,
+                          hid_t type, const void *value)
 {
-    if (skeleton->status) return;
-    const hid_t attribute = H5Acreate_by_name(skeleton->file, object, name, type, skeleton->scalar,
+    if (builder->status) return;
+    const hid_t attribute = H5Acreate_by_name(builder->file, object, name, type, builder->scalar,
                                               H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
-    check(skeleton, H5Awrite(attribute, type, value));
+    check(builder, H5Awrite(attribute, type, value));
     fp4_hdf5_close(attribute);
 }
 
-void fp4_skeleton_set_text(fp4_skeleton *skeleton, const char *object, const char *name,
-                           const char *text)
+void fp4_builder_set_text(fp4_file_builder *builder, const char *object, const char *name,
+                          const char *text)
 {
     const hid_t type = fp4_hdf5_text_type(H5T_VARIABLE); /* which h5py gives as str, not bytes */
-    set_attribute(skeleton, object, name, type, &text);
+    set_attribute(builder, object, name, type, &text);
     fp4_hdf5_close(type);
 }
 
-void fp4_skeleton_set_integer(fp4_skeleton *skeleton, const char *object, const char *name,
-                              int64_t value)
+void fp4_builder_set_integer(fp4_file_builder *builder, const char *object, const char *name,
+                             int64_t value)
 {
-    set_attribute(skeleton, object, name, H5T_STD_I64LE, &value);
+    set_attribute(builder, object, name, H5T_STD_I64LE, &value);
 }
 
 /* Copies what the archive has of that name, with all below it, and frees the name. */
-static void copy_object(fp4_skeleton *skeleton, const fp4_archive *from, char *name)
+static void copy_object(fp4_file_builder *builder, const fp4_result_reader *from, char *name)
 {
-    if (!skeleton->status && fp4_archive_has(from, name))
-        check(skeleton,
-              H5Ocopy(from->file, name, skeleton->file, name, H5P_DEFAULT, skeleton->links));
+    if (!builder->status && fp4_reader_has(from, name))
+        check(builder, H5Ocopy(from->file, name, builder->file, name, H5P_DEFAULT, builder->links));
     free(name);
 }
 
-void fp4_skeleton_copy_item(fp4_skeleton *skeleton, const fp4_archive *from, const fp4_row *row)
+void fp4_builder_copy_item(fp4_file_builder *builder, const fp4_result_reader *from,
+                           const fp4_result_row *row)
 {
     static const char *const shared[] = {"outputs", "quantized", "groups"};
     static const char *const own[] = {"gemm_us", "baseline_us", "trace"};
     for (int i = 0; fp4_row_is_first(row) && i < FP4_COUNT(shared); i++)
-        copy_object(skeleton, from, fp4_text("/%s/%s/%s", shared[i], row->layer, row->recipe));
+        copy_object(builder, from, fp4_text("/%s/%s/%s", shared[i], row->layer, row->recipe));
     char *timings = fp4_timings_path(row->layer, row->recipe, row->variant);
     for (int i = 0; row->cache[0] && i < FP4_COUNT(own); i++)
-        copy_object(skeleton, from, fp4_text("%s/%s", timings, own[i]));
+        copy_object(builder, from, fp4_text("%s/%s", timings, own[i]));
     free(timings);
 }
 
-void fp4_skeleton_copy(fp4_skeleton *skeleton, const fp4_archive *from, const char *name)
+void fp4_builder_copy(fp4_file_builder *builder, const fp4_result_reader *from, const char *name)
 {
-    copy_object(skeleton, from, fp4_text("%s", name));
+    copy_object(builder, from, fp4_text("%s", name));
 }
 
-fp4_status fp4_skeleton_close(fp4_skeleton *skeleton, fp4_error *err)
+fp4_status fp4_builder_close(fp4_file_builder *builder, fp4_error *err)
 {
-    for (int i = 0; i < FP4_ELEMENT_COUNT; i++) fp4_hdf5_close(skeleton->types[i]);
-    fp4_hdf5_close(skeleton->scalar);
-    fp4_hdf5_close(skeleton->layout);
-    fp4_hdf5_close(skeleton->links);
-    if (skeleton->file >= 0) check(skeleton, H5Fclose(skeleton->file));
-    const fp4_status status = skeleton->status;
-    if (status) *err = skeleton->failure;
-    free(skeleton->temporary);
-    free(skeleton);
+    for (int i = 0; i < FP4_ELEMENT_COUNT; i++) fp4_hdf5_close(builder->types[i]);
+    fp4_hdf5_close(builder->scalar);
+    fp4_hdf5_close(builder->layout);
+    fp4_hdf5_close(builder->links);
+    if (builder->file >= 0) check(builder, H5Fclose(builder->file));
+    const fp4_status status = builder->status;
+    if (status) *err = builder->failure;
+    free(builder->temporary);
+    free(builder);
     return status;
 }
 
-fp4_status fp4_skeleton_publish(fp4_skeleton *skeleton, fp4_error *err)
+fp4_status fp4_builder_publish(fp4_file_builder *builder, fp4_error *err)
 {
-    const char *path = skeleton->path;
-    char *temporary = fp4_text("%s", skeleton->temporary);
-    fp4_status status = fp4_skeleton_close(skeleton, err);
+    const char *path = builder->path;
+    char *temporary = fp4_text("%s", builder->temporary);
+    fp4_status status = fp4_builder_close(builder, err);
     if (!status) status = fp4_publish(temporary, path, err);
     if (status) unlink(temporary);
     free(temporary);

@@ -30,7 +30,7 @@ static hid_t table_type(const fp4_table *table)
     return compound;
 }
 
-hid_t fp4_element_type(fp4_element element)
+hid_t fp4_element_hdf5_type(fp4_element element)
 {
     if (tables[element]) return table_type(tables[element]);
     if (element == FP4_ELEMENT_BYTE) return H5Tcopy(H5T_STD_U8LE);

@@ -21,6 +21,6 @@ typedef enum {
 int64_t fp4_element_size(fp4_element element);
 
 /* A new HDF5 type, for fp4_hdf5_close(). */
-int64_t fp4_element_type(fp4_element element);
+int64_t fp4_element_hdf5_type(fp4_element element);
 
 #endif

@@ -85,7 +85,7 @@ static int64_t true_k(hid_t group)
 }
 
 /* The format shows in how many bytes of codes there are to a scale. */
-static bool read_shape(hid_t group, fp4_saved *saved)
+static bool read_shape(hid_t group, fp4_saved_operand *saved)
 {
     const fp4_dims codes = dims_of(group, "codes"), scales = dims_of(group, "scales");
     if (codes.rank < 1 || scales.rank != codes.rank || !fp4_dims_fit(&codes) ||
@@ -99,14 +99,14 @@ static bool read_shape(hid_t group, fp4_saved *saved)
            padded == blocks * fp4_block_size(saved->format);
 }
 
-fp4_status fp4_saved_describe(const fp4_saved_file *file, const char *path, fp4_saved *saved,
-                              fp4_error *err)
+fp4_status fp4_saved_describe(const fp4_saved_file *file, const char *path,
+                              fp4_saved_operand *saved, fp4_error *err)
 {
     const hid_t group = H5Gopen2(file->id, path, H5P_DEFAULT);
     char source[LONGEST_SOURCE] = "";
-    *saved = (fp4_saved){.path = fp4_text("%s", path),
-                         .tensor_scale = number_in(group, "tensor_scale", 0),
-                         .amax = number_in(group, "amax", 0)};
+    *saved = (fp4_saved_operand){.path = fp4_text("%s", path),
+                                 .tensor_scale = number_in(group, "tensor_scale", 0),
+                                 .amax = number_in(group, "amax", 0)};
     const bool whole =
         read_shape(group, saved) && fp4_hdf5_read_text(group, "source", source, sizeof source);
     saved->source = fp4_text("%s", source);
@@ -129,7 +129,7 @@ static bool read_rows(hid_t group, const char *name, int64_t first, int64_t coun
     return read;
 }
 
-fp4_status fp4_saved_read(const fp4_saved_file *file, const fp4_saved *saved, int64_t first,
+fp4_status fp4_saved_read(const fp4_saved_file *file, const fp4_saved_operand *saved, int64_t first,
                           int64_t count, uint8_t *codes, uint8_t *scales, fp4_error *err)
 {
     const int64_t blocks = fp4_row_blocks(saved->format, fp4_dims_columns(&saved->dims));

@@ -15,7 +15,7 @@ typedef struct {
     fp4_dims dims; /* of its values, with the true K */
     fp4_format format;
     float tensor_scale, amax; /* of the first matrix, if they are stacked */
-} fp4_saved;
+} fp4_saved_operand;
 
 /* On FP4_OK the caller closes *file. Closing NULL does nothing. */
 fp4_status fp4_saved_open(const char *path, fp4_saved_file **file, fp4_error *err);
@@ -27,11 +27,11 @@ bool fp4_saved_exists(const fp4_saved_file *file, const char *path);
 float fp4_saved_number(const fp4_saved_file *file, const char *path, int64_t group);
 
 /* Free its path and source either way. */
-fp4_status fp4_saved_describe(const fp4_saved_file *file, const char *path, fp4_saved *saved,
-                              fp4_error *err);
+fp4_status fp4_saved_describe(const fp4_saved_file *file, const char *path,
+                              fp4_saved_operand *saved, fp4_error *err);
 
 /* `count` rows of a matrix, from the `first`. */
-fp4_status fp4_saved_read(const fp4_saved_file *file, const fp4_saved *saved, int64_t first,
+fp4_status fp4_saved_read(const fp4_saved_file *file, const fp4_saved_operand *saved, int64_t first,
                           int64_t count, uint8_t *codes, uint8_t *scales, fp4_error *err);
 
 #endif

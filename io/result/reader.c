@@ -2,34 +2,34 @@
 
 #include "io/hdf5/library.h"
 
-fp4_status fp4_archive_open(fp4_archive *archive, const char *path, fp4_error *err)
+fp4_status fp4_reader_open(fp4_result_reader *reader, const char *path, fp4_error *err)
 {
-    *archive = (fp4_archive){0};
-    const fp4_status status = fp4_hdf5_open(path, &archive->file, err);
+    *reader = (fp4_result_reader){0};
+    const fp4_status status = fp4_hdf5_open(path, &reader->file, err);
     if (status) return status;
-    archive->path = path;
+    reader->path = path;
     for (fp4_element element = 0; element < FP4_ELEMENT_COUNT; element++)
-        archive->types[element] = fp4_element_type(element);
+        reader->types[element] = fp4_element_hdf5_type(element);
     return FP4_OK;
 }
 
-void fp4_archive_close(fp4_archive *archive)
+void fp4_reader_close(fp4_result_reader *reader)
 {
-    if (!archive->path) return;
-    for (int i = 0; i < FP4_ELEMENT_COUNT; i++) fp4_hdf5_close(archive->types[i]);
-    fp4_hdf5_close(archive->file);
-    archive->path = NULL;
+    if (!reader->path) return;
+    for (int i = 0; i < FP4_ELEMENT_COUNT; i++) fp4_hdf5_close(reader->types[i]);
+    fp4_hdf5_close(reader->file);
+    reader->path = NULL;
 }
 
-bool fp4_archive_has(const fp4_archive *archive, const char *name)
+bool fp4_reader_has(const fp4_result_reader *reader, const char *name)
 {
-    return H5Lexists(archive->file, name, H5P_DEFAULT) > 0;
+    return H5Lexists(reader->file, name, H5P_DEFAULT) > 0;
 }
 
-int64_t fp4_archive_integer(const fp4_archive *archive, const char *name)
+int64_t fp4_reader_attribute(const fp4_result_reader *reader, const char *name)
 {
     int64_t value = -1;
-    const hid_t attribute = H5Aopen(archive->file, name, H5P_DEFAULT);
+    const hid_t attribute = H5Aopen(reader->file, name, H5P_DEFAULT);
     const hid_t space = H5Aget_space(attribute);
     if (H5Sget_simple_extent_npoints(space) == 1) H5Aread(attribute, H5T_NATIVE_INT64, &value);
     fp4_hdf5_close(space);
@@ -50,35 +50,35 @@ static bool read_dims(hid_t dataset, fp4_dims *dims)
     return known && fp4_dims_fit(dims);
 }
 
-fp4_shelf fp4_archive_find(const fp4_archive *archive, const char *name)
+fp4_dataset_info fp4_reader_find(const fp4_result_reader *reader, const char *name)
 {
-    fp4_shelf shelf = {.element = FP4_ELEMENT_COUNT, .offset = -1};
-    const hid_t dataset = H5Dopen2(archive->file, name, H5P_DEFAULT);
-    if (dataset >= 0 && read_dims(dataset, &shelf.dims)) {
+    fp4_dataset_info info = {.element = FP4_ELEMENT_COUNT, .offset = -1};
+    const hid_t dataset = H5Dopen2(reader->file, name, H5P_DEFAULT);
+    if (dataset >= 0 && read_dims(dataset, &info.dims)) {
         const hid_t type = H5Dget_type(dataset);
-        for (shelf.element = 0; shelf.element < FP4_ELEMENT_COUNT; shelf.element++)
-            if (H5Tequal(type, archive->types[shelf.element]) > 0) break;
-        shelf.offset = fp4_dims_count(&shelf.dims) ? (int64_t)H5Dget_offset(dataset) : 0;
+        for (info.element = 0; info.element < FP4_ELEMENT_COUNT; info.element++)
+            if (H5Tequal(type, reader->types[info.element]) > 0) break;
+        info.offset = fp4_dims_count(&info.dims) ? (int64_t)H5Dget_offset(dataset) : 0;
         fp4_hdf5_close(type);
     }
     fp4_hdf5_close(dataset);
-    return shelf;
+    return info;
 }
 
-bool fp4_shelf_holds(const fp4_shelf *shelf, fp4_element element, const fp4_dims *dims)
+bool fp4_dataset_matches(const fp4_dataset_info *info, fp4_element element, const fp4_dims *dims)
 {
-    return shelf->element == element && shelf->dims.rank == dims->rank &&
-           memcmp(shelf->dims.size, dims->size, dims->rank * sizeof *dims->size) == 0;
+    return info->element == element && info->dims.rank == dims->rank &&
+           memcmp(info->dims.size, dims->size, dims->rank * sizeof *dims->size) == 0;
 }
 
-fp4_status fp4_archive_read(const fp4_archive *archive, const char *name, int64_t first,
-                            int64_t count, void *to, fp4_error *err)
+fp4_status fp4_reader_read(const fp4_result_reader *reader, const char *name, int64_t first,
+                           int64_t count, void *to, fp4_error *err)
 {
     fp4_dims dims;
-    const hid_t dataset = H5Dopen2(archive->file, name, H5P_DEFAULT);
+    const hid_t dataset = H5Dopen2(reader->file, name, H5P_DEFAULT);
     const bool read = read_dims(dataset, &dims) && fp4_hdf5_read(dataset, &dims, first, count, to);
     fp4_hdf5_close(dataset);
     if (read) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT, "%s: dataset %s cannot be read; run its item again",
-                    archive->path, name);
+                    reader->path, name);
 }

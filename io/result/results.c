@@ -29,11 +29,11 @@ static member find_member(hid_t compound, const char *name, fp4_field_kind kind)
 }
 
 /* Drops whatever a write that was cut short may have left, and keeps what names the item. */
-static void make_pending(fp4_row *row)
+static void make_pending(fp4_result_row *row)
 {
-    const fp4_row torn = *row;
+    const fp4_result_row torn = *row;
     fp4_row_clear(row);
-    memcpy(row, &torn, offsetof(fp4_row, error));
+    memcpy(row, &torn, offsetof(fp4_result_row, error));
     FP4_SET_TEXT(row->fingerprint, torn.fingerprint);
     row->interruptions = torn.interruptions;
 }
@@ -51,13 +51,13 @@ static void convert(const fp4_table *table, hid_t type, const char *raw, char *r
     }
 }
 
-static void check_seals(hid_t type, const char *raw, fp4_row *rows, int64_t count)
+static void check_row_checksums(hid_t type, const char *raw, fp4_result_row *rows, int64_t count)
 {
     const size_t stride = H5Tget_size(type);
-    const member seal = find_member(type, "row_checksum", FP4_FIELD_TEXT);
-    for (int64_t i = 0; i < count && seal.size > 0; i++) {
+    const member checksum = find_member(type, "row_checksum", FP4_FIELD_TEXT);
+    for (int64_t i = 0; i < count && checksum.size > 0; i++) {
         char wanted[FP4_HASH_SIZE];
-        fp4_hash_format(XXH3_64bits(raw + i * stride, seal.offset), wanted);
+        fp4_hash_format(XXH3_64bits(raw + i * stride, checksum.offset), wanted);
         if (strcmp(wanted, rows[i].row_checksum) != 0) make_pending(&rows[i]);
     }
 }
@@ -76,7 +76,7 @@ static void *read_table(hid_t dataset, const fp4_table *table, const char *neede
         if (H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, raw) >= 0) {
             rows = fp4_calloc(*count, table->row_size);
             convert(table, type, raw, rows, *count);
-            if (table == &fp4_results_table) check_seals(type, raw, rows, *count);
+            if (table == &fp4_results_table) check_row_checksums(type, raw, rows, *count);
         }
         free(raw);
     }
@@ -85,15 +85,15 @@ static void *read_table(hid_t dataset, const fp4_table *table, const char *neede
     return rows;
 }
 
-static fp4_status read_rows(const fp4_archive *archive, fp4_results *results, fp4_error *err)
+static fp4_status read_rows(const fp4_result_reader *reader, fp4_results *results, fp4_error *err)
 {
-    const char *path = archive->path;
-    const int64_t version = fp4_archive_integer(archive, "format_version");
+    const char *path = reader->path;
+    const int64_t version = fp4_reader_attribute(reader, "format_version");
     if (version > FP4_FORMAT_VERSION)
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s: format version %" PRId64 " is newer than this fp4run's %d; upgrade",
                         path, version, FP4_FORMAT_VERSION);
-    const hid_t dataset = H5Dopen2(archive->file, "results", H5P_DEFAULT);
+    const hid_t dataset = H5Dopen2(reader->file, "results", H5P_DEFAULT);
     int64_t count = 0;
     if (version >= 1 && dataset >= 0)
         results->rows = read_table(dataset, &fp4_results_table, "status", FP4_FIELD_TEXT, &count);
@@ -107,8 +107,8 @@ static fp4_status read_rows(const fp4_archive *archive, fp4_results *results, fp
     return FP4_OK;
 }
 
-static fp4_status read_groups(hid_t file, const char *path, const fp4_row *row, fp4_groups *groups,
-                              fp4_error *err)
+static fp4_status read_groups(hid_t file, const char *path, const fp4_result_row *row,
+                              fp4_groups *groups, fp4_error *err)
 {
     char name[2 * FP4_NAME_SIZE + 16];
     snprintf(name, sizeof name, "/groups/%s/%s", row->layer, row->recipe);
@@ -128,7 +128,7 @@ static fp4_status read_groups(hid_t file, const char *path, const fp4_row *row, 
     return FP4_OK;
 }
 
-static void read_trace(hid_t file, const fp4_row *row, fp4_trace *trace)
+static void read_trace(hid_t file, const fp4_result_row *row, fp4_trace *trace)
 {
     if (!fp4_row_is(row, FP4_DONE) || row->unequal_repeats < 0) return;
     char *group = fp4_timings_path(row->layer, row->recipe, row->variant);
@@ -147,11 +147,11 @@ fp4_status fp4_results_load(const char *path, bool with_groups, fp4_results *res
                             fp4_error *err)
 {
     *results = (fp4_results){0};
-    fp4_status status = fp4_archive_open(&results->archive, path, err);
-    if (!status) status = read_rows(&results->archive, results, err);
-    const hid_t file = results->archive.file;
+    fp4_status status = fp4_reader_open(&results->reader, path, err);
+    if (!status) status = read_rows(&results->reader, results, err);
+    const hid_t file = results->reader.file;
     for (int64_t i = 0; !status && with_groups && i < results->count; i++) {
-        const fp4_row *row = &results->rows[i];
+        const fp4_result_row *row = &results->rows[i];
         if (fp4_row_is_first(row)) status = read_groups(file, path, row, &results->groups[i], err);
         read_trace(file, row, &results->traces[i]);
     }
@@ -167,11 +167,11 @@ void fp4_results_free(fp4_results *results)
     free(results->groups);
     free(results->traces);
     free(results->rows);
-    fp4_archive_close(&results->archive);
+    fp4_reader_close(&results->reader);
     *results = (fp4_results){0};
 }
 
-fp4_status fp4_results_read(const char *path, fp4_row **rows, int64_t *count, fp4_error *err)
+fp4_status fp4_results_read(const char *path, fp4_result_row **rows, int64_t *count, fp4_error *err)
 {
     fp4_results results;
     const fp4_status status = fp4_results_load(path, false, &results, err);
@@ -179,26 +179,26 @@ fp4_status fp4_results_read(const char *path, fp4_row **rows, int64_t *count, fp
     *count = results.count;
     free(results.groups);
     free(results.traces);
-    fp4_archive_close(&results.archive);
+    fp4_reader_close(&results.reader);
     return status;
 }
 
 static int by_name(const void *a, const void *b)
 {
-    return fp4_row_order(*(const fp4_row *const *)a, *(const fp4_row *const *)b);
+    return fp4_row_order(*(const fp4_result_row *const *)a, *(const fp4_result_row *const *)b);
 }
 
-fp4_row_index fp4_index_rows(const fp4_row *rows, int64_t count)
+fp4_row_index fp4_index_rows(const fp4_result_row *rows, int64_t count)
 {
-    const fp4_row_index index = {fp4_calloc(count, sizeof(const fp4_row *)), count};
+    const fp4_row_index index = {fp4_calloc(count, sizeof(const fp4_result_row *)), count};
     for (int64_t i = 0; i < count; i++) index.sorted[i] = &rows[i];
-    qsort(index.sorted, count, sizeof(const fp4_row *), by_name);
+    qsort(index.sorted, count, sizeof(const fp4_result_row *), by_name);
     return index;
 }
 
-const fp4_row *fp4_find_row(const fp4_row_index *index, const fp4_row *like)
+const fp4_result_row *fp4_find_row(const fp4_row_index *index, const fp4_result_row *like)
 {
-    const fp4_row **found =
-        bsearch(&like, index->sorted, index->count, sizeof(const fp4_row *), by_name);
+    const fp4_result_row **found =
+        bsearch(&like, index->sorted, index->count, sizeof(const fp4_result_row *), by_name);
     return found ? *found : NULL;
 }

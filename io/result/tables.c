@@ -14,12 +14,12 @@
      _Generic(((type *)0)->member, char *: FP4_FIELD_TEXT, int64_t: FP4_FIELD_INTEGER,             \
               double: FP4_FIELD_REAL),                                                             \
      offsetof(type, member), sizeof(((type *)0)->member)}
-#define ROW(name) FIELD(fp4_row, name, name)
+#define ROW(name) FIELD(fp4_result_row, name, name)
 #define RANK(name) FIELD(fp4_rank_row, name, name)
 #define TRACE(name) FIELD(fp4_trace_row, name, name)
-#define ROW_FIGURE(name) FIELD(fp4_row, name, figures.name)
-#define GROUP_FIGURE(name) FIELD(fp4_group_row, name, figures.name)
-#define FIGURES(F)                                                                                 \
+#define ROW_METRIC(name) FIELD(fp4_result_row, name, metrics.name)
+#define GROUP_METRIC(name) FIELD(fp4_group_row, name, metrics.name)
+#define METRICS(F)                                                                                 \
     F(sqnr_db), F(weight_sqnr_db), F(input_sqnr_db), F(middle_sqnr_db), F(cosine), F(max_error),   \
     F(worst_token), F(worst_token_sqnr_db), F(weight_clipped), F(input_clipped),                   \
     F(weight_flushed), F(input_flushed), F(flushed_blocks), F(channel), F(channel_ratio),          \
@@ -35,7 +35,7 @@ static const fp4_field result_fields[] = {
     ROW(baseline), ROW(baseline_us), ROW(baseline_p5_us), ROW(baseline_p95_us),
     ROW(tflops), ROW(gbps), ROW(peak_tflops), ROW(peak_gbps), ROW(roofline),
     ROW(weight_recipe), ROW(input_recipe), ROW(hadamard), ROW(shared_scale), ROW(input_amax),
-    ROW(overflows), ROW(tokens), ROW(empty_groups), FIGURES(ROW_FIGURE),
+    ROW(overflows), ROW(tokens), ROW(empty_groups), METRICS(ROW_METRIC),
     ROW(requested_kernel), ROW(variant), ROW(saved), ROW(pieces), ROW(interruptions),
     ROW(host), ROW(device), ROW(uuid), ROW(pci),
     ROW(clock_mhz), ROW(power_w), ROW(temperature_c), ROW(throttle), ROW(unequal_repeats),
@@ -47,7 +47,7 @@ static const fp4_field rank_fields[] = {
     RANK(driver), RANK(mpi), RANK(hdf5), RANK(fp4run), RANK(started_ns),
 };
 
-static const fp4_field group_fields[] = {FIELD(fp4_group_row, rows, rows), FIGURES(GROUP_FIGURE)};
+static const fp4_field group_fields[] = {FIELD(fp4_group_row, rows, rows), METRICS(GROUP_METRIC)};
 
 static const fp4_field trace_fields[] = {
     TRACE(time_s), TRACE(gemm_us), TRACE(clock_mhz), TRACE(power_w), TRACE(temperature_c),
@@ -55,7 +55,8 @@ static const fp4_field trace_fields[] = {
 };
 /* clang-format on */
 
-const fp4_table fp4_results_table = {result_fields, FP4_COUNT(result_fields), sizeof(fp4_row)};
+const fp4_table fp4_results_table = {result_fields, FP4_COUNT(result_fields),
+                                     sizeof(fp4_result_row)};
 const fp4_table fp4_ranks_table = {rank_fields, FP4_COUNT(rank_fields), sizeof(fp4_rank_row)};
 const fp4_table fp4_groups_table = {group_fields, FP4_COUNT(group_fields), sizeof(fp4_group_row)};
 const fp4_table fp4_trace_table = {trace_fields, FP4_COUNT(trace_fields), sizeof(fp4_trace_row)};
@@ -70,23 +71,23 @@ void fp4_table_clear(const fp4_table *table, void *row)
     }
 }
 
-void fp4_row_clear(fp4_row *row)
+void fp4_row_clear(fp4_result_row *row)
 {
     fp4_table_clear(&fp4_results_table, row);
     FP4_SET_TEXT(row->status, FP4_PENDING);
 }
 
-bool fp4_row_is(const fp4_row *row, const char *status)
+bool fp4_row_is(const fp4_result_row *row, const char *status)
 {
     return strcmp(row->status, status) == 0;
 }
 
-bool fp4_row_is_rejected(const fp4_row *row)
+bool fp4_row_is_rejected(const fp4_result_row *row)
 {
     return row->verdict[0] && strcmp(row->verdict, FP4_PASS) && strcmp(row->verdict, FP4_PENDING);
 }
 
-int fp4_row_order(const fp4_row *a, const fp4_row *b)
+int fp4_row_order(const fp4_result_row *a, const fp4_result_row *b)
 {
     int order = strcmp(a->layer, b->layer);
     if (!order) order = strcmp(a->recipe, b->recipe);
@@ -105,7 +106,7 @@ static const char *const failures[] = {
     [FP4_ERR_DISK] = "disk", [FP4_ERR_DEVICE] = "device",
 };
 
-void fp4_row_settle(fp4_row *row, fp4_status status, const fp4_error *err)
+void fp4_row_set_status(fp4_result_row *row, fp4_status status, const fp4_error *err)
 {
     if (status == FP4_STOPPED) return;
     FP4_SET_TEXT(row->status, status ? FP4_FAILED : FP4_DONE);
@@ -113,7 +114,7 @@ void fp4_row_settle(fp4_row *row, fp4_status status, const fp4_error *err)
     FP4_SET_TEXT(row->error, status ? err->text : "");
 }
 
-void fp4_row_sign(fp4_row *row, const fp4_rank_row *rank)
+void fp4_row_set_rank(fp4_result_row *row, const fp4_rank_row *rank)
 {
     row->rank = rank->rank;
     FP4_SET_TEXT(row->backend, rank->backend);
@@ -123,16 +124,16 @@ void fp4_row_sign(fp4_row *row, const fp4_rank_row *rank)
     FP4_SET_TEXT(row->pci, rank->pci);
 }
 
-fp4_status fp4_row_failure(const fp4_row *row)
+fp4_status fp4_row_failure(const fp4_result_row *row)
 {
     for (int i = 0; i < FP4_COUNT(failures); i++)
         if (strcmp(row->failure, failures[i]) == 0) return i;
     return FP4_ERR_INPUT;
 }
 
-void fp4_row_seal(fp4_row *row)
+void fp4_row_set_checksum(fp4_result_row *row)
 {
-    fp4_hash_format(XXH3_64bits(row, offsetof(fp4_row, row_checksum)), row->row_checksum);
+    fp4_hash_format(XXH3_64bits(row, offsetof(fp4_result_row, row_checksum)), row->row_checksum);
 }
 
 void fp4_hash_format(uint64_t hash, char text[FP4_HASH_SIZE])

@@ -30,7 +30,7 @@ typedef struct {
     double channel_ratio;
     int64_t middle_channel;
     double middle_channel_ratio;
-} fp4_figures;
+} fp4_metrics;
 
 /* One item. An absent figure is NaN, or -1 for an integer. docs/result-file.md explains each. */
 typedef struct {
@@ -55,13 +55,13 @@ typedef struct {
     int64_t hadamard, shared_scale;
     double input_amax;
     int64_t tokens, empty_groups;
-    fp4_figures figures;
+    fp4_metrics metrics;
     /* These two come after all that, so that a write that is cut short leaves the row pending. */
     char row_checksum[FP4_HASH_SIZE], status[8];
     /* Each of these is also written alone, so the checksum leaves them out. */
     int64_t interruptions;
     char verdict_reason[128], verdict[8];
-} fp4_row;
+} fp4_result_row;
 
 /* A moment of a sustained run. */
 typedef struct {
@@ -77,7 +77,7 @@ typedef struct {
 
 typedef struct {
     int64_t rows;
-    fp4_figures figures;
+    fp4_metrics metrics;
 } fp4_group_row;
 
 typedef enum { FP4_FIELD_TEXT, FP4_FIELD_INTEGER, FP4_FIELD_REAL } fp4_field_kind;
@@ -100,18 +100,18 @@ extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table, fp4
 void fp4_table_clear(const fp4_table *table, void *row);
 
 /* Makes a row pending, with every figure absent. */
-void fp4_row_clear(fp4_row *row);
+void fp4_row_clear(fp4_result_row *row);
 
-bool fp4_row_is(const fp4_row *row, const char *status);
+bool fp4_row_is(const fp4_result_row *row, const char *status);
 
 /* Whether its verdict is one against it. */
-bool fp4_row_is_rejected(const fp4_row *row);
+bool fp4_row_is_rejected(const fp4_result_row *row);
 
 /* Orders rows by what names them: layer, recipe, requested kernel and replica. */
-int fp4_row_order(const fp4_row *a, const fp4_row *b);
+int fp4_row_order(const fp4_result_row *a, const fp4_result_row *b);
 
 /* Of an item's kernels and replicas, only the first has its tensors and its groups. */
-static inline bool fp4_row_is_first(const fp4_row *row)
+static inline bool fp4_row_is_first(const fp4_result_row *row)
 {
     return row->variant <= 0;
 }
@@ -121,16 +121,16 @@ char *fp4_timings_path(const char *layer, const char *recipe, int64_t variant);
 
 /* Makes a row done or, if `status` is a failure, failed with the error's text. FP4_STOPPED leaves
  * it pending. */
-void fp4_row_settle(fp4_row *row, fp4_status status, const fp4_error *err);
+void fp4_row_set_status(fp4_result_row *row, fp4_status status, const fp4_error *err);
 
 /* Says where the item ran. */
-void fp4_row_sign(fp4_row *row, const fp4_rank_row *rank);
+void fp4_row_set_rank(fp4_result_row *row, const fp4_rank_row *rank);
 
 /* The status that it was settled with. */
-fp4_status fp4_row_failure(const fp4_row *row);
+fp4_status fp4_row_failure(const fp4_result_row *row);
 
 /* Sets row_checksum, which covers all that comes before it. */
-void fp4_row_seal(fp4_row *row);
+void fp4_row_set_checksum(fp4_result_row *row);
 
 void fp4_hash_format(uint64_t hash, char text[FP4_HASH_SIZE]);
 

@@ -4,8 +4,8 @@
 #include "runner/ranks/signals.h"
 
 enum {
-    MOST_VALUES = 64 << 20, /* of an operand's piece, or a product's, which pass through the host */
-    LEAST_ROWS = 16,        /* the tiles of `nvfp4-2d` must stay whole */
+    MAX_VALUES = 64 << 20, /* of an operand's piece, or a product's, which pass through the host */
+    MIN_ROWS = 16,         /* the tiles of `nvfp4-2d` must stay whole */
     TILE_ROWS = 256,
     WIDEST_ROTATION = 128,
     BYTES_PER_VALUE = 8, /* as it was read, converted, and laid out for a kernel; or as sums */
@@ -14,22 +14,23 @@ enum {
 
 static int64_t rows_within(double values, int64_t width)
 {
-    const int64_t rows = (int64_t)fmin(values, MOST_VALUES) / fp4_max(width, 1);
-    const int64_t unit = rows >= TILE_ROWS ? TILE_ROWS : LEAST_ROWS;
-    return fp4_max(rows / unit * unit, LEAST_ROWS);
+    const int64_t rows = (int64_t)fmin(values, MAX_VALUES) / fp4_max(width, 1);
+    const int64_t unit = rows >= TILE_ROWS ? TILE_ROWS : MIN_ROWS;
+    return fp4_max(rows / unit * unit, MIN_ROWS);
 }
 
 fp4_group fp4_piece_shape(const fp4_loaded *loaded, const fp4_group *group, int sides)
 {
-    const double values = loaded->stream.budget / SHARES / BYTES_PER_VALUE;
+    const double values = loaded->chunking.budget / SHARES / BYTES_PER_VALUE;
     const int64_t k = fp4_round_up(group->k, WIDEST_ROTATION), n = rows_within(values, sides * k);
     return (fp4_group){rows_within(values, fp4_max(k, sides * fp4_min(n, group->n))), n, group->k};
 }
 
-fp4_status fp4_piece_load(fp4_piece *piece, const fp4_loaded *loaded, const fp4_sheet *sheets,
-                          int sides, int64_t first, int64_t count, fp4_error *err)
+fp4_status fp4_piece_load(fp4_piece *piece, const fp4_loaded *loaded,
+                          const fp4_matrix_reader *readers, int sides, int64_t first, int64_t count,
+                          fp4_error *err)
 {
-    const int64_t bytes = count * sheets->k * (int64_t)sizeof(fp4_bf16);
+    const int64_t bytes = count * readers->k * (int64_t)sizeof(fp4_bf16);
     const fp4_device *device = piece->pool.device;
     fp4_status status = fp4_stop_is_asked() ? FP4_STOPPED : FP4_OK;
     piece->first = first;
@@ -39,33 +40,36 @@ fp4_status fp4_piece_load(fp4_piece *piece, const fp4_loaded *loaded, const fp4_
         status = fp4_pool_check(&piece->pool, err);
         if (status) break;
         fp4_bf16 *host = fp4_calloc(bytes, 1);
-        status = fp4_sheet_read(&sheets[side], first, count, loaded->stream.threads, host, err);
+        status =
+            fp4_matrix_read_rows(&readers[side], first, count, loaded->chunking.threads, host, err);
         if (!status) status = device->backend->upload(device, values, host, bytes, err);
         free(host);
-        fp4_operand_add(&piece->operand, values, count, sheets->k);
+        fp4_operand_add(&piece->operand, values, count, readers->k);
     }
-    fp4_pulse();
+    fp4_note_activity();
     return status ? status : fp4_operand_scan(&piece->operand, &piece->pool, err);
 }
 
 /* `stored` is the first of the stored matrix's rows, each of `width` bytes. */
-static uint8_t *upload_rows(fp4_piece *piece, const fp4_sheet *sheet, const uint8_t *stored,
-                            int64_t width, fp4_status *status, fp4_error *err)
+static uint8_t *upload_rows(fp4_piece *piece, const fp4_matrix_reader *reader,
+                            const uint8_t *stored, int64_t width, fp4_status *status,
+                            fp4_error *err)
 {
     uint8_t *host = fp4_calloc(piece->count, width);
     for (int64_t row = 0; row < piece->count; row++)
-        memcpy(host + row * width, stored + fp4_sheet_stored_row(sheet, piece->first + row) * width,
-               width);
+        memcpy(host + row * width,
+               stored + fp4_matrix_stored_row(reader, piece->first + row) * width, width);
     uint8_t *copy = fp4_pool_upload(&piece->pool, host, piece->count * width, status, err);
     free(host);
     return copy;
 }
 
-fp4_status fp4_piece_treat(fp4_piece *piece, const fp4_conversion *whole, const fp4_sheet *sheets,
-                           const int *matrices, fp4_error *err)
+fp4_status fp4_piece_take_scales(fp4_piece *piece, const fp4_conversion *whole,
+                                 const fp4_matrix_reader *readers, const int *matrices,
+                                 fp4_error *err)
 {
     piece->conversion = (fp4_conversion){&piece->operand, whole->recipe, whole->hadamard,
-                                         piece->amax, whole->given ? &piece->given : NULL};
+                                         piece->amax, whole->given ? &piece->prequantized : NULL};
     fp4_status status = FP4_OK;
     for (int side = 0; side < piece->operand.count; side++) {
         piece->amax[side] = whole->amax[matrices[side]];
@@ -73,12 +77,12 @@ fp4_status fp4_piece_treat(fp4_piece *piece, const fp4_conversion *whole, const 
         const fp4_matrix *from = &whole->given->matrices[matrices[side]];
         const fp4_format format = whole->recipe->format;
         const int64_t blocks = fp4_row_blocks(format, from->k);
-        fp4_operand_add(&piece->given, NULL, piece->count, from->k);
-        fp4_matrix *to = &piece->given.matrices[side];
+        fp4_operand_add(&piece->prequantized, NULL, piece->count, from->k);
+        fp4_matrix *to = &piece->prequantized.matrices[side];
         to->tensor = from->tensor;
-        to->codes = upload_rows(piece, &sheets[side], from->codes, fp4_code_bytes(format, blocks),
+        to->codes = upload_rows(piece, &readers[side], from->codes, fp4_code_bytes(format, blocks),
                                 &status, err);
-        to->scales = upload_rows(piece, &sheets[side], from->scales, blocks, &status, err);
+        to->scales = upload_rows(piece, &readers[side], from->scales, blocks, &status, err);
     }
     return status;
 }
@@ -97,8 +101,8 @@ static fp4_status download_bytes(const fp4_piece *piece, const fp4_matrix *from,
                                               from->scales, piece->count * across, err);
 }
 
-fp4_status fp4_piece_hand_in(fp4_piece *piece, const fp4_conversion *whole, const int *matrices,
-                             fp4_errors *rows, fp4_error *err)
+fp4_status fp4_piece_write_back(fp4_piece *piece, const fp4_conversion *whole, const int *matrices,
+                                fp4_errors *rows, fp4_error *err)
 {
     if (!rows && !whole->result.count) return FP4_OK;
     fp4_conversion *own = &piece->conversion;
@@ -120,7 +124,7 @@ fp4_status fp4_piece_hand_in(fp4_piece *piece, const fp4_conversion *whole, cons
 void fp4_piece_close(fp4_piece *piece)
 {
     fp4_operand_free(&piece->operand);
-    fp4_operand_free(&piece->given);
+    fp4_operand_free(&piece->prequantized);
     fp4_operand_free(&piece->conversion.result);
     fp4_pool_release(&piece->pool);
 }

@@ -3,50 +3,50 @@
 #include "runner/plan/plan.h"
 #include "runner/run/pipeline.h"
 
-static double saved_bytes(const fp4_agenda *agenda, const fp4_layer *layer)
+static double saved_bytes(const fp4_job_plan *plan, const fp4_layer_plan *layer)
 {
     double bytes = 0;
     for (int64_t item = layer->first_item; item < layer->first_item + layer->item_count; item++) {
         int count;
-        fp4_dataset *datasets = fp4_item_datasets(&agenda->items[item], &count);
+        fp4_dataset *datasets = fp4_item_datasets(&plan->items[item], &count);
         for (int i = 0; i < count; i++) bytes += (double)fp4_dataset_bytes(&datasets[i]);
-        bytes += sizeof(fp4_row);
+        bytes += sizeof(fp4_result_row);
         free(datasets);
     }
     return bytes;
 }
 
-static void print_sizes(const fp4_agenda *agenda)
+static void print_sizes(const fp4_job_plan *plan)
 {
     double read = 0, saved = 0, memory = 0;
-    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
+    for (const fp4_layer_plan *layer = plan->layers; layer < plan->layers + plan->layer_count;
          layer++) {
         read += fp4_layer_read_bytes(layer);
-        saved += saved_bytes(agenda, layer);
+        saved += saved_bytes(plan, layer);
         memory = fmax(memory, fp4_layer_memory(layer));
     }
-    printf("%s in %s%s\n", fp4_counted(agenda->item_count, "item").text,
-           fp4_counted(agenda->layer_count, "layer").text,
-           agenda->job.replicated ? ", for each rank" : "");
-    printf("input to read: %s\n", fp4_bytes_in_words(read).text);
+    printf("%s in %s%s\n", fp4_format_count(plan->item_count, "item").text,
+           fp4_format_count(plan->layer_count, "layer").text,
+           plan->job.replicated ? ", for each rank" : "");
+    printf("input to read: %s\n", fp4_format_bytes(read).text);
     printf("rows that rank 0 holds: %s\n",
-           fp4_bytes_in_words((double)agenda->item_count * sizeof(fp4_row)).text);
-    printf("output size: %s\n", fp4_bytes_in_words(saved).text);
+           fp4_format_bytes((double)plan->item_count * sizeof(fp4_result_row)).text);
+    printf("output size: %s\n", fp4_format_bytes(saved).text);
     printf(
         "peak memory: about %s on a rank's device, and up to %d times that where there is room\n",
-        fp4_bytes_in_words(memory).text, FP4_LAYERS_IN_FLIGHT);
+        fp4_format_bytes(memory).text, FP4_LAYERS_IN_FLIGHT);
 }
 
-fp4_exit fp4_command_check(const fp4_arguments *arguments)
+fp4_exit fp4_command_check(const fp4_command_line *arguments)
 {
-    fp4_agenda agenda;
+    fp4_job_plan plan;
     fp4_error err;
-    const bool sound = fp4_agenda_make(&agenda, &arguments->job);
-    fp4_complaints_print(&agenda.job.complaints);
+    const bool sound = fp4_plan_job(&plan, &arguments->job);
+    fp4_diagnostics_print(&plan.job.diagnostics);
     fp4_exit status = sound ? FP4_EXIT_DONE : FP4_EXIT_USAGE;
-    if (agenda.job.output && fp4_conclude(fp4_result_file_check(&agenda, &err), &err))
+    if (plan.job.output && fp4_print_if_error(fp4_result_file_check(&plan, &err), &err))
         status = FP4_EXIT_USAGE;
-    if (!status) print_sizes(&agenda);
-    fp4_agenda_free(&agenda);
+    if (!status) print_sizes(&plan);
+    fp4_job_plan_free(&plan);
     return status;
 }

@@ -19,38 +19,38 @@ typedef struct {
     bool csv;
     const char *recipe, *min_sqnr; /* export's */
     char *line;                    /* as a shell would take it */
-} fp4_arguments;
+} fp4_command_line;
 
 typedef struct {
     const char *name, *operands;
-    int least_operands, most_operands;
+    int min_operands, max_operands;
     const char *flags; /* their names, with spaces between */
     const char *summary;
-    fp4_exit (*run)(const fp4_arguments *arguments);
+    fp4_exit (*run)(const fp4_command_line *arguments);
 } fp4_command;
 
-fp4_exit fp4_command_run(const fp4_arguments *arguments);
-fp4_exit fp4_command_init(const fp4_arguments *arguments);
-fp4_exit fp4_command_check(const fp4_arguments *arguments);
-fp4_exit fp4_command_report(const fp4_arguments *arguments);
-fp4_exit fp4_command_synth(const fp4_arguments *arguments);
-fp4_exit fp4_command_devices(const fp4_arguments *arguments);
-fp4_exit fp4_command_selftest(const fp4_arguments *arguments);
-fp4_exit fp4_command_export(const fp4_arguments *arguments);
-fp4_exit fp4_command_merge(const fp4_arguments *arguments);
-fp4_exit fp4_command_compare(const fp4_arguments *arguments);
+fp4_exit fp4_command_run(const fp4_command_line *arguments);
+fp4_exit fp4_command_init(const fp4_command_line *arguments);
+fp4_exit fp4_command_check(const fp4_command_line *arguments);
+fp4_exit fp4_command_report(const fp4_command_line *arguments);
+fp4_exit fp4_command_synth(const fp4_command_line *arguments);
+fp4_exit fp4_command_devices(const fp4_command_line *arguments);
+fp4_exit fp4_command_selftest(const fp4_command_line *arguments);
+fp4_exit fp4_command_export(const fp4_command_line *arguments);
+fp4_exit fp4_command_merge(const fp4_command_line *arguments);
+fp4_exit fp4_command_compare(const fp4_command_line *arguments);
 
 /* --- A command's flags: one table drives the parser and --help. */
 
 /* argv[0] is the command's name. Free the arguments either way. */
-fp4_status fp4_parse_arguments(const fp4_command *command, int argc, char **argv,
-                               fp4_arguments *arguments, fp4_error *err);
+fp4_status fp4_parse_command_line(const fp4_command *command, int argc, char **argv,
+                                  fp4_command_line *arguments, fp4_error *err);
 
 /* These leave the value as it is if `text` is NULL. K, M, G and T are powers of 1024. */
 fp4_status fp4_flag_number(const char *name, const char *text, double *value, fp4_error *err);
 fp4_status fp4_flag_size(const char *name, const char *text, double *bytes, fp4_error *err);
 
-void fp4_arguments_free(fp4_arguments *arguments);
+void fp4_command_line_free(fp4_command_line *arguments);
 
 void fp4_print_command_help(const fp4_command *command);
 

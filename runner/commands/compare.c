@@ -9,8 +9,8 @@
 enum { STORED, NEW };
 
 typedef struct {
-    const fp4_row *rows[2]; /* either may be NULL */
-    double distance;        /* between the outputs; NaN if that cannot be told */
+    const fp4_result_row *rows[2]; /* either may be NULL */
+    double distance;               /* between the outputs; NaN if that cannot be told */
     const char *verdict;
     bool fails;
 } pair;
@@ -22,7 +22,7 @@ typedef struct {
     int64_t count;
 } comparison;
 
-static bool is_done(const fp4_row *row)
+static bool is_done(const fp4_result_row *row)
 {
     return row && fp4_row_is(row, FP4_DONE);
 }
@@ -30,7 +30,7 @@ static bool is_done(const fp4_row *row)
 /* One run that is timed as it happens says too little, and cold times nothing of warm ones. */
 static double slowdown(const pair *both)
 {
-    const fp4_row *const *rows = both->rows;
+    const fp4_result_row *const *rows = both->rows;
     if (!is_done(rows[STORED]) || !is_done(rows[NEW]) || !rows[NEW]->cache[0] ||
         strcmp(rows[NEW]->cache, rows[STORED]->cache) != 0)
         return NAN;
@@ -54,17 +54,17 @@ static void judge(const comparison *self, pair *both)
 
 /* Only an item's first row saves its output, which is that of the others if their checksums agree.
  */
-static bool has_saved_values(const fp4_results *results, const fp4_row *row)
+static bool has_saved_values(const fp4_results *results, const fp4_result_row *row)
 {
-    const fp4_row *first = row - fp4_min(fp4_max(row->variant, 0), row - results->rows);
+    const fp4_result_row *first = row - fp4_min(fp4_max(row->variant, 0), row - results->rows);
     return strcmp(first->checksum, row->checksum) == 0;
 }
 
-static fp4_status add_pair(comparison *self, const fp4_row *stored, const fp4_row *new,
-                           fp4_error *err)
+static fp4_status add_pair(comparison *self, const fp4_result_row *stored,
+                           const fp4_result_row *new, fp4_error *err)
 {
-    const fp4_archive *const archives[] = {&self->results[STORED].archive,
-                                           &self->results[NEW].archive};
+    const fp4_result_reader *const readers[] = {&self->results[STORED].reader,
+                                                &self->results[NEW].reader};
     pair both = {{stored, new}, NAN};
     fp4_status status = FP4_OK;
     if (is_done(stored) && is_done(new)) {
@@ -72,7 +72,7 @@ static fp4_status add_pair(comparison *self, const fp4_row *stored, const fp4_ro
             both.distance = 0;
         else if (has_saved_values(&self->results[STORED], stored) &&
                  has_saved_values(&self->results[NEW], new))
-            status = fp4_output_distance(archives, new, &both.distance, err);
+            status = fp4_output_distance(readers, new, &both.distance, err);
     }
     judge(self, &both);
     self->pairs = fp4_grow(self->pairs, self->count, sizeof both);
@@ -82,11 +82,11 @@ static fp4_status add_pair(comparison *self, const fp4_row *stored, const fp4_ro
 
 /* A replica that the stored result lacks goes with its first, so that any node can be held against
  * one GPU. */
-static const fp4_row *partner_in(const fp4_row_index *index, const fp4_row *row)
+static const fp4_result_row *partner_in(const fp4_row_index *index, const fp4_result_row *row)
 {
-    fp4_row first = *row;
+    fp4_result_row first = *row;
     first.replica = 0;
-    const fp4_row *same = fp4_find_row(index, row);
+    const fp4_result_row *same = fp4_find_row(index, row);
     return same ? same : fp4_find_row(index, &first);
 }
 
@@ -97,19 +97,20 @@ static fp4_status pair_up(comparison *self, fp4_error *err)
                         in_new = fp4_index_rows(new->rows, new->count);
     fp4_status status = FP4_OK;
     int64_t common = 0;
-    for (const fp4_row *row = new->rows; !status &&row < new->rows + new->count; row++) {
-        const fp4_row *partner = partner_in(&in_stored, row);
+    for (const fp4_result_row *row = new->rows; !status &&row < new->rows + new->count; row++) {
+        const fp4_result_row *partner = partner_in(&in_stored, row);
         common += is_done(partner);
         status = add_pair(self, partner, row, err);
     }
-    for (const fp4_row *row = stored->rows; !status && row < stored->rows + stored->count; row++)
+    for (const fp4_result_row *row = stored->rows; !status && row < stored->rows + stored->count;
+         row++)
         if (is_done(row) && !fp4_find_row(&in_new, row)) status = add_pair(self, row, NULL, err);
     free(in_stored.sorted);
     free(in_new.sorted);
     if (status || common > 0) return status;
     return fp4_fail(err, FP4_ERR_INPUT,
                     "%s has finished none of the items of %s; name two results of one job",
-                    stored->archive.path, new->archive.path);
+                    stored->reader.path, new->reader.path);
 }
 
 static const struct {
@@ -138,10 +139,11 @@ typedef struct {
 
 static cells cells_of(const pair *both)
 {
-    const fp4_row *stored = both->rows[STORED], *new = both->rows[NEW], *row = new ? new : stored;
+    const fp4_result_row *stored = both->rows[STORED], *new = both->rows[NEW],
+                         *row = new ? new : stored;
     return (cells){{row->layer, row->recipe, row->kernel, row->host, row->uuid, both->verdict},
-                   {both->distance, stored ? stored->figures.sqnr_db : NAN,
-                    new ? new->figures.sqnr_db : NAN, stored ? stored->gemm_us : NAN,
+                   {both->distance, stored ? stored->metrics.sqnr_db : NAN,
+                    new ? new->metrics.sqnr_db : NAN, stored ? stored->gemm_us : NAN,
                     new ? new->gemm_us : NAN, slowdown(both)}};
 }
 
@@ -172,26 +174,26 @@ static void print_json(const comparison *self)
 static fp4_exit show(const comparison *self, bool json)
 {
     fp4_column grid[FP4_COUNT(columns)];
-    int64_t failing = 0, untold = 0;
+    int64_t failing = 0, unmeasured = 0;
     for (int c = 0; c < FP4_COUNT(columns); c++) grid[c] = columns[c].column;
     for (const pair *both = self->pairs; both < self->pairs + self->count; both++) {
         failing += both->fails;
-        untold += strcmp(both->verdict, "differs") == 0 && isnan(both->distance);
+        unmeasured += strcmp(both->verdict, "differs") == 0 && isnan(both->distance);
     }
     if (json) print_json(self);
     if (!json) fp4_print_grid(grid, FP4_COUNT(columns), self->count, write_cell, self->pairs);
     fflush(stdout);
-    if (untold)
+    if (unmeasured)
         fp4_say(
             "%s with unequal checksums and no saved outputs to measure; save outputs in both, or "
             "pass --tolerance inf to judge time alone",
-            fp4_counted(untold, "row").text);
+            fp4_format_count(unmeasured, "row").text);
     fp4_say("%" PRId64 " of %s outside the tolerances", failing,
-            fp4_counted(self->count, "row").text);
+            fp4_format_count(self->count, "row").text);
     return failing ? FP4_EXIT_FAILED : FP4_EXIT_DONE;
 }
 
-fp4_exit fp4_command_compare(const fp4_arguments *arguments)
+fp4_exit fp4_command_compare(const fp4_command_line *arguments)
 {
     comparison self = {.time_tolerance = 0.1};
     fp4_error err;
@@ -202,7 +204,8 @@ fp4_exit fp4_command_compare(const fp4_arguments *arguments)
     for (int i = STORED; !status && i <= NEW; i++)
         status = fp4_results_load(arguments->operands.items[i], false, &self.results[i], &err);
     if (!status) status = pair_up(&self, &err);
-    const fp4_exit result = status ? fp4_conclude(status, &err) : show(&self, arguments->json);
+    const fp4_exit result =
+        status ? fp4_print_if_error(status, &err) : show(&self, arguments->json);
     for (int i = STORED; i <= NEW; i++) fp4_results_free(&self.results[i]);
     free(self.pairs);
     return result;

@@ -18,16 +18,19 @@ typedef struct {
     double worst_share;
 } tally_line;
 
-static fp4_exit at_station(const fp4_arguments *arguments, fp4_exit (*work)(const fp4_station *))
+static fp4_exit with_rank_context(const fp4_command_line *arguments,
+                                  fp4_exit (*work)(const fp4_rank_context *))
 {
     const fp4_world world = fp4_world_join();
-    fp4_station station;
+    fp4_rank_context rank_ctx;
     fp4_error err;
-    const fp4_status status = fp4_station_open(&station, &world, arguments->backend, NULL, &err);
+    const fp4_rank_options options = {arguments->backend, NULL, INFINITY,
+                                      FP4_DEFAULT_HANG_TIMEOUT_S};
+    const fp4_status status = fp4_rank_context_open(&rank_ctx, &world, &options, &err);
     if (status && world.rank == 0) fp4_say("%s", err.text);
-    if (!status) fp4_station_announce(&station);
-    const fp4_exit result = status ? fp4_exit_for(status) : work(&station);
-    fp4_station_close(&station);
+    if (!status) fp4_announce_ranks(&rank_ctx);
+    const fp4_exit result = status ? fp4_exit_for(status) : work(&rank_ctx);
+    fp4_rank_context_close(&rank_ctx);
     return fp4_world_leave(&world, result);
 }
 
@@ -43,14 +46,14 @@ static void write_rank_cell(const void *lines, int64_t rank, int column, char *c
         snprintf(cell, FP4_CELL_SIZE, "%s", texts[column - 2]);
 }
 
-static fp4_exit list_devices(const fp4_station *station)
+static fp4_exit list_devices(const fp4_rank_context *rank_ctx)
 {
     static const fp4_column columns[] = {{"rank", true},     {"threads", true}, {"host", false},
                                          {"backend", false}, {"device", false}, {"uuid", false},
                                          {"pci", false},     {"kernels", false}};
-    const fp4_world *world = &station->world;
-    rank_line own = {.row = station->ranks[world->rank]};
-    fp4_kernel_names(&station->device, own.kernels, sizeof own.kernels);
+    const fp4_world *world = &rank_ctx->world;
+    rank_line own = {.row = rank_ctx->ranks[world->rank]};
+    fp4_kernel_names(&rank_ctx->device, own.kernels, sizeof own.kernels);
     rank_line *lines = fp4_world_gather(world, &own, sizeof own);
     if (world->rank == 0)
         fp4_print_grid(columns, FP4_COUNT(columns), world->size, write_rank_cell, lines);
@@ -111,24 +114,24 @@ static void leave_out_failed_trials(fp4_conformance *test)
             fp4_conformance_tally(test, (*row)->name)->left_out = true;
 }
 
-static fp4_exit test_kernels(const fp4_station *station)
+static fp4_exit test_kernels(const fp4_rank_context *rank_ctx)
 {
     fp4_conformance test;
     fp4_error err;
-    fp4_conformance_start(&test, &station->device, VARIANTS_TO_TRY);
+    fp4_conformance_start(&test, &rank_ctx->device, VARIANTS_TO_TRY);
     leave_out_failed_trials(&test);
     const fp4_status status =
-        fp4_world_agree(&station->world, fp4_conformance_small_tier(&test, &err), &err);
-    if (!status) return print_tallies(&station->world, &test);
-    return station->world.rank == 0 ? fp4_conclude(status, &err) : FP4_EXIT_DONE;
+        fp4_world_agree(&rank_ctx->world, fp4_conformance_small_tier(&test, &err), &err);
+    if (!status) return print_tallies(&rank_ctx->world, &test);
+    return rank_ctx->world.rank == 0 ? fp4_print_if_error(status, &err) : FP4_EXIT_DONE;
 }
 
-fp4_exit fp4_command_devices(const fp4_arguments *arguments)
+fp4_exit fp4_command_devices(const fp4_command_line *arguments)
 {
-    return at_station(arguments, list_devices);
+    return with_rank_context(arguments, list_devices);
 }
 
-fp4_exit fp4_command_selftest(const fp4_arguments *arguments)
+fp4_exit fp4_command_selftest(const fp4_command_line *arguments)
 {
-    return at_station(arguments, test_kernels);
+    return with_rank_context(arguments, test_kernels);
 }

@@ -14,7 +14,7 @@ typedef struct {
     const char *key; /* what a command lists it as, if another flag has its name */
 } flag;
 
-#define AT(member) offsetof(fp4_arguments, member)
+#define AT(member) offsetof(fp4_command_line, member)
 
 static const char BACKENDS[] = "auto|cpu|cuda|hip";
 
@@ -96,12 +96,12 @@ static void append(fp4_texts *texts, const char *text)
     texts->items[texts->count++] = text;
 }
 
-static void store(const flag *given, const char *value, fp4_arguments *arguments)
+static void store(const flag *found, const char *value, fp4_command_line *arguments)
 {
-    void *place = (char *)arguments + given->offset;
-    if (given->kind == SWITCH) *(bool *)place = true;
-    if (given->kind == TEXT) *(const char **)place = value;
-    if (given->kind == TEXTS) append(place, value);
+    void *place = (char *)arguments + found->offset;
+    if (found->kind == SWITCH) *(bool *)place = true;
+    if (found->kind == TEXT) *(const char **)place = value;
+    if (found->kind == TEXTS) append(place, value);
 }
 
 static const flag *flag_for(const fp4_command *command, int code)
@@ -113,7 +113,7 @@ static const flag *flag_for(const fp4_command *command, int code)
 }
 
 static fp4_status read_flags(const fp4_command *command, int argc, char **argv,
-                             fp4_arguments *arguments, fp4_error *err)
+                             fp4_command_line *arguments, fp4_error *err)
 {
     struct option options[FP4_COUNT(flags) + 1] = {0}, *next = options;
     for (int i = 0; i < FP4_COUNT(flags); i++)
@@ -122,12 +122,12 @@ static fp4_status read_flags(const fp4_command *command, int argc, char **argv,
                 (struct option){flags[i].name, flags[i].kind != SWITCH, NULL, FIRST_FLAG_CODE + i};
     const char *letters = flag_for(command, 'o') ? ":ho:" : ":h";
     for (int code; (code = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
-        const flag *given = flag_for(command, code);
+        const flag *found = flag_for(command, code);
         if (code == ':') return fp4_fail(err, FP4_ERR_INPUT, "%s needs a value", argv[optind - 1]);
-        if (!given && optopt > 0 && optopt < FIRST_FLAG_CODE)
+        if (!found && optopt > 0 && optopt < FIRST_FLAG_CODE)
             return fp4_fail(err, FP4_ERR_INPUT, "unknown flag -%c", optopt);
-        if (!given) return fp4_fail(err, FP4_ERR_INPUT, "unknown flag %s", argv[optind - 1]);
-        store(given, optarg, arguments);
+        if (!found) return fp4_fail(err, FP4_ERR_INPUT, "unknown flag %s", argv[optind - 1]);
+        store(found, optarg, arguments);
     }
     while (optind < argc) append(&arguments->operands, argv[optind++]);
     return FP4_OK;
@@ -155,18 +155,18 @@ static char *command_line(int argc, char **argv)
     return line;
 }
 
-fp4_status fp4_parse_arguments(const fp4_command *command, int argc, char **argv,
-                               fp4_arguments *arguments, fp4_error *err)
+fp4_status fp4_parse_command_line(const fp4_command *command, int argc, char **argv,
+                                  fp4_command_line *arguments, fp4_error *err)
 {
-    *arguments = (fp4_arguments){.backend = "auto", .line = command_line(argc, argv)};
+    *arguments = (fp4_command_line){.backend = "auto", .line = command_line(argc, argv)};
     const fp4_status status = read_flags(command, argc, argv, arguments, err);
     const fp4_texts *operands = &arguments->operands;
     if (status || arguments->help) return status;
-    if (operands->count < command->least_operands)
+    if (operands->count < command->min_operands)
         return fp4_fail(err, FP4_ERR_INPUT, "it needs %s", command->operands);
-    if (operands->count > command->most_operands)
+    if (operands->count > command->max_operands)
         return fp4_fail(err, FP4_ERR_INPUT, "\"%s\" is one argument too many",
-                        operands->items[command->most_operands]);
+                        operands->items[command->max_operands]);
     if (!lists(BACKENDS, arguments->backend, "|"))
         return fp4_fail(err, FP4_ERR_INPUT, "--backend %s is not one of %s", arguments->backend,
                         BACKENDS);
@@ -196,7 +196,7 @@ fp4_status fp4_flag_size(const char *name, const char *text, double *bytes, fp4_
                     text);
 }
 
-void fp4_arguments_free(fp4_arguments *arguments)
+void fp4_command_line_free(fp4_command_line *arguments)
 {
     free(arguments->operands.items);
     free(arguments->job.only.items);

@@ -13,13 +13,14 @@ static const char *path_from(const char *job, const char *path, fp4_arena *arena
 {
     const char *name = basename(path);
     const bool plain = name[0] && name[0] != '.';
-    const char *above = plain ? fp4_keep(arena, fp4_folder_of(path)) : path;
-    const char *real = fp4_keep(arena, realpath(above, NULL));
+    const char *above = plain ? fp4_arena_keep(arena, fp4_folder_of(path)) : path;
+    const char *real = fp4_arena_keep(arena, realpath(above, NULL));
     if (!real) return path;
     const char *whole =
-        plain ? fp4_keep(arena, fp4_text("%s/%s", real[1] ? real : "", name)) : real;
+        plain ? fp4_arena_keep(arena, fp4_text("%s/%s", real[1] ? real : "", name)) : real;
     const char *home =
-        job ? fp4_keep(arena, realpath(fp4_keep(arena, fp4_folder_of(job)), NULL)) : NULL;
+        job ? fp4_arena_keep(arena, realpath(fp4_arena_keep(arena, fp4_folder_of(job)), NULL))
+            : NULL;
     const size_t length = home ? strlen(home) : 0;
     if (!home || strncmp(whole, home, length) != 0) return whole;
     if (!whole[length]) return ".";
@@ -32,7 +33,7 @@ static const char *result_name(const char *job, fp4_arena *arena)
     if (!job) return "result.h5";
     const char *name = basename(job), *dot = strrchr(name, '.');
     const int length = (int)(dot && dot > name ? (size_t)(dot - name) : strlen(name));
-    return fp4_keep(arena, fp4_text("%.*s-result.h5", length, name));
+    return fp4_arena_keep(arena, fp4_text("%.*s-result.h5", length, name));
 }
 
 static fp4_status write_new(const char *path, const char *text, fp4_error *err)
@@ -61,62 +62,60 @@ static bool are_alike(const char *a, const char *b)
 }
 
 /* A line for each kind of tensor. The job lists them one by one. */
-static void say_left_out(const fp4_survey *survey)
+static void say_left_out(const fp4_model_layout *layout)
 {
-    const fp4_checkpoint *all = fp4_checkpoint_of(survey->weights);
+    const fp4_checkpoint *all = fp4_checkpoint_of(layout->weights);
     bool *said = fp4_calloc(all->count, sizeof *said);
     for (int i = 0; i < all->count; i++) {
-        if (said[i] || !fp4_survey_left_out(survey, i)) continue;
+        if (said[i] || !fp4_layout_omits(layout, i)) continue;
         const char *name = all->entries[i].tensor->name;
         double bytes = 0;
         int others = -1;
         for (int j = i; j < all->count; j++) {
             const fp4_safetensor *tensor = all->entries[j].tensor;
-            if (said[j] || !fp4_survey_left_out(survey, j) || !are_alike(name, tensor->name))
-                continue;
+            if (said[j] || !fp4_layout_omits(layout, j) || !are_alike(name, tensor->name)) continue;
             said[j] = true;
             bytes += (double)tensor->bytes;
             others++;
         }
         if (others)
-            fp4_say("left out: %s and %d like it, %s", name, others,
-                    fp4_bytes_in_words(bytes).text);
+            fp4_say("left out: %s and %d like it, %s", name, others, fp4_format_bytes(bytes).text);
         else
-            fp4_say("left out: %s, %s", name, fp4_bytes_in_words(bytes).text);
+            fp4_say("left out: %s, %s", name, fp4_format_bytes(bytes).text);
     }
     free(said);
 }
 
-static void say_summary(const fp4_survey *survey, const char *job)
+static void say_summary(const fp4_model_layout *layout, const char *job)
 {
-    const fp4_checkpoint *all = fp4_checkpoint_of(survey->weights);
+    const fp4_checkpoint *all = fp4_checkpoint_of(layout->weights);
     double used = 0, total = 0;
     for (int i = 0; i < all->count; i++) {
         total += (double)all->entries[i].tensor->bytes;
-        if (survey->used[i]) used += (double)all->entries[i].tensor->bytes;
+        if (layout->used[i]) used += (double)all->entries[i].tensor->bytes;
     }
-    say_left_out(survey);
-    if (survey->unrecorded)
+    say_left_out(layout);
+    if (layout->unrecorded)
         fp4_say("warning: left out %s with no input in %s",
-                fp4_counted(survey->unrecorded, "block").text, survey->activations->path);
-    if (!survey->model.family)
+                fp4_format_count(layout->unrecorded, "block").text, layout->activations->path);
+    if (!layout->model.family)
         fp4_say("warning: %s is not a known model type; check that its blocks are "
                 "down(%s(gate(x)) * up(x))",
-                survey->model.type, survey->model.activation);
+                layout->model.type, layout->model.activation);
     fp4_say("%s has %s, with %s of the checkpoint's %s", job ? job : "the job",
-            fp4_counted(survey->block_count, "block").text, fp4_bytes_in_words(used).text,
-            fp4_bytes_in_words(total).text);
+            fp4_format_count(layout->block_count, "block").text, fp4_format_bytes(used).text,
+            fp4_format_bytes(total).text);
 }
 
-static fp4_status write_job(fp4_survey *survey, const char *job, fp4_error *err)
+static fp4_status write_job(fp4_model_layout *layout, const char *job, fp4_error *err)
 {
-    fp4_arena *arena = &survey->arena;
+    fp4_arena *arena = &layout->arena;
     const fp4_job_paths paths = {
         .output = result_name(job, arena),
-        .weights = path_from(job, survey->weights->path, arena),
+        .weights = path_from(job, layout->weights->path, arena),
         .activations =
-            survey->activations ? path_from(job, survey->activations->path, arena) : NULL};
-    const char *text = fp4_keep(arena, fp4_job_for(survey, &paths));
+            layout->activations ? path_from(job, layout->activations->path, arena) : NULL};
+    const char *text = fp4_arena_keep(arena, fp4_generate_job(layout, &paths));
     if (!job) {
         fputs(text, stdout);
         return FP4_OK;
@@ -125,14 +124,14 @@ static fp4_status write_job(fp4_survey *survey, const char *job, fp4_error *err)
     return status ? status : write_new(job, text, err);
 }
 
-fp4_exit fp4_command_init(const fp4_arguments *arguments)
+fp4_exit fp4_command_init(const fp4_command_line *arguments)
 {
-    fp4_survey survey;
+    fp4_model_layout layout;
     fp4_error err;
     const char *folder = arguments->operands.items[0], *job = arguments->job.output;
-    fp4_status status = fp4_survey_make(&survey, folder, arguments->activations, &err);
-    if (!status) status = write_job(&survey, job, &err);
-    if (!status) say_summary(&survey, job);
-    fp4_survey_free(&survey);
-    return fp4_conclude(status, &err);
+    fp4_status status = fp4_layout_read(&layout, folder, arguments->activations, &err);
+    if (!status) status = write_job(&layout, job, &err);
+    if (!status) say_summary(&layout, job);
+    fp4_layout_free(&layout);
+    return fp4_print_if_error(status, &err);
 }

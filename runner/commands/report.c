@@ -2,7 +2,7 @@
 #include "io/result/results.h"
 #include "runner/commands/command.h"
 
-static fp4_status check_flags(const fp4_arguments *arguments, fp4_error *err)
+static fp4_status check_flags(const fp4_command_line *arguments, fp4_error *err)
 {
     const fp4_selection *selection = &arguments->selection;
     if (arguments->json + arguments->csv + (arguments->html != NULL) > 1)
@@ -14,7 +14,7 @@ static fp4_status check_flags(const fp4_arguments *arguments, fp4_error *err)
     return FP4_OK;
 }
 
-static fp4_status show(const fp4_view *view, const fp4_arguments *arguments, fp4_error *err)
+static fp4_status show(const fp4_view *view, const fp4_command_line *arguments, fp4_error *err)
 {
     const char *path = arguments->operands.items[0];
     if (arguments->html) {
@@ -35,22 +35,23 @@ static fp4_status show(const fp4_view *view, const fp4_arguments *arguments, fp4
 }
 
 /* Whether all the tensors of the items that the view has are sound. */
-static bool verify(const fp4_view *view, const fp4_archive *archive)
+static bool verify(const fp4_view *view, const fp4_result_reader *reader)
 {
     double bytes = 0;
     int64_t damaged = 0;
     for (const fp4_line *item = view->items; item < view->items + view->item_count; item++) {
         fp4_error err;
-        damaged += fp4_conclude(fp4_verify_row(archive, item->row, &bytes, &err), &err) != 0;
+        damaged += fp4_print_if_error(fp4_verify_row(reader, item->row, &bytes, &err), &err) != 0;
     }
     if (damaged)
-        fp4_say("%s damaged; `fp4run run --verify` redoes that", fp4_counted(damaged, "item").text);
+        fp4_say("%s damaged; `fp4run run --verify` redoes that",
+                fp4_format_count(damaged, "item").text);
     else
-        fp4_say("verified %s of tensors", fp4_bytes_in_words(bytes).text);
+        fp4_say("verified %s of tensors", fp4_format_bytes(bytes).text);
     return damaged == 0;
 }
 
-fp4_exit fp4_command_report(const fp4_arguments *arguments)
+fp4_exit fp4_command_report(const fp4_command_line *arguments)
 {
     const char *path = arguments->operands.items[0];
     fp4_selection selection = arguments->selection;
@@ -63,9 +64,9 @@ fp4_exit fp4_command_report(const fp4_arguments *arguments)
     if (!status) status = fp4_results_load(path, needs_groups, &results, &err);
     if (!status) status = fp4_view_make(&view, &results, path, &selection, &err);
     if (!status) status = show(&view, arguments, &err);
-    fp4_exit result = !status && arguments->status ? fp4_rows_exit(results.rows, results.count)
-                                                   : fp4_conclude(status, &err);
-    if (!status && arguments->verify && !verify(&view, &results.archive) && !result)
+    fp4_exit result = !status && arguments->status ? fp4_exit_for_rows(results.rows, results.count)
+                                                   : fp4_print_if_error(status, &err);
+    if (!status && arguments->verify && !verify(&view, &results.reader) && !result)
         result = FP4_EXIT_FAILED;
     fp4_view_free(&view);
     fp4_results_free(&results);

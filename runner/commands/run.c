@@ -9,114 +9,117 @@
 
 enum { MANY_ITEMS = 1000 };
 
-static void summarize(const fp4_result_file *file, const fp4_dealt *dealt, double seconds)
+static void summarize(const fp4_result_file *file, const fp4_scheduler_stats *stats, double seconds)
 {
-    const int64_t items = file->agenda->item_count;
+    const int64_t items = file->plan->item_count;
     double bytes = 0;
     for (int64_t i = 0; i < items; i++)
-        bytes += file->fates[i] != FP4_KEEP ? (double)fp4_max(file->rows[i].read_bytes, 0) : 0;
-    if (fp4_rows_exit(file->rows, items) == FP4_EXIT_STOPPED) {
+        bytes +=
+            file->actions[i] != FP4_ACTION_KEEP ? (double)fp4_max(file->rows[i].read_bytes, 0) : 0;
+    if (fp4_exit_for_rows(file->rows, items) == FP4_EXIT_STOPPED) {
         fp4_say("stopped %s; run the same command to do the rest of %s",
-                fp4_stop_reason() == FP4_AT_TIME_LIMIT ? "before Slurm's time limit"
-                                                       : "on a signal",
+                fp4_stop_reason() == FP4_STOP_TIME_LIMIT ? "before Slurm's time limit"
+                                                         : "on a signal",
                 file->path);
-    } else if (file->wanted_count > 0) {
-        if (file->wanted_count >= MANY_ITEMS)
+    } else if (file->todo_count > 0) {
+        if (file->todo_count >= MANY_ITEMS)
             fp4_say("rank 0 spent %.1f us an item on dealing and recording, syncs included",
-                    1e6 * dealt->office_s / (double)file->wanted_count);
+                    1e6 * stats->overhead_s / (double)file->todo_count);
         fp4_say("wrote %s in %.3f s, having read %s (%.2f GB/s)", file->path, seconds,
-                fp4_bytes_in_words(bytes).text, 1e-9 * bytes / seconds);
+                fp4_format_bytes(bytes).text, 1e-9 * bytes / seconds);
     }
 }
 
-static void tell_of_kept(const fp4_result_file *file, const char *kernel)
+static void report_kept_items(const fp4_result_file *file, const char *kernel)
 {
-    const int64_t items = file->agenda->item_count, kept = items - file->wanted_count;
+    const int64_t items = file->plan->item_count, kept = items - file->todo_count;
     int64_t others = 0;
     for (int64_t i = 0; i < items; i++)
-        others += file->fates[i] == FP4_KEEP &&
+        others += file->actions[i] == FP4_ACTION_KEEP &&
                   !fp4_kernel_is_named(&(fp4_kernel){.name = file->rows[i].kernel}, kernel);
     if (kept > 0)
-        fp4_say("%s has %s; keeping that", file->path, fp4_counted(kept, "finished item").text);
+        fp4_say("%s has %s; keeping that", file->path,
+                fp4_format_count(kept, "finished item").text);
     if (others > 0)
         fp4_say("warning: %s of those did not run on %s; choose another output, or pass --fresh",
-                fp4_counted(others, "item").text, kernel);
+                fp4_format_count(others, "item").text, kernel);
 }
 
-static fp4_exit lead(const fp4_station *station, fp4_result_file *file, double start)
+static fp4_exit run_on_rank_0(const fp4_rank_context *rank_ctx, fp4_result_file *file, double start)
 {
-    const int64_t items = file->agenda->item_count;
-    fp4_dealt dealt = {0};
+    const int64_t items = file->plan->item_count;
+    fp4_scheduler_stats stats = {0};
     fp4_error err, later;
     fp4_status status = FP4_OK;
-    tell_of_kept(file, station->kernel);
+    report_kept_items(file, rank_ctx->kernel);
     if (items == 0) fp4_say("this shard has none of the layers");
-    if (file->wanted_count > 0) {
-        fp4_station_announce(station);
-        status = fp4_lead(station, file, &dealt, &err);
+    if (file->todo_count > 0) {
+        fp4_announce_ranks(rank_ctx);
+        status = fp4_run_scheduler(rank_ctx, file, &stats, &err);
     }
     const fp4_status judged = fp4_record_verdicts(file, status ? &later : &err);
     if (!status) status = judged;
     const double seconds = fp4_now() - start;
     fp4_print_table(file->rows, items);
     fflush(stdout);
-    if (!status) summarize(file, &dealt, seconds);
-    const fp4_exit result = status ? fp4_conclude(status, &err) : fp4_rows_exit(file->rows, items);
-    if (dealt.hung) fp4_world_abort(result);
+    if (!status) summarize(file, &stats, seconds);
+    const fp4_exit result =
+        status ? fp4_print_if_error(status, &err) : fp4_exit_for_rows(file->rows, items);
+    if (stats.hung) fp4_world_abort(result);
     return result;
 }
 
 /* In these functions only rank 0 speaks, and only its exit status counts. */
-static fp4_exit conclude(const fp4_world *world, fp4_status status, const fp4_error *err)
+static fp4_exit print_on_rank_0(const fp4_world *world, fp4_status status, const fp4_error *err)
 {
-    return world->rank == 0 ? fp4_conclude(status, err) : FP4_EXIT_DONE;
+    return world->rank == 0 ? fp4_print_if_error(status, err) : FP4_EXIT_DONE;
 }
 
-static fp4_exit run_on(const fp4_station *station, const fp4_agenda *agenda,
-                       const fp4_arguments *arguments)
+static fp4_exit run_on(const fp4_rank_context *rank_ctx, const fp4_job_plan *plan,
+                       const fp4_command_line *arguments)
 {
     const double start = fp4_now();
-    const fp4_start how = {arguments->line, arguments->fresh, arguments->verify};
+    const fp4_start_options options = {arguments->line, arguments->fresh, arguments->verify};
     fp4_result_file file;
     fp4_error err;
     fp4_exit result = FP4_EXIT_DONE;
-    const fp4_status status = fp4_result_file_open(&file, agenda, station, &how, &err);
+    const fp4_status status = fp4_result_file_open(&file, plan, rank_ctx, &options, &err);
     if (status)
-        result = conclude(&station->world, status, &err);
-    else if (station->world.rank == 0)
-        result = lead(station, &file, start);
-    else if (file.wanted_count > 0)
-        fp4_follow(station, &file);
+        result = print_on_rank_0(&rank_ctx->world, status, &err);
+    else if (rank_ctx->world.rank == 0)
+        result = run_on_rank_0(rank_ctx, &file, start);
+    else if (file.todo_count > 0)
+        fp4_run_worker(rank_ctx, &file);
     fp4_result_file_close(&file);
     return result;
 }
 
-static fp4_status check_agreement(const fp4_world *world, const fp4_agenda *agenda, const char *fix,
+static fp4_status check_agreement(const fp4_world *world, const fp4_job_plan *plan, const char *fix,
                                   fp4_error *err)
 {
-    const uint64_t own = fp4_agenda_outline(agenda);
+    const uint64_t own = fp4_job_plan_hash(plan);
     uint64_t first = own;
     fp4_world_broadcast(world, 0, &first, sizeof first);
-    fp4_error_set(err, "%s: %s", agenda->job.complaints.path, fix);
+    fp4_error_set(err, "%s: %s", plan->job.diagnostics.path, fix);
     return fp4_world_agree(world, own == first ? FP4_OK : FP4_ERR_INPUT, err);
 }
 
-static bool wants_all_kernels(const fp4_arguments *arguments)
+static bool wants_all_kernels(const fp4_command_line *arguments)
 {
     return arguments->kernel && strcmp(arguments->kernel, "all") == 0;
 }
 
-static fp4_status read_request(const fp4_arguments *arguments, fp4_station_request *request,
+static fp4_status read_options(const fp4_command_line *arguments, fp4_rank_options *options,
                                fp4_error *err)
 {
-    *request = (fp4_station_request){arguments->backend,
-                                     wants_all_kernels(arguments) ? NULL : arguments->kernel,
-                                     INFINITY, FP4_USUAL_HANG_S};
+    *options = (fp4_rank_options){arguments->backend,
+                                  wants_all_kernels(arguments) ? NULL : arguments->kernel, INFINITY,
+                                  FP4_DEFAULT_HANG_TIMEOUT_S};
     const fp4_status status =
-        fp4_flag_number("hang-timeout", arguments->hang_timeout, &request->hang_s, err);
-    if (request->hang_s == 0) request->hang_s = INFINITY;
+        fp4_flag_number("hang-timeout", arguments->hang_timeout, &options->hang_timeout_s, err);
+    if (options->hang_timeout_s == 0) options->hang_timeout_s = INFINITY;
     return status ? status
-                  : fp4_flag_size("device-memory", arguments->device_memory, &request->memory_cap,
+                  : fp4_flag_size("device-memory", arguments->device_memory, &options->memory_cap,
                                   err);
 }
 
@@ -128,62 +131,60 @@ static bool is_timed(const fp4_job *job)
 }
 
 /* What depends on the ranks and their devices. */
-static fp4_status settle_items(const fp4_station *station, fp4_agenda *agenda,
-                               const fp4_arguments *arguments, fp4_error *err)
+static fp4_status list_items_for_ranks(const fp4_rank_context *rank_ctx, fp4_job_plan *plan,
+                                       const fp4_command_line *arguments, fp4_error *err)
 {
-    const fp4_world *world = &station->world;
+    const fp4_world *world = &rank_ctx->world;
     const bool all = wants_all_kernels(arguments);
     fp4_error sharing;
-    if (is_timed(&agenda->job) && !arguments->allow_shared_gpu &&
-        fp4_station_check_sharing(station, &sharing))
+    if (is_timed(&plan->job) && !arguments->allow_shared_gpu &&
+        fp4_check_gpu_sharing(rank_ctx, &sharing))
         return fp4_fail(err, FP4_ERR_INPUT, "%s, or pass --allow-shared-gpu", sharing.text);
-    fp4_status status =
-        fp4_agenda_list_items(agenda, agenda->job.replicated ? world->size : 1,
-                              all ? fp4_kernel_that_fits : NULL, &station->device, err);
+    fp4_status status = fp4_list_items(plan, plan->job.replicated ? world->size : 1,
+                                       all ? fp4_kernel_that_fits : NULL, &rank_ctx->device, err);
     status = fp4_world_agree(world, status, err);
     if (status || !all) return status;
     return check_agreement(
-        world, agenda, "other kernels fit than on rank 0; run --kernel all on one kind of device",
+        world, plan, "other kernels fit than on rank 0; run --kernel all on one kind of device",
         err);
 }
 
-static fp4_exit run_agenda(const fp4_world *world, fp4_agenda *agenda,
-                           const fp4_arguments *arguments)
+static fp4_exit run_plan(const fp4_world *world, fp4_job_plan *plan,
+                         const fp4_command_line *arguments)
 {
     fp4_error err;
-    fp4_station_request request;
-    fp4_station station = {0};
-    fp4_status status = read_request(arguments, &request, &err);
+    fp4_rank_options options;
+    fp4_rank_context rank_ctx = {0};
+    fp4_status status = read_options(arguments, &options, &err);
     if (!status)
         status = check_agreement(
-            world, agenda,
-            "its layers or shapes differ from rank 0's; give all ranks the same files", &err);
+            world, plan, "its layers or shapes differ from rank 0's; give all ranks the same files",
+            &err);
     if (!status) /* this too can be refused before a device is started */
-        status = fp4_world_agree(world, world->rank ? FP4_OK : fp4_result_file_check(agenda, &err),
-                                 &err);
-    if (!status) status = fp4_station_request_open(&station, world, &request, &err);
-    if (!status) status = settle_items(&station, agenda, arguments, &err);
+        status =
+            fp4_world_agree(world, world->rank ? FP4_OK : fp4_result_file_check(plan, &err), &err);
+    if (!status) status = fp4_rank_context_open(&rank_ctx, world, &options, &err);
+    if (!status) status = list_items_for_ranks(&rank_ctx, plan, arguments, &err);
     const fp4_exit result =
-        status ? conclude(world, status, &err) : run_on(&station, agenda, arguments);
-    fp4_station_close(&station);
+        status ? print_on_rank_0(world, status, &err) : run_on(&rank_ctx, plan, arguments);
+    fp4_rank_context_close(&rank_ctx);
     return result;
 }
 
-fp4_exit fp4_command_run(const fp4_arguments *arguments)
+fp4_exit fp4_command_run(const fp4_command_line *arguments)
 {
     fp4_error err;
     fp4_catch_stop_signals();
     const fp4_world world = fp4_world_join();
     if (!arguments->job.shard && fp4_check_launch(world.size, &err))
-        return fp4_world_leave(&world, conclude(&world, FP4_ERR_INPUT, &err));
-    fp4_agenda agenda;
-    const int first_unhappy = fp4_world_first(&world, !fp4_agenda_make(&agenda, &arguments->job));
-    if (first_unhappy == world.rank) {
+        return fp4_world_leave(&world, print_on_rank_0(&world, FP4_ERR_INPUT, &err));
+    fp4_job_plan plan;
+    const int first_failed = fp4_world_first(&world, !fp4_plan_job(&plan, &arguments->job));
+    if (first_failed == world.rank) {
         if (world.rank > 0) fp4_say("rank %d cannot use what rank 0 can:", world.rank);
-        fp4_complaints_print(&agenda.job.complaints);
+        fp4_diagnostics_print(&plan.job.diagnostics);
     }
-    const fp4_exit status =
-        first_unhappy < 0 ? run_agenda(&world, &agenda, arguments) : FP4_EXIT_USAGE;
-    fp4_agenda_free(&agenda);
+    const fp4_exit status = first_failed < 0 ? run_plan(&world, &plan, arguments) : FP4_EXIT_USAGE;
+    fp4_job_plan_free(&plan);
     return fp4_world_leave(&world, status);
 }

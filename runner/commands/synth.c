@@ -22,7 +22,7 @@ typedef struct {
     uint64_t seed;
     tensor *tensors;
     int count;
-} order;
+} request;
 
 /* Whether one name is the other, or a group above it. */
 static bool clash(const char *a, const char *b)
@@ -39,11 +39,11 @@ static bool is_plain_path(const char *name)
     return plain;
 }
 
-static fp4_status add_tensor(order *all, const char *text, fp4_arena *arena, fp4_error *err)
+static fp4_status add_tensor(request *all, const char *text, fp4_arena *arena, fp4_error *err)
 {
     tensor *own = &all->tensors[all->count];
     const char *name = text + (text[0] == '/'), *equals = strrchr(name, '=');
-    if (equals) own->name = fp4_keep(arena, fp4_text("%.*s", (int)(equals - name), name));
+    if (equals) own->name = fp4_arena_keep(arena, fp4_text("%.*s", (int)(equals - name), name));
     if (!equals || !is_plain_path(own->name) || !fp4_dims_parse(equals + 1, &own->dims))
         return fp4_fail(err, FP4_ERR_INPUT,
                         "\"%s\" is not NAME=SHAPE with up to %d sizes and 2^44 elements; write one "
@@ -57,14 +57,14 @@ static fp4_status add_tensor(order *all, const char *text, fp4_arena *arena, fp4
     return FP4_OK;
 }
 
-static fp4_status read_order(const fp4_arguments *arguments, order *all, fp4_arena *arena,
-                             fp4_error *err)
+static fp4_status read_request(const fp4_command_line *arguments, request *all, fp4_arena *arena,
+                               fp4_error *err)
 {
     const fp4_texts *operands = &arguments->operands;
     const char *seed = arguments->seed ? arguments->seed : "0";
     char *end;
     errno = 0;
-    *all = (order){.path = operands->items[0], .seed = (uint64_t)strtoll(seed, &end, 10)};
+    *all = (request){.path = operands->items[0], .seed = (uint64_t)strtoll(seed, &end, 10)};
     if (end == seed || *end || errno)
         return fp4_fail(err, FP4_ERR_INPUT, "--seed %s: give a whole number", seed);
     all->tensors = fp4_arena_array(arena, operands->count, sizeof(tensor));
@@ -82,7 +82,7 @@ static fp4_status read_order(const fp4_arguments *arguments, order *all, fp4_are
     return status ? status : fp4_check_can_create(all->path, err);
 }
 
-static fp4_status fill(int fd, const order *all, const tensor *own, fp4_error *err)
+static fp4_status fill(int fd, const request *all, const tensor *own, fp4_error *err)
 {
     const uint64_t key = fp4_random_key(all->seed, own->name);
     const int64_t total = fp4_dims_count(&own->dims), size = sizeof(fp4_bf16);
@@ -102,12 +102,12 @@ static fp4_status fill(int fd, const order *all, const tensor *own, fp4_error *e
     return failed ? FP4_ERR_DISK : FP4_OK;
 }
 
-static fp4_status write_file(const order *all, const char *temporary, fp4_error *err)
+static fp4_status write_file(const request *all, const char *temporary, fp4_error *err)
 {
-    fp4_skeleton *skeleton = fp4_skeleton_open(all->path, temporary);
+    fp4_file_builder *builder = fp4_builder_open(all->path, temporary);
     for (tensor *own = all->tensors; own < all->tensors + all->count; own++)
-        own->offset = fp4_skeleton_add(skeleton, own->name, FP4_ELEMENT_BF16, &own->dims, NULL);
-    fp4_status status = fp4_skeleton_close(skeleton, err);
+        own->offset = fp4_builder_add(builder, own->name, FP4_ELEMENT_BF16, &own->dims, NULL);
+    fp4_status status = fp4_builder_close(builder, err);
     if (status) return status;
     const int fd = open(temporary, O_WRONLY | O_CLOEXEC);
     if (fd < 0) return fp4_disk_failure(all->path, "reopen", err);
@@ -117,17 +117,18 @@ static fp4_status write_file(const order *all, const char *temporary, fp4_error 
     return status ? status : fp4_publish(temporary, all->path, err);
 }
 
-fp4_exit fp4_command_synth(const fp4_arguments *arguments)
+fp4_exit fp4_command_synth(const fp4_command_line *arguments)
 {
     fp4_arena arena = {0};
     fp4_error err;
-    order all;
-    fp4_status status = read_order(arguments, &all, &arena, &err);
+    request all;
+    fp4_status status = read_request(arguments, &all, &arena, &err);
     if (!status) {
-        const char *temporary = fp4_keep(&arena, fp4_text("%s.%d.partial", all.path, getpid()));
+        const char *temporary =
+            fp4_arena_keep(&arena, fp4_text("%s.%d.partial", all.path, getpid()));
         status = write_file(&all, temporary, &err);
         if (status) unlink(temporary);
     }
     fp4_arena_free(&arena);
-    return fp4_conclude(status, &err);
+    return fp4_print_if_error(status, &err);
 }

@@ -12,17 +12,17 @@ bool fp4_is_override(const config_setting_t *setting)
     return config_setting_source_line(setting) == 0 && !config_setting_is_root(setting);
 }
 
-fp4_place fp4_place_of_line(const fp4_complaints *list, int line)
+fp4_location fp4_location_of_line(const fp4_diagnostics *list, int line)
 {
-    return list->places[line - 1];
+    return list->locations[line - 1];
 }
 
-bool fp4_complain_as_is(fp4_complaints *list, const char *text)
+bool fp4_diagnose_verbatim(fp4_diagnostics *list, const char *text)
 {
-    list->made++;
-    for (int i = 0; i < list->kept; i++)
+    list->reported++;
+    for (int i = 0; i < list->count; i++)
         if (strcmp(list->texts[i], text) == 0) return false;
-    if (list->kept < FP4_MOST_COMPLAINTS) list->texts[list->kept++] = fp4_text("%s", text);
+    if (list->count < FP4_MAX_DIAGNOSTICS) list->texts[list->count++] = fp4_text("%s", text);
     return false;
 }
 
@@ -37,7 +37,7 @@ static void explain_unprintable(fp4_error *err)
                       : "a ? here is no printable character, so save the file as UTF-8");
 }
 
-bool fp4_complain(fp4_complaints *list, const config_setting_t *place, const char *format, ...)
+bool fp4_diagnose(fp4_diagnostics *list, const config_setting_t *location, const char *format, ...)
 {
     fp4_error err;
     va_list args;
@@ -45,26 +45,27 @@ bool fp4_complain(fp4_complaints *list, const config_setting_t *place, const cha
     vsnprintf(err.text, sizeof err.text, format, args);
     va_end(args);
     explain_unprintable(&err);
-    if (!place || config_setting_is_root(place)) {
+    if (!location || config_setting_is_root(location)) {
         fp4_error_prefix(&err, "%s", list->path);
-    } else if (fp4_is_override(place)) {
+    } else if (fp4_is_override(location)) {
         fp4_error_prefix(&err, "--set");
     } else {
-        const fp4_place written = fp4_place_of_line(list, (int)config_setting_source_line(place));
+        const fp4_location written =
+            fp4_location_of_line(list, (int)config_setting_source_line(location));
         fp4_error_prefix(&err, "%s:%d", written.path, written.line);
     }
-    return fp4_complain_as_is(list, err.text);
+    return fp4_diagnose_verbatim(list, err.text);
 }
 
-void fp4_complaints_print(const fp4_complaints *list)
+void fp4_diagnostics_print(const fp4_diagnostics *list)
 {
-    for (int i = 0; i < list->kept; i++) fp4_say("%s", list->texts[i]);
-    if (list->kept == FP4_MOST_COMPLAINTS) fp4_say("there may be more errors; mend these first");
+    for (int i = 0; i < list->count; i++) fp4_say("%s", list->texts[i]);
+    if (list->count == FP4_MAX_DIAGNOSTICS) fp4_say("there may be more errors; mend these first");
 }
 
-void fp4_complaints_free(fp4_complaints *list)
+void fp4_diagnostics_free(fp4_diagnostics *list)
 {
-    while (list->kept > 0) free(list->texts[--list->kept]);
-    free(list->places);
+    while (list->count > 0) free(list->texts[--list->count]);
+    free(list->locations);
     fp4_arena_free(&list->paths);
 }

@@ -8,37 +8,37 @@
 #include "io/arena.h"
 #include "quant/error.h"
 
-enum { FP4_MOST_COMPLAINTS = 100 };
+enum { FP4_MAX_DIAGNOSTICS = 100 };
 
 typedef struct {
     const char *path;
     int line;
-} fp4_place;
+} fp4_location;
 
 typedef struct {
-    const char *path;  /* of the job file */
-    fp4_place *places; /* where each line of the text that libconfig read came from */
-    fp4_arena paths;   /* of the included files */
-    char *texts[FP4_MOST_COMPLAINTS];
-    int kept;
-    long made; /* repeats too, so that a step can tell whether it added any */
-} fp4_complaints;
+    const char *path;        /* of the job file */
+    fp4_location *locations; /* where each line of the text that libconfig read came from */
+    fp4_arena paths;         /* of the included files */
+    char *texts[FP4_MAX_DIAGNOSTICS];
+    int count;
+    long reported; /* repeats too, so that a step can tell whether it added any */
+} fp4_diagnostics;
 
-/* Records "FILE:LINE: message" once, however many layers of an `each` it comes up for. `place`
+/* Records "FILE:LINE: message" once, however many layers of an `each` it comes up for. `location`
  * may be NULL. Returns false, for the caller to pass on. */
-bool fp4_complain(fp4_complaints *list, const config_setting_t *place, const char *format, ...)
+bool fp4_diagnose(fp4_diagnostics *list, const config_setting_t *location, const char *format, ...)
     FP4_PRINTF(3, 4);
 
 /* Records a message that already names its place. Returns false. */
-bool fp4_complain_as_is(fp4_complaints *list, const char *text);
+bool fp4_diagnose_verbatim(fp4_diagnostics *list, const char *text);
 
 /* Where a line that libconfig names was written. */
-fp4_place fp4_place_of_line(const fp4_complaints *list, int line);
+fp4_location fp4_location_of_line(const fp4_diagnostics *list, int line);
 
 /* Whether the setting came from --set, and not from a file. */
 bool fp4_is_override(const config_setting_t *setting);
 
-void fp4_complaints_print(const fp4_complaints *list);
-void fp4_complaints_free(fp4_complaints *list);
+void fp4_diagnostics_print(const fp4_diagnostics *list);
+void fp4_diagnostics_free(fp4_diagnostics *list);
 
 #endif

@@ -16,12 +16,12 @@ enum { PIECE = 1 << 16, WIDEST_UNIT = 4 };
 static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 
 /* A pipe has no size, so reading stops as soon as there is too much. Zeros follow the bytes. */
-static char *read_bytes(FILE *file, size_t most, size_t *length)
+static char *read_bytes(FILE *file, size_t max, size_t *length)
 {
     char *bytes = NULL;
     size_t capacity = 0;
-    for (*length = 0; *length == capacity && *length <= most;) {
-        capacity = capacity > most / 2 ? most + 1 : 2 * capacity + PIECE;
+    for (*length = 0; *length == capacity && *length <= max;) {
+        capacity = capacity > max / 2 ? max + 1 : 2 * capacity + PIECE;
         bytes = fp4_resize(bytes, capacity + WIDEST_UNIT);
         *length += fread(bytes + *length, 1, capacity - *length, file);
     }
@@ -79,7 +79,7 @@ char *fp4_text_file_read(const char *path, size_t *room, fp4_error *err)
     if (!bytes || length > *room)
         fp4_error_set(err,
                       "the job is larger than %d MiB; name a job file, or shorten it with `each`",
-                      FP4_MOST_JOB_BYTES >> 20);
+                      FP4_MAX_JOB_BYTES >> 20);
     else if (ferror(file))
         fp4_error_set(err, "%s; name a job file", strerror(errno));
     else

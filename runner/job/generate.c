@@ -5,9 +5,9 @@
 enum { RANDOM_TOKENS = 512 };
 
 /* A block is one mlp layer, or a dual_gemm and a gemm where its middle was recorded. */
-typedef enum { WHOLE, FRONT, BACK, PIECES } piece;
+typedef enum { WHOLE, FRONT, BACK, ENTRY_KINDS } entry_kind;
 
-static const char *const part_settings[] = {"gate", "up", "gate_up", "down"};
+static const char *const proj_settings[] = {"gate", "up", "gate_up", "down"};
 
 static FILE *open_text(char **text, size_t *size)
 {
@@ -29,43 +29,45 @@ static void put_path(FILE *out, const char *setting, const char *path)
     fputs("\";", out);
 }
 
-static void put_inputs(FILE *out, const fp4_survey *survey, const fp4_ffn *block, piece which)
+static void put_inputs(FILE *out, const fp4_model_layout *layout, const fp4_ffn *block,
+                       entry_kind which)
 {
-    const fp4_model *model = &survey->model;
+    const fp4_model_config *model = &layout->model;
     const bool routed = block->naming->routed;
-    if (!survey->activations) {
+    if (!layout->activations) {
         fprintf(out, "\n    input = \"random:%dx%d\";", RANDOM_TOKENS * (routed ? model->top_k : 1),
                 model->hidden);
         if (routed) fprintf(out, " rows = { groups = %d; skew = 1.0; };", model->experts);
         return;
     }
-    fprintf(out, "\n    input = \"x:/layers/{i}%s/%s\";", fp4_recorded_under(block->naming),
+    fprintf(out, "\n    input = \"x:/layers/{i}%s/%s\";", fp4_capture_subgroup(block->naming),
             which == BACK ? "middle" : "input");
     if (fp4_naming_is_per_expert(block->naming)) fprintf(out, " groups = %d;", model->experts);
     if (routed) fputs("\n    topk_ids = \"x:/layers/{i}/topk_ids\";", out);
     if (block->has_topk_weights) fputs(" topk_weights = \"x:/layers/{i}/topk_weights\";", out);
 }
 
-static void put_weights(FILE *out, const fp4_survey *survey, const fp4_ffn *block, piece which)
+static void put_weights(FILE *out, const fp4_model_layout *layout, const fp4_ffn *block,
+                        entry_kind which)
 {
-    const fp4_naming *naming = block->naming;
+    const fp4_ffn_naming *naming = block->naming;
     const char *format = NULL;
-    for (int part = 0; part < FP4_PARTS; part++) {
-        const bool wanted = which == WHOLE || (which == BACK) == (part == FP4_PART_DOWN);
-        if (!wanted || !naming->weights[part]) continue;
-        const char *setting = which == BACK ? "weight" : part_settings[part];
-        fprintf(out, "\n    %s = \"w:%s{i}.%s%s\";", setting, survey->prefix, naming->stem,
-                naming->weights[part]);
-        if (block->biased[part])
+    for (int proj = 0; proj < FP4_PROJ_COUNT; proj++) {
+        const bool wanted = which == WHOLE || (which == BACK) == (proj == FP4_PROJ_DOWN);
+        if (!wanted || !naming->weights[proj]) continue;
+        const char *setting = which == BACK ? "weight" : proj_settings[proj];
+        fprintf(out, "\n    %s = \"w:%s{i}.%s%s\";", setting, layout->prefix, naming->stem,
+                naming->weights[proj]);
+        if (block->biased[proj])
             fprintf(out, "\n    %s%s = \"w:%s{i}.%s%s\";", which == BACK ? "" : setting,
-                    which == BACK ? "bias" : "_bias", survey->prefix, naming->stem,
-                    naming->biases[part]);
-        if (fp4_stored_size(block->stored[part]) == 0)
-            format = fp4_stored_name(block->stored[part]);
+                    which == BACK ? "bias" : "_bias", layout->prefix, naming->stem,
+                    naming->biases[proj]);
+        if (fp4_stored_size(block->stored[proj]) == 0)
+            format = fp4_stored_name(block->stored[proj]);
     }
-    if (naming->weights[FP4_PART_GATE_UP])
+    if (naming->weights[FP4_PROJ_GATE_UP])
         fprintf(out, "\n    gate_up_order = \"%s\"; transposed = %s;",
-                survey->model.family->gate_up_order, block->transposed ? "true" : "false");
+                layout->model.family->gate_up_order, block->transposed ? "true" : "false");
     if (format)
         fprintf(
             out,
@@ -74,7 +76,7 @@ static void put_weights(FILE *out, const fp4_survey *survey, const fp4_ffn *bloc
 }
 
 /* All of a layer but its name and `each`, for free(). NULL if the block has no such piece. */
-static char *layer_body(const fp4_survey *survey, const fp4_ffn *block, piece which)
+static char *layer_body(const fp4_model_layout *layout, const fp4_ffn *block, entry_kind which)
 {
     static const char *const ops[] = {[WHOLE] = "mlp", [FRONT] = "dual_gemm", [BACK] = "gemm"};
     if (block->has_middle == (which == WHOLE)) return NULL;
@@ -82,9 +84,9 @@ static char *layer_body(const fp4_survey *survey, const fp4_ffn *block, piece wh
     size_t size;
     FILE *out = open_text(&text, &size);
     fprintf(out, "op = \"%s\";", ops[which]);
-    if (which != BACK) fprintf(out, " activation = \"%s\";", survey->model.activation);
-    put_inputs(out, survey, block, which);
-    put_weights(out, survey, block, which);
+    if (which != BACK) fprintf(out, " activation = \"%s\";", layout->model.activation);
+    put_inputs(out, layout, block, which);
+    put_weights(out, layout, block, which);
     close_text(out);
     return text;
 }
@@ -100,33 +102,33 @@ static void put_each(FILE *out, const int *layers, int count)
     fputs("]; };", out);
 }
 
-static const char *layer_name(const fp4_naming *naming, piece which)
+static const char *layer_name(const fp4_ffn_naming *naming, entry_kind which)
 {
-    static const char *const names[][PIECES] = {{"mlp", "ffn", "down"},
-                                                {"shared_mlp", "shared_ffn", "shared_down"}};
+    static const char *const names[][ENTRY_KINDS] = {{"mlp", "ffn", "down"},
+                                                     {"shared_mlp", "shared_ffn", "shared_down"}};
     return naming->routed ? "moe" : names[naming->shared][which];
 }
 
 /* Layers that differ only in their number become one entry. */
-static void put_layers(FILE *out, const fp4_survey *survey)
+static void put_layers(FILE *out, const fp4_model_layout *layout)
 {
-    const int count = survey->block_count * PIECES;
+    const int count = layout->block_count * ENTRY_KINDS;
     char **bodies = fp4_calloc(count, sizeof *bodies);
     int *layers = fp4_calloc(count, sizeof *layers), entries = 0;
     for (int i = 0; i < count; i++)
-        bodies[i] = layer_body(survey, &survey->blocks[i / PIECES], i % PIECES);
+        bodies[i] = layer_body(layout, &layout->blocks[i / ENTRY_KINDS], i % ENTRY_KINDS);
     for (int i = 0; i < count; i++) {
         if (!bodies[i]) continue;
         int alike = 0;
-        layers[alike++] = survey->blocks[i / PIECES].layer;
+        layers[alike++] = layout->blocks[i / ENTRY_KINDS].layer;
         for (int j = i + 1; j < count; j++) {
             if (!bodies[j] || strcmp(bodies[i], bodies[j]) != 0) continue;
-            layers[alike++] = survey->blocks[j / PIECES].layer;
+            layers[alike++] = layout->blocks[j / ENTRY_KINDS].layer;
             free(bodies[j]);
             bodies[j] = NULL;
         }
         fprintf(out, "%s\n  { name = \"%s{i}\"; ", entries++ ? "," : "layers = (",
-                layer_name(survey->blocks[i / PIECES].naming, i % PIECES));
+                layer_name(layout->blocks[i / ENTRY_KINDS].naming, i % ENTRY_KINDS));
         put_each(out, layers, alike);
         fprintf(out, " %s }", bodies[i]);
         free(bodies[i]);
@@ -136,14 +138,14 @@ static void put_layers(FILE *out, const fp4_survey *survey)
     free(bodies);
 }
 
-static void put_head(FILE *out, const fp4_survey *survey, const fp4_job_paths *paths)
+static void put_head(FILE *out, const fp4_model_layout *layout, const fp4_job_paths *paths)
 {
-    const fp4_model *model = &survey->model;
+    const fp4_model_config *model = &layout->model;
     fprintf(out, "# The feed-forward blocks of a %s model: %s, hidden size %d", model->type,
-            fp4_counted(model->layers, "layer").text, model->hidden);
+            fp4_format_count(model->layers, "layer").text, model->hidden);
     if (model->experts) fprintf(out, ", top %d of %d experts", model->top_k, model->experts);
     fputs(".\n", out);
-    if (!survey->activations)
+    if (!layout->activations)
         fputs("# The inputs are Gaussian and any routing is drawn, so only the weights' errors are "
               "the model's.\n# For real ones, run scripts/capture.py with --activations-only.\n",
               out);
@@ -158,16 +160,16 @@ static void put_head(FILE *out, const fp4_survey *survey, const fp4_job_paths *p
         "# `fp4run export` needs \"quantized\"; \"output\" keeps the outputs; [] only the "
         "figures.\n",
         out);
-    fprintf(out, "save = [%s];\n\n", survey->activations ? "\"quantized\"" : "");
+    fprintf(out, "save = [%s];\n\n", layout->activations ? "\"quantized\"" : "");
 }
 
-static void put_left_out(FILE *out, const fp4_survey *survey)
+static void put_left_out(FILE *out, const fp4_model_layout *layout)
 {
-    const fp4_checkpoint *all = fp4_checkpoint_of(survey->weights);
+    const fp4_checkpoint *all = fp4_checkpoint_of(layout->weights);
     const char *heading =
         "\n# Left out. A matrix [N, K] can be added as a layer with op \"gemm\".\n";
     for (int i = 0; i < all->count; i++) {
-        if (!fp4_survey_left_out(survey, i)) continue;
+        if (!fp4_layout_omits(layout, i)) continue;
         const fp4_safetensor *tensor = all->entries[i].tensor;
         char *line =
             fp4_text("%s  %s %s", tensor->name, tensor->dtype, fp4_dims_format(&tensor->dims).text);
@@ -177,14 +179,14 @@ static void put_left_out(FILE *out, const fp4_survey *survey)
     }
 }
 
-char *fp4_job_for(const fp4_survey *survey, const fp4_job_paths *paths)
+char *fp4_generate_job(const fp4_model_layout *layout, const fp4_job_paths *paths)
 {
     char *text;
     size_t size;
     FILE *out = open_text(&text, &size);
-    put_head(out, survey, paths);
-    put_layers(out, survey);
-    put_left_out(out, survey);
+    put_head(out, layout, paths);
+    put_layers(out, layout);
+    put_left_out(out, layout);
     close_text(out);
     return text;
 }

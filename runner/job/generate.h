@@ -10,6 +10,6 @@ typedef struct {
 } fp4_job_paths;
 
 /* For free(). */
-char *fp4_job_for(const fp4_survey *survey, const fp4_job_paths *paths);
+char *fp4_generate_job(const fp4_model_layout *layout, const fp4_job_paths *paths);
 
 #endif

@@ -4,25 +4,25 @@
 #include "runner/job/parse.h"
 #include "runner/job/settings.h"
 
-static fp4_reader reader_of(fp4_job *job, const fp4_variables *variables)
+static fp4_setting_reader reader_of(fp4_job *job, const fp4_variables *variables)
 {
-    return (fp4_reader){
-        .arena = &job->arena, .complaints = &job->complaints, .variables = variables};
+    return (fp4_setting_reader){
+        .arena = &job->arena, .diagnostics = &job->diagnostics, .variables = variables};
 }
 
 /* A path in the job file is relative to that file. */
 static const char *resolve(fp4_job *job, const config_setting_t *setting, const char *path)
 {
-    const char *own = job->complaints.path, *slash = strrchr(own, '/');
+    const char *own = job->diagnostics.path, *slash = strrchr(own, '/');
     if (!path || !path[0] || path[0] == '/' || !slash || fp4_is_override(setting)) return path;
-    return fp4_keep(&job->arena, fp4_text("%.*s%s", (int)(slash + 1 - own), own, path));
+    return fp4_arena_keep(&job->arena, fp4_text("%.*s%s", (int)(slash + 1 - own), own, path));
 }
 
 static void read_inputs(fp4_job *job, const config_setting_t *group)
 {
-    const fp4_reader reader = reader_of(job, NULL);
+    const fp4_setting_reader reader = reader_of(job, NULL);
     if (!config_setting_is_group(group)) {
-        fp4_complain(&job->complaints, group, "inputs: write it as { w = \"weights.h5\"; }");
+        fp4_diagnose(&job->diagnostics, group, "inputs: write it as { w = \"weights.h5\"; }");
         return;
     }
     job->input_count = config_setting_length(group);
@@ -32,7 +32,7 @@ static void read_inputs(fp4_job *job, const config_setting_t *group)
         const char *path = resolve(job, setting, fp4_read_text(&reader, setting, false));
         job->inputs[i] = (fp4_input){config_setting_name(setting), path, setting};
         if (strcmp(job->inputs[i].alias, "random") == 0)
-            fp4_complain(&job->complaints, setting,
+            fp4_diagnose(&job->diagnostics, setting,
                          "inputs: `random` is built in; choose another alias");
     }
 }
@@ -40,21 +40,21 @@ static void read_inputs(fp4_job *job, const config_setting_t *group)
 /* The copies of a layer mostly share their mistakes, so after many the rest are not read. */
 static void read_layer(fp4_job *job, const config_setting_t *group, const fp4_settings *base)
 {
-    const fp4_reader plain = reader_of(job, NULL);
-    const long enough = job->complaints.made + 10L * FP4_MOST_COMPLAINTS;
+    const fp4_setting_reader plain = reader_of(job, NULL);
+    const long enough = job->diagnostics.reported + 10L * FP4_MAX_DIAGNOSTICS;
     fp4_each each;
     if (!config_setting_is_group(group)) {
-        fp4_complain(&job->complaints, group, "layers: write each one as { name = ...; }");
+        fp4_diagnose(&job->diagnostics, group, "layers: write each one as { name = ...; }");
         return;
     }
     if (!fp4_each_read(&plain, config_setting_get_member(group, "each"), &each)) return;
-    for (int64_t i = 0; i < each.combinations && job->complaints.made < enough; i++) {
+    for (int64_t i = 0; i < each.combinations && job->diagnostics.reported < enough; i++) {
         const fp4_variables variables = fp4_each_combination(&each, i, &job->arena);
-        const fp4_reader reader = reader_of(job, &variables);
+        const fp4_setting_reader reader = reader_of(job, &variables);
         fp4_settings layer = *base;
         layer.source = group;
         if (!fp4_settings_read(&reader, group, FP4_IN_LAYER, &layer)) continue;
-        if (!fp4_check_operands(&job->complaints, &layer)) continue;
+        if (!fp4_check_operands(&job->diagnostics, &layer)) continue;
         job->layers = fp4_grow(job->layers, job->layer_count, sizeof layer);
         job->layers[job->layer_count++] = layer;
     }
@@ -62,13 +62,13 @@ static void read_layer(fp4_job *job, const config_setting_t *group, const fp4_se
 
 static void read_layers(fp4_job *job, const config_setting_t *list, const fp4_settings *base)
 {
-    const fp4_reader plain = reader_of(job, NULL);
+    const fp4_setting_reader plain = reader_of(job, NULL);
     if (!config_setting_is_list(list) || config_setting_length(list) == 0) {
-        fp4_complain(&job->complaints, list, "layers: write one or more as ( { ... }, { ... } )");
+        fp4_diagnose(&job->diagnostics, list, "layers: write one or more as ( { ... }, { ... } )");
         return;
     }
-    if (!fp4_layers_fit(&plain, list, base->recipe_count)) return;
-    for (int i = 0; i < config_setting_length(list) && job->complaints.kept < FP4_MOST_COMPLAINTS;
+    if (!fp4_check_size_limits(&plain, list, base->recipe_count)) return;
+    for (int i = 0; i < config_setting_length(list) && job->diagnostics.count < FP4_MAX_DIAGNOSTICS;
          i++)
         read_layer(job, config_setting_get_elem(list, i), base);
 }
@@ -88,7 +88,7 @@ static void check_unique_names(fp4_job *job)
     for (int i = 1; i < job->layer_count; i++) {
         const fp4_settings *first = &job->layers[order[i - 1]], *second = &job->layers[order[i]];
         if (strcmp(first->name, second->name) != 0) continue;
-        fp4_complain(&job->complaints, fp4_place_of(second, "name"),
+        fp4_diagnose(&job->diagnostics, fp4_setting_or_layer(second, "name"),
                      "two layers are named \"%s\"; %s", first->name,
                      first->source == second->source ? "put every variable of `each` in the name"
                                                      : "rename one");
@@ -98,21 +98,22 @@ static void check_unique_names(fp4_job *job)
 
 void fp4_job_read(fp4_job *job, const fp4_job_request *request)
 {
-    *job = (fp4_job){.complaints.path = request->path};
+    *job = (fp4_job){.diagnostics.path = request->path};
     config_init(&job->config);
-    job->text = fp4_keep(&job->arena, fp4_job_parse(&job->config, &job->complaints));
+    job->text = fp4_arena_keep(&job->arena, fp4_job_parse(&job->config, &job->diagnostics));
     if (!job->text) return;
     for (int i = 0; i < request->overrides.count; i++)
-        fp4_override(&job->config, request->overrides.items[i], &job->complaints);
+        fp4_override(&job->config, request->overrides.items[i], &job->diagnostics);
 
-    const fp4_reader reader = reader_of(job, NULL);
+    const fp4_setting_reader reader = reader_of(job, NULL);
     fp4_settings base = {.source = config_root_setting(&job->config)};
     fp4_settings_default(&reader, FP4_IN_JOB | FP4_IN_LAYER, &base);
     fp4_settings_read(&reader, base.source, FP4_IN_JOB, &base);
-    job->output = request->output ? request->output
-                                  : resolve(job, fp4_place_of(&base, "output"), base.output);
+    job->output = request->output
+                      ? request->output
+                      : resolve(job, fp4_setting_or_layer(&base, "output"), base.output);
     if (base.output && strpbrk(base.output, "\n\r\t\f"))
-        fp4_complain(&job->complaints, fp4_place_of(&base, "output"),
+        fp4_diagnose(&job->diagnostics, fp4_setting_or_layer(&base, "output"),
                      "output: \"%s\" has a control character", base.output);
     job->replicated = base.distribute == FP4_REPLICATE;
     job->accept = base.accept;
@@ -129,7 +130,7 @@ void fp4_job_free(fp4_job *job)
 {
     free(job->layers);
     free(job->omitted.items);
-    fp4_complaints_free(&job->complaints);
+    fp4_diagnostics_free(&job->diagnostics);
     fp4_arena_free(&job->arena);
     config_destroy(&job->config);
 }

@@ -32,8 +32,8 @@ typedef struct {
     fp4_texts omitted; /* the names of those that the request leaves out */
     int shard, shards; /* 0 and 0 for the whole job */
     bool replicated;
-    fp4_rules accept;
-    fp4_complaints complaints;
+    fp4_accept_rules accept;
+    fp4_diagnostics diagnostics;
     fp4_arena arena;
     config_t config;
 } fp4_job;

@@ -26,43 +26,44 @@ static const struct {
     {"down_bias", MLP},
 };
 
-static const config_setting_t *given(const fp4_settings *layer, const char *name)
+static const config_setting_t *find_setting(const fp4_settings *layer, const char *name)
 {
     return name ? config_setting_get_member(layer->source, name) : NULL;
 }
 
-static void check_rule(fp4_complaints *complaints, const fp4_settings *layer, int i)
+static void check_rule(fp4_diagnostics *diagnostics, const fp4_settings *layer, int i)
 {
     static const char *const takes[] = {"`weight`", "`weight`", "`gate` and `up`, or `gate_up`",
                                         "`gate` and `up`, or `gate_up`, and `down`"};
-    const config_setting_t *setting = given(layer, rules[i].name);
+    const config_setting_t *setting = find_setting(layer, rules[i].name);
     const char *name = rules[i].name, *op = fp4_op_names[layer->op];
-    const bool usable = rules[i].ops >> layer->op & 1, replaced = given(layer, rules[i].instead);
+    const bool usable = rules[i].ops >> layer->op & 1,
+               replaced = find_setting(layer, rules[i].instead);
     /* --set gives a setting to every layer, and those that have no use for it pass it by. */
     const bool harmless =
         setting && fp4_is_override(setting) && fp4_option_find(name, FP4_IN_LAYER)->choices;
     if (setting && !usable && !harmless)
-        fp4_complain(complaints, setting,
+        fp4_diagnose(diagnostics, setting,
                      "op %s takes %s, and has no %s; remove it, or change the op", op,
                      takes[layer->op], name);
     else if (setting && replaced)
-        fp4_complain(complaints, setting, "`%s` holds `%s` too; keep one", rules[i].instead, name);
+        fp4_diagnose(diagnostics, setting, "`%s` holds `%s` too; keep one", rules[i].instead, name);
     else if (!setting && usable && rules[i].required && !replaced)
-        fp4_complain(complaints, layer->source, "`%s` is missing; op %s takes %s", name, op,
+        fp4_diagnose(diagnostics, layer->source, "`%s` is missing; op %s takes %s", name, op,
                      takes[layer->op]);
 }
 
-bool fp4_check_operands(fp4_complaints *complaints, const fp4_settings *layer)
+bool fp4_check_operands(fp4_diagnostics *diagnostics, const fp4_settings *layer)
 {
-    const long before = complaints->made;
-    for (int i = 0; i < FP4_COUNT(rules); i++) check_rule(complaints, layer, i);
+    const long before = diagnostics->reported;
+    for (int i = 0; i < FP4_COUNT(rules); i++) check_rule(diagnostics, layer, i);
     if (layer->topk_weights && !layer->topk_ids)
-        fp4_complain(complaints, given(layer, "topk_weights"),
+        fp4_diagnose(diagnostics, find_setting(layer, "topk_weights"),
                      "`topk_weights` weigh the slots of `topk_ids`; add that");
     for (int r = 0; r < layer->recipe_count; r++)
         if (layer->recipes[r].input_amax == FP4_CALIBRATED && !layer->calibration)
-            fp4_complain(complaints, layer->source,
+            fp4_diagnose(diagnostics, layer->source,
                          "recipe \"%s\" is calibrated; give the layer a `calibration` tensor",
                          layer->recipes[r].name);
-    return complaints->made == before;
+    return diagnostics->reported == before;
 }

@@ -5,7 +5,7 @@
 #define AT(member) offsetof(fp4_settings, member)
 #define CHOICES(...) .choices = ((const char *const[]){__VA_ARGS__, NULL})
 
-enum { IN_BOTH = FP4_IN_JOB | FP4_IN_LAYER, MOST_REPEATS = 1000000 };
+enum { IN_BOTH = FP4_IN_JOB | FP4_IN_LAYER, MAX_REPEATS = 1000000 };
 
 const char *const fp4_op_names[] = {"gemm", "grouped_gemm", "dual_gemm", "mlp", NULL};
 const char *const fp4_cache_names[] = {"cold", "warm", NULL};
@@ -18,8 +18,8 @@ const fp4_option fp4_options[] = {
          "HDF5 or safetensors files, or checkpoint folders, by alias: `{ w = \"weights.h5\"; }`."},
     {"layers", FP4_IN_JOB, FP4_OPTION_STRUCTURE, .required = true,
      .help = "A list of layers: `( { ... }, { ... } )`."},
-    {"seed", FP4_IN_JOB, FP4_OPTION_INTEGER, AT(seed), .initial = "0", .least = INT64_MIN,
-     .most = INT64_MAX, .help = "For `random` tensors and drawn rows."},
+    {"seed", FP4_IN_JOB, FP4_OPTION_INTEGER, AT(seed), .initial = "0", .min = INT64_MIN,
+     .max = INT64_MAX, .help = "For `random` tensors and drawn rows."},
     {"distribute", FP4_IN_JOB, FP4_OPTION_CHOICE, AT(distribute), .initial = "\"share\"",
      CHOICES("share", "replicate"),
      .help = "Whether a layer runs on one rank, or on all at once with a row for each."},
@@ -75,32 +75,32 @@ const fp4_option fp4_options[] = {
      .help = "[tokens, k], or all 1. They stay fp32, and apply last."},
     {"calibration", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(calibration),
      .help = "Activations whose maximum a calibrated recipe takes."},
-    {"groups", FP4_IN_LAYER, FP4_OPTION_INTEGER, AT(groups), .least = 1, .most = FP4_MAX_GROUPS,
+    {"groups", FP4_IN_LAYER, FP4_OPTION_INTEGER, AT(groups), .min = 1, .max = FP4_MAX_GROUPS,
      .help = "How many values `{g}` takes, where nothing else says."},
 
     {"warmup", FP4_IN_TIMING, FP4_OPTION_INTEGER, AT(timing.warmup), .initial = "5",
-     .most = MOST_REPEATS, .help = "Samples that are thrown away."},
-    {"repeats", FP4_IN_TIMING, FP4_OPTION_INTEGER, AT(timing.repeats), .initial = "50", .least = 1,
-     .most = MOST_REPEATS, .help = "Samples that are kept."},
+     .max = MAX_REPEATS, .help = "Samples that are thrown away."},
+    {"repeats", FP4_IN_TIMING, FP4_OPTION_INTEGER, AT(timing.repeats), .initial = "50", .min = 1,
+     .max = MAX_REPEATS, .help = "Samples that are kept."},
     {"cache", FP4_IN_TIMING, FP4_OPTION_CHOICE, AT(timing.cache), .initial = "\"cold\"",
      .choices = fp4_cache_names, .help = "Whether launches rotate over copies of the weights."},
     {"baseline", FP4_IN_TIMING, FP4_OPTION_BOOL, AT(timing.baseline), .initial = "false",
      .help = "Also time the vendor's unquantized product."},
     {"duration", FP4_IN_TIMING, FP4_OPTION_REAL, AT(timing.duration), .initial = "0.0",
-     .most = 1000000, .help = "Seconds for which each item is repeated without a rest."},
+     .max = 1000000, .help = "Seconds for which each item is repeated without a rest."},
 
-    {"min_speed", FP4_IN_ACCEPT, FP4_OPTION_REAL, AT(accept.min_speed), .initial = "0.9", .most = 1,
+    {"min_speed", FP4_IN_ACCEPT, FP4_OPTION_REAL, AT(accept.min_speed), .initial = "0.9", .max = 1,
      .help = "The least share of the median replica's speed."},
     {"equal_checksums", FP4_IN_ACCEPT, FP4_OPTION_BOOL, AT(accept.equal_checksums),
      .initial = "true", .help = "Replicas on one kind of device, and repeats, give the same bits."},
-    {"min_tflops", FP4_IN_ACCEPT, FP4_OPTION_REAL, AT(accept.min_tflops), .most = 1000000,
+    {"min_tflops", FP4_IN_ACCEPT, FP4_OPTION_REAL, AT(accept.min_tflops), .max = 1000000,
      .help = "A floor, for a node whose GPUs are all slow."},
-    {"max_temperature", FP4_IN_ACCEPT, FP4_OPTION_REAL, AT(accept.max_temperature), .most = 200,
+    {"max_temperature", FP4_IN_ACCEPT, FP4_OPTION_REAL, AT(accept.max_temperature), .max = 200,
      .help = "In °C, over a `duration`."},
 
-    {"groups", FP4_IN_ROWS, FP4_OPTION_INTEGER, AT(rows.groups), .required = true, .least = 1,
-     .most = FP4_MAX_GROUPS, .help = "How many groups share the input's rows."},
-    {"skew", FP4_IN_ROWS, FP4_OPTION_REAL, AT(rows.skew), .initial = "1.0", .most = 100,
+    {"groups", FP4_IN_ROWS, FP4_OPTION_INTEGER, AT(rows.groups), .required = true, .min = 1,
+     .max = FP4_MAX_GROUPS, .help = "How many groups share the input's rows."},
+    {"skew", FP4_IN_ROWS, FP4_OPTION_REAL, AT(rows.skew), .initial = "1.0", .max = 100,
      .help = "Zipf's exponent; 0 is uniform."},
 
     {"name", FP4_IN_RECIPE, FP4_OPTION_NAME, AT(recipe.name), .required = true,
@@ -111,7 +111,7 @@ const fp4_option fp4_options[] = {
      .help = "Another for the weights; `\"none\"` leaves them bf16."},
     {"inputs", FP4_IN_RECIPE, FP4_OPTION_TEXT, AT(recipe.inputs),
      .help = "Likewise for the inputs."},
-    {"hadamard", FP4_IN_RECIPE, FP4_OPTION_INTEGER, AT(recipe.hadamard), .most = 128,
+    {"hadamard", FP4_IN_RECIPE, FP4_OPTION_INTEGER, AT(recipe.hadamard), .max = 128,
      .help = "Rotates both operands in blocks of 16, 32, 64 or 128."},
     {"shared_scale", FP4_IN_RECIPE, FP4_OPTION_BOOL, AT(recipe.shared_scale), .initial = "false",
      .help = "One tensor scale for gate and up."},

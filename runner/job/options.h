@@ -27,9 +27,9 @@ typedef struct {
 
 /* A limit of 0 judges nothing. */
 typedef struct {
-    bool given, equal_checksums;
+    bool enabled, equal_checksums;
     double min_speed, min_tflops, max_temperature;
-} fp4_rules;
+} fp4_accept_rules;
 
 /* A layer's settings start as a copy of the job's. A text that was not given is NULL. */
 typedef struct {
@@ -37,7 +37,7 @@ typedef struct {
     const char *output;
     int64_t seed;
     int distribute;
-    fp4_rules accept;
+    fp4_accept_rules accept;
 
     const fp4_named_recipe *recipes;
     int recipe_count;
@@ -110,7 +110,7 @@ typedef struct {
     const char *initial; /* as a job file would have it */
     bool required;
     const char *const *choices;
-    int64_t least, most;
+    int64_t min, max;
 } fp4_option;
 
 /* Ends with a row whose name is NULL. */

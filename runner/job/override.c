@@ -106,14 +106,14 @@ static fp4_status set(config_t *config, const char *path, const char *equals, fp
     return done ? FP4_OK : FP4_ERR_INPUT;
 }
 
-void fp4_override(config_t *config, const char *assignment, fp4_complaints *complaints)
+void fp4_override(config_t *config, const char *assignment, fp4_diagnostics *diagnostics)
 {
     const char *equals = strchrnul(assignment, '=');
     char *path = fp4_text("%.*s", (int)(equals - assignment), assignment);
     fp4_error err;
     if (set(config, path, equals, &err)) {
         fp4_error_prefix(&err, "--set %s", assignment);
-        fp4_complain_as_is(complaints, err.text);
+        fp4_diagnose_verbatim(diagnostics, err.text);
     }
     free(path);
 }

@@ -7,7 +7,7 @@
 #include "quant/alloc.h"
 
 typedef struct {
-    fp4_complaints *complaints;
+    fp4_diagnostics *diagnostics;
     fp4_syntax syntax;
     FILE *whole; /* gets the text as it was written; NULL if nothing may be included */
     size_t room; /* for more text */
@@ -28,17 +28,17 @@ static void close_buffer(FILE *stream)
     if (ferror(stream) || fclose(stream) != 0) fp4_no_memory();
 }
 
-static bool complain_at(parser *self, fp4_place place, fp4_error *err)
+static bool diagnose_at(parser *self, fp4_location location, fp4_error *err)
 {
-    fp4_error_prefix(err, "%s:%d", place.path, place.line);
-    return fp4_complain_as_is(self->complaints, err->text);
+    fp4_error_prefix(err, "%s:%d", location.path, location.line);
+    return fp4_diagnose_verbatim(self->diagnostics, err->text);
 }
 
 static const char *beside(parser *self, const char *file, const char *name)
 {
     const char *slash = name[0] == '/' ? NULL : strrchr(file, '/');
-    return fp4_keep(&self->complaints->paths,
-                    fp4_text("%.*s%s", slash ? (int)(slash + 1 - file) : 0, file, name));
+    return fp4_arena_keep(&self->diagnostics->paths,
+                          fp4_text("%.*s%s", slash ? (int)(slash + 1 - file) : 0, file, name));
 }
 
 /* An included file lies beside the job or, failing that, beside the file that names it. */
@@ -46,7 +46,7 @@ static char *read_included(parser *self, const char *from, const char *name, con
                            fp4_error *err)
 {
     struct stat about;
-    const char *by_job = beside(self, self->complaints->path, name);
+    const char *by_job = beside(self, self->diagnostics->path, name);
     *path = beside(self, from, name);
     if (stat(by_job, &about) == 0) *path = by_job;
     if (stat(*path, &about) == 0 && !S_ISREG(about.st_mode))
@@ -55,20 +55,20 @@ static char *read_included(parser *self, const char *from, const char *name, con
     if (self->depth == FP4_DEEPEST_INCLUDE)
         return fp4_fail(err, NULL, "includes nest more than %d deep; let no file include itself",
                         FP4_DEEPEST_INCLUDE);
-    if (++self->includes > FP4_MOST_INCLUDES)
+    if (++self->includes > FP4_MAX_INCLUDES)
         return fp4_fail(err, NULL, "the job has more than %d includes; join some files",
-                        FP4_MOST_INCLUDES);
+                        FP4_MAX_INCLUDES);
     return fp4_text_file_read(*path, &self->room, err);
 }
 
-static bool include(parser *self, fp4_place place, const char *name)
+static bool include(parser *self, fp4_location location, const char *name)
 {
     fp4_error err;
     const char *path;
-    char *text = read_included(self, place.path, name, &path, &err);
+    char *text = read_included(self, location.path, name, &path, &err);
     if (!text) {
         fp4_error_prefix(&err, "@include %s", path);
-        return complain_at(self, place, &err);
+        return diagnose_at(self, location, &err);
     }
     self->depth++;
     const bool taken = take_text(self, path, text);
@@ -79,34 +79,34 @@ static bool include(parser *self, fp4_place place, const char *name)
 }
 
 /* A curly quote inside a text shows only as some mistake further on. */
-static bool complain_of_token(parser *self, const char *text, const fp4_scanner *token,
-                              fp4_place place, fp4_error *err)
+static bool diagnose_token(parser *self, const char *text, const fp4_lexer *token,
+                           fp4_location location, fp4_error *err)
 {
     const char *line = token->start;
     while (line > text && !strchr("\r\n", line[-1])) line--;
     const fp4_error cause = *err;
     if (fp4_has_curly_quote(line, token->at))
         fp4_error_set(err, "%s (this line has curly quotes, which do not end a text)", cause.text);
-    return complain_at(self, place, err);
+    return diagnose_at(self, location, err);
 }
 
 static bool take_text(parser *self, const char *path, const char *text)
 {
-    fp4_scanner token = {.at = text, .line = 1};
+    fp4_lexer token = {.at = text, .line = 1};
     const char *copied = text;
     do {
         fp4_error err;
-        fp4_status status = fp4_scan(&token, &err);
-        fp4_place place = {path, token.line};
+        fp4_status status = fp4_next_token(&token, &err);
+        fp4_location location = {path, token.line};
         const bool includes = token.kind == FP4_TOKEN_INCLUDE && self->whole;
         const bool goes_on = token.kind == FP4_TOKEN_END && self->depth > 0;
         if (!status && !includes && !goes_on)
-            status = fp4_syntax_take(&self->syntax, &token, &place, &err);
-        if (status) return complain_of_token(self, text, &token, place, &err);
+            status = fp4_syntax_take(&self->syntax, &token, &location, &err);
+        if (status) return diagnose_token(self, text, &token, location, &err);
         if (!includes) continue;
         fwrite(copied, 1, token.start - copied, self->whole);
         copied = token.at;
-        if (!include(self, place, token.text)) return false;
+        if (!include(self, location, token.text)) return false;
     } while (token.kind != FP4_TOKEN_END);
     if (self->whole) fputs(copied, self->whole);
     return true;
@@ -117,25 +117,26 @@ static bool parse(parser *self, config_t *config, const char *text)
     char *plain = NULL;
     size_t size;
     self->syntax.out = open_buffer(&plain, &size);
-    const bool taken = take_text(self, self->complaints->path, text);
+    const bool taken = take_text(self, self->diagnostics->path, text);
     close_buffer(self->syntax.out);
-    self->complaints->places = self->syntax.places;
+    self->diagnostics->locations = self->syntax.locations;
     const bool parsed = taken && config_read_string(config, plain);
     free(plain);
     if (parsed || !taken) return parsed;
     /* The one mistake that is left for libconfig to find is a name that comes twice. */
     fp4_error err;
     fp4_error_set(&err, "%s; keep one", config_error_text(config));
-    return complain_at(self, fp4_place_of_line(self->complaints, config_error_line(config)), &err);
+    return diagnose_at(self, fp4_location_of_line(self->diagnostics, config_error_line(config)),
+                       &err);
 }
 
-char *fp4_job_parse(config_t *config, fp4_complaints *complaints)
+char *fp4_job_parse(config_t *config, fp4_diagnostics *diagnostics)
 {
-    parser self = {.complaints = complaints, .room = FP4_MOST_JOB_BYTES};
+    parser self = {.diagnostics = diagnostics, .room = FP4_MAX_JOB_BYTES};
     fp4_error err;
-    char *text = fp4_text_file_read(complaints->path, &self.room, &err), *whole = NULL;
+    char *text = fp4_text_file_read(diagnostics->path, &self.room, &err), *whole = NULL;
     if (!text) {
-        fp4_complain(complaints, NULL, "%s", err.text);
+        fp4_diagnose(diagnostics, NULL, "%s", err.text);
         return NULL;
     }
     size_t size;
@@ -150,9 +151,9 @@ char *fp4_job_parse(config_t *config, fp4_complaints *complaints)
 
 bool fp4_settings_parse(config_t *config, const char *text, fp4_error *err)
 {
-    fp4_complaints own = {.path = ""};
-    const bool parsed = parse(&(parser){.complaints = &own}, config, text);
+    fp4_diagnostics own = {.path = ""};
+    const bool parsed = parse(&(parser){.diagnostics = &own}, config, text);
     if (!parsed) fp4_error_set(err, "%s", strchr(own.texts[0], ' ') + 1);
-    fp4_complaints_free(&own);
+    fp4_diagnostics_free(&own);
     return parsed;
 }

@@ -9,9 +9,9 @@
 #include "runner/job/diagnostics.h"
 #include "runner/job/limits.h"
 
-/* Parses the file that `complaints` names. Gives its text, with each included file in the place of
+/* Parses the file that `diagnostics` names. Gives its text, with each included file in the place of
  * its @include, for free(); or NULL. */
-char *fp4_job_parse(config_t *config, fp4_complaints *complaints);
+char *fp4_job_parse(config_t *config, fp4_diagnostics *diagnostics);
 
 /* Parses settings that come from no file, and so can include none. The error names no place. */
 bool fp4_settings_parse(config_t *config, const char *text, fp4_error *err);
@@ -20,7 +20,7 @@ bool fp4_settings_parse(config_t *config, const char *text, fp4_error *err);
 
 /* Changes the parsed job. NAME may be a path, as in timing.repeats. VALUE is written as in a job
  * file, though text needs no quotes. It wins over a layer's own setting too. */
-void fp4_override(config_t *config, const char *assignment, fp4_complaints *complaints);
+void fp4_override(config_t *config, const char *assignment, fp4_diagnostics *diagnostics);
 
 /* --- Reads a text file as editors save it. */
 
@@ -47,10 +47,10 @@ typedef struct {
     fp4_token_kind kind;
     const char *start; /* of the token in the text */
     char text[FP4_LONGEST_TEXT + 1];
-} fp4_scanner;
+} fp4_lexer;
 
 /* Reads the next token. A new scanner has its text in `at`, and is on line 1. */
-fp4_status fp4_scan(fp4_scanner *scanner, fp4_error *err);
+fp4_status fp4_next_token(fp4_lexer *lexer, fp4_error *err);
 
 /* Whether a quote as word processors make them begins before `end`. */
 bool fp4_has_curly_quote(const char *text, const char *end);
@@ -62,14 +62,14 @@ bool fp4_has_curly_quote(const char *text, const char *end);
 /* A new one is zeroed, but for `out`. */
 typedef struct {
     FILE *out;
-    fp4_place *places; /* where each line of `out` came from; the caller frees them */
-    int place_count;
+    fp4_location *locations; /* where each line of `out` came from; the caller frees them */
+    int location_count;
 
     enum { FP4_WANTS_ENTRY, FP4_WANTS_EQUALS, FP4_WANTS_VALUE, FP4_HAS_VALUE } state;
     struct {
         char bracket;
-        fp4_place place;
-        int entries, most_settings;
+        fp4_location location;
+        int entries, max_settings;
     } open[FP4_DEEPEST_NESTING + 1]; /* the first is the job itself */
     int depth, values;
     char name[FP4_LONGEST_WORD + 1]; /* of the latest setting */
@@ -78,7 +78,7 @@ typedef struct {
 } fp4_syntax;
 
 /* Takes any token but an include. On failure, *place is where the mistake is. */
-fp4_status fp4_syntax_take(fp4_syntax *syntax, const fp4_scanner *token, fp4_place *place,
+fp4_status fp4_syntax_take(fp4_syntax *syntax, const fp4_lexer *token, fp4_location *location,
                            fp4_error *err);
 
 #endif

@@ -16,7 +16,7 @@ static bool read_shard(fp4_job *job, const char *text)
     const long index = strtol(text, &slash, 10);
     const long count = slash > text && *slash == '/' ? strtol(slash + 1, &end, 10) : 0;
     if (count < 1 || count > FP4_MAX_ITEMS || *end || index < 0 || index > count)
-        return fp4_complain(&job->complaints, NULL,
+        return fp4_diagnose(&job->diagnostics, NULL,
                             "--shard %s: write I/N, with I from 0 to N - 1, as in 0/4", text);
     job->shard = (int)(index % count);
     job->shards = (int)count;
@@ -28,8 +28,8 @@ static const char *shard_output(fp4_job *job)
 {
     const char *dot = strrchr(basename(job->output), '.');
     const int stem = (int)(dot ? (size_t)(dot - job->output) : strlen(job->output));
-    return fp4_keep(&job->arena, fp4_text("%.*s.shard-%d-of-%d%s", stem, job->output, job->shard,
-                                          job->shards, job->output + stem));
+    return fp4_arena_keep(&job->arena, fp4_text("%.*s.shard-%d-of-%d%s", stem, job->output,
+                                                job->shard, job->shards, job->output + stem));
 }
 
 static int by_text(const void *a, const void *b)
@@ -63,10 +63,10 @@ void fp4_select_layers(fp4_job *job, const fp4_job_request *request)
         job->output = shard_output(job);
     bool *used = fp4_calloc(patterns->count, sizeof *used);
     keep_matching(job, patterns, used);
-    const bool all_read = job->complaints.made == 0;
+    const bool all_read = job->diagnostics.reported == 0;
     for (int p = 0; p < patterns->count && all_read; p++)
         if (!used[p])
-            fp4_complain(&job->complaints, NULL,
+            fp4_diagnose(&job->diagnostics, NULL,
                          "--only %s matches no layer; give a name or a pattern, as in 'ffn*'",
                          patterns->items[p]);
     free(used);

@@ -5,7 +5,7 @@
 #include "kernels/problem.h"
 #include "runner/job/limits.h"
 
-static void read_choices(const fp4_reader *reader, const config_setting_t *setting,
+static void read_choices(const fp4_setting_reader *reader, const config_setting_t *setting,
                          const fp4_option *option, int *bits)
 {
     const bool several = fp4_is_sequence(setting);
@@ -16,34 +16,34 @@ static void read_choices(const fp4_reader *reader, const config_setting_t *setti
             *bits |= 1 << index;
 }
 
-static const fp4_recipe *find_recipe(const fp4_reader *reader, const config_setting_t *place,
-                                     const char *name)
+static const fp4_recipe *find_recipe(const fp4_setting_reader *reader,
+                                     const config_setting_t *location, const char *name)
 {
     const fp4_recipe *recipe = fp4_recipe_find(name);
     if (recipe) return recipe;
     fp4_nearest nearest = {.wanted = name};
     for (recipe = fp4_recipes; recipe->name; recipe++) fp4_nearest_offer(&nearest, recipe->name);
-    fp4_complain(reader->complaints, place,
+    fp4_diagnose(reader->diagnostics, location,
                  "recipe \"%s\" is not known; the nearest is \"%s\", and \"none\" keeps bf16", name,
                  nearest.best);
     return NULL;
 }
 
-static fp4_named_recipe recipe_from(const fp4_reader *reader, const config_setting_t *place,
-                                    const fp4_settings *group)
+static fp4_named_recipe recipe_from(const fp4_setting_reader *reader,
+                                    const config_setting_t *location, const fp4_settings *group)
 {
-    const fp4_recipe *base = find_recipe(reader, place, group->recipe.base);
+    const fp4_recipe *base = find_recipe(reader, location, group->recipe.base);
     const fp4_recipe *weights =
-        group->recipe.weights ? find_recipe(reader, place, group->recipe.weights) : base;
+        group->recipe.weights ? find_recipe(reader, location, group->recipe.weights) : base;
     const fp4_recipe *inputs =
-        group->recipe.inputs ? find_recipe(reader, place, group->recipe.inputs) : base;
+        group->recipe.inputs ? find_recipe(reader, location, group->recipe.inputs) : base;
     const int hadamard = (int)group->recipe.hadamard;
     if (!base || !weights || !inputs) return (fp4_named_recipe){0};
     if (hadamard && (hadamard < 16 || (hadamard & (hadamard - 1))))
-        fp4_complain(reader->complaints, place,
+        fp4_diagnose(reader->diagnostics, location,
                      "hadamard: %d is no size of rotation; give 16, 32, 64 or 128", hadamard);
     if (group->recipe.input_amax && !fp4_recipe_scales_tensors(inputs))
-        fp4_complain(reader->complaints, place,
+        fp4_diagnose(reader->diagnostics, location,
                      "input_amax: %s has no tensor scale; remove it, or use an NVFP4 recipe",
                      inputs->name);
     return (fp4_named_recipe){group->recipe.name ? group->recipe.name : base->name,
@@ -56,7 +56,8 @@ static fp4_named_recipe recipe_from(const fp4_reader *reader, const config_setti
 }
 
 /* Its name is NULL if it could not be read. */
-static fp4_named_recipe read_recipe(const fp4_reader *reader, const config_setting_t *setting)
+static fp4_named_recipe read_recipe(const fp4_setting_reader *reader,
+                                    const config_setting_t *setting)
 {
     fp4_settings group = {0};
     const bool read = config_setting_is_group(setting)
@@ -65,7 +66,8 @@ static fp4_named_recipe read_recipe(const fp4_reader *reader, const config_setti
     return read ? recipe_from(reader, setting, &group) : (fp4_named_recipe){0};
 }
 
-static void read_amax(const fp4_reader *reader, const config_setting_t *setting, double *amax)
+static void read_amax(const fp4_setting_reader *reader, const config_setting_t *setting,
+                      double *amax)
 {
     int index;
     if (config_setting_is_number(setting))
@@ -74,20 +76,20 @@ static void read_amax(const fp4_reader *reader, const config_setting_t *setting,
         *amax = FP4_CALIBRATED;
 }
 
-static void read_recipes(const fp4_reader *reader, const config_setting_t *setting,
+static void read_recipes(const fp4_setting_reader *reader, const config_setting_t *setting,
                          fp4_settings *settings)
 {
     const bool several = fp4_is_sequence(setting);
     const int count = several ? config_setting_length(setting) : 1;
-    if (count > FP4_MOST_RECIPES) {
-        fp4_complain(reader->complaints, setting, "recipes: it has %d; give up to %d", count,
-                     FP4_MOST_RECIPES);
+    if (count > FP4_MAX_RECIPES) {
+        fp4_diagnose(reader->diagnostics, setting, "recipes: it has %d; give up to %d", count,
+                     FP4_MAX_RECIPES);
         return;
     }
     fp4_named_recipe *recipes = fp4_arena_array(reader->arena, count, sizeof *recipes);
     int kept = 0;
     if (count == 0)
-        fp4_complain(reader->complaints, setting,
+        fp4_diagnose(reader->diagnostics, setting,
                      "recipes: it is empty; name one, as in [\"nvfp4\"]");
     for (int i = 0; i < count; i++) {
         const config_setting_t *element = several ? config_setting_get_elem(setting, i) : setting;
@@ -95,7 +97,7 @@ static void read_recipes(const fp4_reader *reader, const config_setting_t *setti
         if (!recipe.name) continue;
         for (int j = 0; j < kept; j++)
             if (strcmp(recipes[j].name, recipe.name) == 0)
-                fp4_complain(reader->complaints, element,
+                fp4_diagnose(reader->diagnostics, element,
                              "recipe \"%s\" is listed twice; drop or rename one", recipe.name);
         recipes[kept++] = recipe;
     }
@@ -104,18 +106,18 @@ static void read_recipes(const fp4_reader *reader, const config_setting_t *setti
 }
 
 /* A layer's group replaces the job's whole, so what it leaves out takes the default. */
-static void read_subgroup(const fp4_reader *reader, const config_setting_t *setting,
+static void read_subgroup(const fp4_setting_reader *reader, const config_setting_t *setting,
                           fp4_scope scope, const char *example, fp4_settings *settings)
 {
     fp4_settings_default(reader, scope, settings);
     if (config_setting_is_group(setting))
         fp4_settings_read(reader, setting, scope, settings);
     else
-        fp4_complain(reader->complaints, setting, "%s: write it as %s", fp4_setting_name(setting),
+        fp4_diagnose(reader->diagnostics, setting, "%s: write it as %s", fp4_setting_name(setting),
                      example);
 }
 
-static void read_timing(const fp4_reader *reader, const config_setting_t *setting,
+static void read_timing(const fp4_setting_reader *reader, const config_setting_t *setting,
                         fp4_settings *settings)
 {
     if (config_setting_type(setting) != CONFIG_TYPE_BOOL)
@@ -126,13 +128,13 @@ static void read_timing(const fp4_reader *reader, const config_setting_t *settin
         memset(&settings->timing, 0, sizeof settings->timing);
 }
 
-static void read_row_counts(const fp4_reader *reader, const config_setting_t *setting,
+static void read_row_counts(const fp4_setting_reader *reader, const config_setting_t *setting,
                             fp4_settings *settings)
 {
     const int count = config_setting_length(setting);
     int64_t *counts = fp4_arena_array(reader->arena, count, sizeof *counts);
     if (count < 1 || count > FP4_MAX_GROUPS)
-        fp4_complain(reader->complaints, setting, "rows: it has %d groups; give 1 to %d", count,
+        fp4_diagnose(reader->diagnostics, setting, "rows: it has %d groups; give 1 to %d", count,
                      FP4_MAX_GROUPS);
     for (int i = 0; i < count; i++)
         fp4_read_integer(reader, config_setting_get_elem(setting, i), 0, FP4_MAX_ELEMENTS,
@@ -141,7 +143,7 @@ static void read_row_counts(const fp4_reader *reader, const config_setting_t *se
     settings->rows.groups = count;
 }
 
-static void read_rows(const fp4_reader *reader, const config_setting_t *setting,
+static void read_rows(const fp4_setting_reader *reader, const config_setting_t *setting,
                       fp4_settings *settings)
 {
     if (fp4_is_sequence(setting))
@@ -153,7 +155,7 @@ static void read_rows(const fp4_reader *reader, const config_setting_t *setting,
                       "[80, 0, 176], \"alias:tensor\" or { groups = 8; skew = 1.0; }", settings);
 }
 
-static void read_option(const fp4_reader *reader, const config_setting_t *setting,
+static void read_option(const fp4_setting_reader *reader, const config_setting_t *setting,
                         const fp4_option *option, fp4_settings *settings)
 {
     void *value = (char *)settings + option->offset;
@@ -163,10 +165,10 @@ static void read_option(const fp4_reader *reader, const config_setting_t *settin
     case FP4_OPTION_TENSOR: *text = fp4_read_text(reader, setting, true); break;
     case FP4_OPTION_NAME: *text = fp4_read_name(reader, setting); break;
     case FP4_OPTION_INTEGER:
-        fp4_read_integer(reader, setting, option->least, option->most, value);
+        fp4_read_integer(reader, setting, option->min, option->max, value);
         break;
     case FP4_OPTION_REAL:
-        fp4_read_real(reader, setting, (double)option->least, (double)option->most, value);
+        fp4_read_real(reader, setting, (double)option->min, (double)option->max, value);
         break;
     case FP4_OPTION_AMAX: read_amax(reader, setting, value); break;
     case FP4_OPTION_BOOL: fp4_read_bool(reader, setting, value); break;
@@ -177,13 +179,13 @@ static void read_option(const fp4_reader *reader, const config_setting_t *settin
     case FP4_OPTION_ROWS: read_rows(reader, setting, settings); break;
     case FP4_OPTION_ACCEPT:
         read_subgroup(reader, setting, FP4_IN_ACCEPT, "{ min_speed = 0.9; }", settings);
-        settings->accept.given = true;
+        settings->accept.enabled = true;
         break;
     case FP4_OPTION_STRUCTURE: break;
     }
 }
 
-void fp4_settings_default(const fp4_reader *reader, unsigned scopes, fp4_settings *settings)
+void fp4_settings_default(const fp4_setting_reader *reader, unsigned scopes, fp4_settings *settings)
 {
     for (const fp4_option *option = fp4_options; option->name; option++) {
         if (!option->initial || !(option->scopes & scopes)) continue;
@@ -197,7 +199,7 @@ void fp4_settings_default(const fp4_reader *reader, unsigned scopes, fp4_setting
     }
 }
 
-static const char *home_of(const fp4_option *option)
+static const char *scope_in_words(const fp4_option *option)
 {
     if (option->scopes & FP4_IN_JOB) return "at the top of the job";
     if (option->scopes & FP4_IN_LAYER) return "in a layer";
@@ -206,8 +208,8 @@ static const char *home_of(const fp4_option *option)
     return option->scopes & FP4_IN_ROWS ? "in `rows`" : "in a recipe";
 }
 
-static void complain_of_unknown(const fp4_reader *reader, const config_setting_t *setting,
-                                fp4_scope scope)
+static void diagnose_unknown(const fp4_setting_reader *reader, const config_setting_t *setting,
+                             fp4_scope scope)
 {
     const char *name = config_setting_name(setting);
     const fp4_option *elsewhere = fp4_option_find(name, ~0U);
@@ -215,35 +217,35 @@ static void complain_of_unknown(const fp4_reader *reader, const config_setting_t
     for (const fp4_option *option = fp4_options; option->name; option++)
         if (option->scopes & scope) fp4_nearest_offer(&nearest, option->name);
     if (elsewhere)
-        fp4_complain(reader->complaints, setting, "`%s` does not belong here; put it %s", name,
-                     home_of(elsewhere));
+        fp4_diagnose(reader->diagnostics, setting, "`%s` does not belong here; put it %s", name,
+                     scope_in_words(elsewhere));
     else
-        fp4_complain(reader->complaints, setting, "unknown setting `%s`; the nearest is `%s`", name,
-                     nearest.best);
+        fp4_diagnose(reader->diagnostics, setting, "unknown setting `%s`; the nearest is `%s`",
+                     name, nearest.best);
 }
 
-bool fp4_settings_read(const fp4_reader *reader, const config_setting_t *group, fp4_scope scope,
-                       fp4_settings *settings)
+bool fp4_settings_read(const fp4_setting_reader *reader, const config_setting_t *group,
+                       fp4_scope scope, fp4_settings *settings)
 {
-    long harmless = reader->complaints->made;
+    long harmless = reader->diagnostics->reported;
     for (int i = 0; i < config_setting_length(group); i++) {
         const config_setting_t *setting = config_setting_get_elem(group, i);
         const fp4_option *option = fp4_option_find(config_setting_name(setting), scope);
         if (option)
             read_option(reader, setting, option, settings);
         else
-            complain_of_unknown(reader, setting, scope);
+            diagnose_unknown(reader, setting, scope);
         harmless += !option;
     }
     for (const fp4_option *option = fp4_options; option->name; option++)
         if (option->required && (option->scopes & scope) &&
             !config_setting_get_member(group, option->name))
-            fp4_complain(reader->complaints, group, "`%s` is missing; add it %s", option->name,
-                         home_of(option));
-    return reader->complaints->made == harmless;
+            fp4_diagnose(reader->diagnostics, group, "`%s` is missing; add it %s", option->name,
+                         scope_in_words(option));
+    return reader->diagnostics->reported == harmless;
 }
 
-const config_setting_t *fp4_place_of(const fp4_settings *layer, const char *name)
+const config_setting_t *fp4_setting_or_layer(const fp4_settings *layer, const char *name)
 {
     const config_setting_t *member = config_setting_get_member(layer->source, name);
     return member ? member : layer->source;

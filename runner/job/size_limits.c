@@ -9,7 +9,7 @@ enum { BYTES_OF_A_VALUE = 16, LONGEST_NUMBER = 32 };
 /* In doubles, which cannot overflow. */
 typedef struct {
     double items, groups, bytes;
-} census;
+} job_size;
 
 static const config_setting_t *member(const config_setting_t *group, const char *name)
 {
@@ -24,9 +24,9 @@ static double length_or(const config_setting_t *setting, double otherwise)
 /* As far as the job says. A count that is out of range has a complaint of its own. */
 static double groups_of(const config_setting_t *layer)
 {
-    const config_setting_t *rows = member(layer, "rows"), *given = member(layer, "groups");
-    if (!given) given = member(rows, "groups");
-    const double count = given ? fp4_number_in(given) : length_or(rows, 1);
+    const config_setting_t *rows = member(layer, "rows"), *setting = member(layer, "groups");
+    if (!setting) setting = member(rows, "groups");
+    const double count = setting ? fp4_number_in(setting) : length_or(rows, 1);
     return count >= 1 && count <= FP4_MAX_GROUPS ? count : 1;
 }
 
@@ -54,8 +54,8 @@ static double bytes_of(const config_setting_t *setting, size_t longest, double g
     return fmin(bytes, FP4_LONGEST_TEXT) * (strstr(text, "{g}") ? groups : 1);
 }
 
-static void count_layer(const fp4_reader *reader, const config_setting_t *layer, int recipe_count,
-                        census *total)
+static void count_layer(const fp4_setting_reader *reader, const config_setting_t *layer,
+                        int recipe_count, job_size *total)
 {
     const config_setting_t *variables = member(layer, "each"), *recipes = member(layer, "recipes");
     fp4_each each;
@@ -70,21 +70,21 @@ static void count_layer(const fp4_reader *reader, const config_setting_t *layer,
     }
 }
 
-bool fp4_layers_fit(const fp4_reader *reader, const config_setting_t *layers, int recipe_count)
+bool fp4_check_size_limits(const fp4_setting_reader *reader, const config_setting_t *layers,
+                           int recipe_count)
 {
-    census total = {0};
+    job_size total = {0};
     for (int i = 0; i < config_setting_length(layers); i++)
         count_layer(reader, config_setting_get_elem(layers, i), recipe_count, &total);
     if (total.items > FP4_MAX_ITEMS)
-        return fp4_complain(reader->complaints, layers, "the job has more than %d items; split it",
+        return fp4_diagnose(reader->diagnostics, layers, "the job has more than %d items; split it",
                             FP4_MAX_ITEMS);
-    if (total.groups > FP4_MOST_JOB_GROUPS)
-        return fp4_complain(reader->complaints, layers,
-                            "the job has more than %d groups in all; split it",
-                            FP4_MOST_JOB_GROUPS);
-    if (total.bytes > FP4_MOST_EXPANDED_GIB * 0x1p30)
-        return fp4_complain(reader->complaints, layers,
+    if (total.groups > FP4_MAX_JOB_GROUPS)
+        return fp4_diagnose(reader->diagnostics, layers,
+                            "the job has more than %d groups in all; split it", FP4_MAX_JOB_GROUPS);
+    if (total.bytes > FP4_MAX_EXPANDED_GIB * 0x1p30)
+        return fp4_diagnose(reader->diagnostics, layers,
                             "`each` and {g} make the job larger than %d GiB; split it",
-                            FP4_MOST_EXPANDED_GIB);
+                            FP4_MAX_EXPANDED_GIB);
     return true;
 }

@@ -6,7 +6,7 @@
 
 static const char OPENERS[] = "{([", CLOSERS[] = "})]";
 
-static bool is_mark(const fp4_scanner *token, const char *marks)
+static bool is_mark(const fp4_lexer *token, const char *marks)
 {
     return token->kind == FP4_TOKEN_MARK && strchr(marks, token->text[0]);
 }
@@ -16,7 +16,7 @@ static bool in_list(const fp4_syntax *self)
     return self->depth > 0 && self->open[self->depth].bracket != '{';
 }
 
-static fp4_status unexpected(const fp4_scanner *token, const char *fix, fp4_error *err)
+static fp4_status unexpected(const fp4_lexer *token, const char *fix, fp4_error *err)
 {
     const size_t length = token->at - token->start;
     if (token->kind == FP4_TOKEN_END)
@@ -26,15 +26,15 @@ static fp4_status unexpected(const fp4_scanner *token, const char *fix, fp4_erro
 }
 
 /* libconfig gives a setting the line that its name, or in a list its value, is on. */
-static void move_to(fp4_syntax *self, fp4_place place)
+static void move_to(fp4_syntax *self, fp4_location location)
 {
-    if (self->place_count > 0) {
-        const fp4_place *last = &self->places[self->place_count - 1];
-        if (last->line == place.line && last->path == place.path) return;
+    if (self->location_count > 0) {
+        const fp4_location *last = &self->locations[self->location_count - 1];
+        if (last->line == location.line && last->path == location.path) return;
         fputc('\n', self->out);
     }
-    self->places = fp4_grow(self->places, self->place_count, sizeof place);
-    self->places[self->place_count++] = place;
+    self->locations = fp4_grow(self->locations, self->location_count, sizeof location);
+    self->locations[self->location_count++] = location;
 }
 
 static fp4_status put_string(fp4_syntax *self, const char *text, fp4_error *err)
@@ -51,32 +51,33 @@ static fp4_status put_string(fp4_syntax *self, const char *text, fp4_error *err)
     return FP4_OK;
 }
 
-static fp4_status open_bracket(fp4_syntax *self, char bracket, fp4_place place, fp4_error *err)
+static fp4_status open_bracket(fp4_syntax *self, char bracket, fp4_location location,
+                               fp4_error *err)
 {
     if (self->depth == FP4_DEEPEST_NESTING)
         return fp4_fail(err, FP4_ERR_INPUT, "brackets nest more than %d deep; close some",
                         FP4_DEEPEST_NESTING);
     const bool inputs = self->depth++ == 0 && strcmp(self->name, "inputs") == 0;
     self->open[self->depth].bracket = bracket;
-    self->open[self->depth].place = place;
+    self->open[self->depth].location = location;
     self->open[self->depth].entries = 0;
-    self->open[self->depth].most_settings = inputs ? FP4_MOST_INPUTS : FP4_MOST_SETTINGS;
+    self->open[self->depth].max_settings = inputs ? FP4_MAX_INPUTS : FP4_MAX_SETTINGS;
     self->state = FP4_WANTS_ENTRY;
     fputc(bracket == '{' ? '{' : '(', self->out);
     return FP4_OK;
 }
 
 /* The end of the text closes the job itself. */
-static fp4_status close_bracket(fp4_syntax *self, const fp4_scanner *token, fp4_place *place,
+static fp4_status close_bracket(fp4_syntax *self, const fp4_lexer *token, fp4_location *location,
                                 fp4_error *err)
 {
     if (self->depth == 0 && token->kind == FP4_TOKEN_END) return FP4_OK;
     if (self->depth == 0) return unexpected(token, "it closes nothing; remove it", err);
     const char opener = self->open[self->depth].bracket;
     const char closer = CLOSERS[strchr(OPENERS, opener) - OPENERS];
-    const fp4_place opened = self->open[self->depth].place;
+    const fp4_location opened = self->open[self->depth].location;
     if (token->kind == FP4_TOKEN_END) {
-        *place = opened;
+        *location = opened;
         return fp4_fail(err, FP4_ERR_INPUT, "syntax error: this `%c` is never closed; add `%c`",
                         opener, closer);
     }
@@ -91,16 +92,16 @@ static fp4_status close_bracket(fp4_syntax *self, const fp4_scanner *token, fp4_
     return FP4_OK;
 }
 
-static fp4_status take_value(fp4_syntax *self, const fp4_scanner *token, fp4_place place,
+static fp4_status take_value(fp4_syntax *self, const fp4_lexer *token, fp4_location location,
                              fp4_error *err)
 {
-    if (++self->values > FP4_MOST_VALUES)
+    if (++self->values > FP4_MAX_VALUES)
         return fp4_fail(err, FP4_ERR_INPUT,
                         "the job has more than %d values; shorten it with `each`, or split it",
-                        FP4_MOST_VALUES);
+                        FP4_MAX_VALUES);
     self->state = FP4_HAS_VALUE;
     self->text_length = 0;
-    if (is_mark(token, OPENERS)) return open_bracket(self, token->text[0], place, err);
+    if (is_mark(token, OPENERS)) return open_bracket(self, token->text[0], location, err);
     if (token->kind == FP4_TOKEN_STRING) return put_string(self, token->text, err);
     if (token->kind == FP4_TOKEN_NAME)
         return unexpected(
@@ -111,10 +112,10 @@ static fp4_status take_value(fp4_syntax *self, const fp4_scanner *token, fp4_pla
     return FP4_OK;
 }
 
-static fp4_status take_name(fp4_syntax *self, const fp4_scanner *token, fp4_place place,
+static fp4_status take_name(fp4_syntax *self, const fp4_lexer *token, fp4_location location,
                             fp4_error *err)
 {
-    const int most = self->depth ? self->open[self->depth].most_settings : FP4_MOST_SETTINGS;
+    const int max = self->depth ? self->open[self->depth].max_settings : FP4_MAX_SETTINGS;
     if (token->kind != FP4_TOKEN_NAME)
         return unexpected(token,
                           "a setting's name belongs here, without quotes; put several values in "
@@ -125,30 +126,30 @@ static fp4_status take_name(fp4_syntax *self, const fp4_scanner *token, fp4_plac
                           "a name begins with a letter and has no dot; nest settings as in timing "
                           "= { repeats = 9; }, and give tensor names as values",
                           err);
-    if (++self->open[self->depth].entries > most)
+    if (++self->open[self->depth].entries > max)
         return fp4_fail(err, FP4_ERR_INPUT, "this group has more than %d settings; remove some",
-                        most);
+                        max);
     if (self->open[self->depth].entries > 1) fputc(';', self->out);
-    move_to(self, place);
+    move_to(self, location);
     fprintf(self->out, "%s=", strcpy(self->name, token->text));
     self->state = FP4_WANTS_EQUALS;
     return FP4_OK;
 }
 
-static fp4_status take_entry(fp4_syntax *self, const fp4_scanner *token, fp4_place *place,
+static fp4_status take_entry(fp4_syntax *self, const fp4_lexer *token, fp4_location *location,
                              fp4_error *err)
 {
     if (token->kind == FP4_TOKEN_END || is_mark(token, CLOSERS))
-        return close_bracket(self, token, place, err);
+        return close_bracket(self, token, location, err);
     if (is_mark(token, ";,")) return unexpected(token, "it separates nothing; remove it", err);
-    if (!in_list(self)) return take_name(self, token, *place, err);
+    if (!in_list(self)) return take_name(self, token, *location, err);
     if (self->open[self->depth].entries++) fputc(',', self->out);
-    move_to(self, *place);
-    return take_value(self, token, *place, err);
+    move_to(self, *location);
+    return take_value(self, token, *location, err);
 }
 
 /* libconfig joins strings in a row. In a list that would hide a missing comma. */
-static fp4_status follow_value(fp4_syntax *self, const fp4_scanner *token, fp4_place *place,
+static fp4_status follow_value(fp4_syntax *self, const fp4_lexer *token, fp4_location *location,
                                fp4_error *err)
 {
     if (is_mark(token, in_list(self) ? "," : ",;")) {
@@ -161,21 +162,21 @@ static fp4_status follow_value(fp4_syntax *self, const fp4_scanner *token, fp4_p
         return unexpected(token, "missing comma; put one before it, or close the list", err);
     if (self->after_string && token->kind == FP4_TOKEN_STRING)
         return put_string(self, token->text, err);
-    return take_entry(self, token, place, err);
+    return take_entry(self, token, location, err);
 }
 
-fp4_status fp4_syntax_take(fp4_syntax *self, const fp4_scanner *token, fp4_place *place,
+fp4_status fp4_syntax_take(fp4_syntax *self, const fp4_lexer *token, fp4_location *location,
                            fp4_error *err)
 {
     fp4_status status = FP4_OK;
     switch (self->state) {
-    case FP4_WANTS_ENTRY: status = take_entry(self, token, place, err); break;
-    case FP4_WANTS_VALUE: status = take_value(self, token, *place, err); break;
-    case FP4_HAS_VALUE: status = follow_value(self, token, place, err); break;
+    case FP4_WANTS_ENTRY: status = take_entry(self, token, location, err); break;
+    case FP4_WANTS_VALUE: status = take_value(self, token, *location, err); break;
+    case FP4_HAS_VALUE: status = follow_value(self, token, location, err); break;
     case FP4_WANTS_EQUALS:
         self->state = FP4_WANTS_VALUE;
         if (is_mark(token, "=:")) break;
-        *place = self->places[self->place_count - 1];
+        *location = self->locations[self->location_count - 1];
         status = fp4_fail(err, FP4_ERR_INPUT,
                           "syntax error: `%s` has no value; write %s = ...; or, if it is text, "
                           "check the quotes before it",

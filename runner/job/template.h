@@ -6,11 +6,11 @@
 
 #include "quant/error.h"
 
-enum { FP4_MOST_VARIABLES = 8 };
+enum { FP4_MAX_VARIABLES = 8 };
 
 typedef struct {
     int count;
-    const char *names[FP4_MOST_VARIABLES], *values[FP4_MOST_VARIABLES];
+    const char *names[FP4_MAX_VARIABLES], *values[FP4_MAX_VARIABLES];
 } fp4_variables;
 
 /* Text for free(), or NULL with *err set. With `keep_g` the result is still a template, whose only

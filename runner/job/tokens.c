@@ -35,7 +35,7 @@ static bool ends_line(const char *at)
     return at[0] == '\n' || (at[0] == '\r' && at[1] != '\n');
 }
 
-static fp4_status skip_gaps(fp4_scanner *s, fp4_error *err)
+static fp4_status skip_gaps(fp4_lexer *s, fp4_error *err)
 {
     for (const char *end; *s->at; s->at = end) {
         if (s->at[0] == '#' || strncmp(s->at, "//", 2) == 0) {
@@ -54,7 +54,7 @@ static fp4_status skip_gaps(fp4_scanner *s, fp4_error *err)
 }
 
 /* s->at is a backslash. Moves past the escape, and gives its byte. */
-static fp4_status read_escape(fp4_scanner *s, char *byte, fp4_error *err)
+static fp4_status read_escape(fp4_lexer *s, char *byte, fp4_error *err)
 {
     const unsigned char *after = (const unsigned char *)++s->at;
     *byte = '\\';
@@ -79,7 +79,7 @@ static bool is_utf8(const char *text, int length)
     return sound;
 }
 
-static fp4_status read_string(fp4_scanner *s, fp4_error *err)
+static fp4_status read_string(fp4_lexer *s, fp4_error *err)
 {
     s->at++;
     int length = 0;
@@ -99,7 +99,7 @@ static fp4_status read_string(fp4_scanner *s, fp4_error *err)
     return FP4_OK;
 }
 
-static fp4_status read_include(fp4_scanner *s, fp4_error *err)
+static fp4_status read_include(fp4_lexer *s, fp4_error *err)
 {
     s->kind = FP4_TOKEN_INCLUDE;
     s->at += strlen(INCLUDE);
@@ -140,7 +140,7 @@ static bool is_in_word(char c)
     return isalnum((unsigned char)c) || (c && strchr("_*+-.", c));
 }
 
-static fp4_status read_word(fp4_scanner *s, fp4_error *err)
+static fp4_status read_word(fp4_lexer *s, fp4_error *err)
 {
     while (is_in_word(*s->at)) s->at++;
     if (s->at - s->start > FP4_LONGEST_WORD)
@@ -167,7 +167,7 @@ static fp4_status explain_stray(const char *at, fp4_error *err)
                isascii(*at) ? 1 : length, at);
 }
 
-static fp4_status read_token(fp4_scanner *s, fp4_error *err)
+static fp4_status read_token(fp4_lexer *s, fp4_error *err)
 {
     s->text[0] = *s->at;
     s->text[1] = 0;
@@ -181,7 +181,7 @@ static fp4_status read_token(fp4_scanner *s, fp4_error *err)
     return FP4_OK;
 }
 
-fp4_status fp4_scan(fp4_scanner *s, fp4_error *err)
+fp4_status fp4_next_token(fp4_lexer *s, fp4_error *err)
 {
     const fp4_status status = skip_gaps(s, err);
     s->start = s->at;

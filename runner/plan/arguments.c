@@ -4,7 +4,7 @@
 #include "runner/plan/plan.h"
 #include "runner/plan/planner.h"
 
-fp4_description fp4_describe(const fp4_argument *argument, int g)
+fp4_description fp4_describe_argument(const fp4_argument *argument, int g)
 {
     const int t = argument->per_group ? g : 0;
     fp4_description out;
@@ -21,7 +21,7 @@ bool fp4_count_groups(fp4_planner *p, const char *setting, int64_t count)
         p->layer->group_count = (int)count;
     }
     if (count == p->layer->group_count) return true;
-    return FP4_COMPLAIN(p, setting, "`%s` has %" PRId64 " groups, but `%s` has %d; make them agree",
+    return FP4_DIAGNOSE(p, setting, "`%s` has %" PRId64 " groups, but `%s` has %d; make them agree",
                         setting, count, p->counted_by, p->layer->group_count);
 }
 
@@ -30,15 +30,16 @@ static bool check_matrix(fp4_planner *p, const fp4_argument *side, int t)
     const fp4_tensor *tensor = &side->tensors[t];
     const int rank = tensor->dims.rank;
     if (rank != 2 && (rank != 3 || side->per_group))
-        return FP4_COMPLAIN(p, side->setting, "%s; store it as [N, K]%s",
-                            fp4_describe(side, t).text, side->per_group ? "" : " or [G, N, K]");
+        return FP4_DIAGNOSE(p, side->setting, "%s; store it as [N, K]%s",
+                            fp4_describe_argument(side, t).text,
+                            side->per_group ? "" : " or [G, N, K]");
     if (side->transposed && fp4_stored_size(tensor->stored) == 0)
-        return FP4_COMPLAIN(p, "transposed",
+        return FP4_DIAGNOSE(p, "transposed",
                             "%s is stored quantized, as [N, K]; remove `transposed`",
                             side->references[t]);
     if (side->fused && tensor->dims.size[rank - 2 + side->transposed] % 2)
-        return FP4_COMPLAIN(p, side->setting, "%s; gate and up together need an even N",
-                            fp4_describe(side, t).text);
+        return FP4_DIAGNOSE(p, side->setting, "%s; gate and up together need an even N",
+                            fp4_describe_argument(side, t).text);
     return true;
 }
 
@@ -49,8 +50,8 @@ static bool check_weights(fp4_planner *p, fp4_argument *side)
     const fp4_dims *first = &side->tensors[0].dims;
     if (first->rank == 2) return true;
     if (first->size[0] < 1 || first->size[0] > FP4_MAX_GROUPS)
-        return FP4_COMPLAIN(p, side->setting, "%s; a layer takes 1 to %d groups",
-                            fp4_describe(side, 0).text, FP4_MAX_GROUPS);
+        return FP4_DIAGNOSE(p, side->setting, "%s; a layer takes 1 to %d groups",
+                            fp4_describe_argument(side, 0).text, FP4_MAX_GROUPS);
     side->stacked = (int)first->size[0];
     return fp4_count_groups(p, side->setting, side->stacked);
 }
@@ -94,7 +95,7 @@ static bool find_role(fp4_planner *p, fp4_role role, bool per_group)
         return true;
     }
     if (per_group && !p->counted_by)
-        return FP4_COMPLAIN(p, setting,
+        return FP4_DIAGNOSE(p, setting,
                             "%s has {g}, but nothing says how many groups there are; set `groups`",
                             setting);
     *argument = (fp4_argument){.role = name,
@@ -103,11 +104,11 @@ static bool find_role(fp4_planner *p, fp4_role role, bool per_group)
                                .fused = fused,
                                .count = per_group ? p->layer->group_count : 1,
                                .transposed = fp4_is_weights(role) && settings->transposed};
-    if (!fp4_find_argument(p->agenda, settings, template, argument)) return false;
+    if (!fp4_find_argument(p->plan, settings, template, argument)) return false;
     if (fp4_is_weights(role)) return check_weights(p, argument);
     for (int t = 0; t < argument->count; t++)
         if (fp4_stored_size(argument->tensors[t].stored) == 0)
-            return FP4_COMPLAIN(p, setting,
+            return FP4_DIAGNOSE(p, setting,
                                 "%s is stored quantized, as only weights may be; give floats",
                                 argument->references[t]);
     return true;
@@ -132,18 +133,18 @@ static bool check_bias(fp4_planner *p, const fp4_argument *bias, const fp4_group
             stacked ? (fp4_dims){2, {p->layer->group_count, n}} : (fp4_dims){1, {n}};
         if (dims->rank != wanted.rank || dims->size[0] != wanted.size[0] ||
             fp4_dims_columns(dims) != n)
-            return FP4_COMPLAIN(p, bias->setting, "%s; the weights need %s",
-                                fp4_describe(bias, g).text, fp4_dims_format(&wanted).text);
+            return FP4_DIAGNOSE(p, bias->setting, "%s; the weights need %s",
+                                fp4_describe_argument(bias, g).text, fp4_dims_format(&wanted).text);
     }
     return true;
 }
 
 bool fp4_check_biases(fp4_planner *p)
 {
-    const fp4_layer *layer = p->layer;
-    return check_bias(p, &layer->arguments[FP4_GATE_BIAS], layer->stages[0].groups) &&
-           check_bias(p, &layer->arguments[FP4_UP_BIAS], layer->stages[0].groups) &&
-           check_bias(p, &layer->arguments[FP4_DOWN_BIAS], layer->stages[1].groups);
+    const fp4_layer_plan *layer = p->layer;
+    return check_bias(p, &layer->arguments[FP4_GATE_BIAS], layer->gemms[0].groups) &&
+           check_bias(p, &layer->arguments[FP4_UP_BIAS], layer->gemms[0].groups) &&
+           check_bias(p, &layer->arguments[FP4_DOWN_BIAS], layer->gemms[1].groups);
 }
 
 fp4_dims fp4_argument_dims(const fp4_argument *argument, int tensor)

@@ -19,9 +19,9 @@ static void mix_shape(uint64_t *hash, const fp4_dims *dims)
 }
 
 /* All that decides which datasets an item has. */
-static void mix_outline(uint64_t *hash, const fp4_item *item)
+static void mix_dataset_shapes(uint64_t *hash, const fp4_item *item)
 {
-    const fp4_layer *layer = item->layer;
+    const fp4_layer_plan *layer = item->layer;
     const fp4_settings *settings = layer->settings;
     mix_text(hash, settings->name);
     mix_text(hash, item->recipe->name);
@@ -38,7 +38,7 @@ static void mix_outline(uint64_t *hash, const fp4_item *item)
     if (settings->timing.duration > 0) mix(hash, (int64_t)(1e6 * settings->timing.duration));
     if (settings->distribute == FP4_REPLICATE) mix_text(hash, "replicate");
     if (item->kernel) mix_text(hash, item->kernel);
-    for (int g = 0; g < layer->group_count; g++) mix(hash, layer->stages[0].groups[g].m);
+    for (int g = 0; g < layer->group_count; g++) mix(hash, layer->gemms[0].groups[g].m);
     for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++) {
         mix(hash, 4 * a->count + 2 * a->fused + a->per_group);
         for (int t = 0; t < a->count; t++) mix_shape(hash, &a->tensors[t].dims);
@@ -56,18 +56,17 @@ static void mix_tensor(uint64_t *hash, const fp4_tensor *tensor)
 
 uint64_t fp4_fingerprint(const fp4_item *item)
 {
-    const fp4_layer *layer = item->layer;
+    const fp4_layer_plan *layer = item->layer;
     const fp4_settings *settings = layer->settings;
     uint64_t hash = FP4_ARITHMETIC_VERSION;
-    mix_outline(&hash, item);
+    mix_dataset_shapes(&hash, item);
     const fp4_named_recipe *own = item->recipe;
-    const fp4_routing *routing = &layer->routing;
+    const fp4_routing_plan *routing = &layer->routing;
     hash = XXH3_64bits_withSeed(routing->slot_rows,
                                 routing->tokens * routing->slots * sizeof(int64_t), hash);
     mix(&hash, fp4_bits((float)own->input_amax));
     mix(&hash, 2 * own->shared_scale + own->may_fall_back);
-    mix(&hash,
-        layer->stages[0].sides == 2 ? 2 * settings->activation + settings->gate_up_order : 0);
+    mix(&hash, layer->gemms[0].sides == 2 ? 2 * settings->activation + settings->gate_up_order : 0);
     mix(&hash, settings->accuracy);
     mix(&hash, settings->timing.warmup);
     mix(&hash, settings->timing.cache);
@@ -76,9 +75,9 @@ uint64_t fp4_fingerprint(const fp4_item *item)
     return hash;
 }
 
-uint64_t fp4_agenda_outline(const fp4_agenda *agenda)
+uint64_t fp4_job_plan_hash(const fp4_job_plan *plan)
 {
     uint64_t hash = 0;
-    for (int64_t i = 0; i < agenda->item_count; i++) mix_outline(&hash, &agenda->items[i]);
+    for (int64_t i = 0; i < plan->item_count; i++) mix_dataset_shapes(&hash, &plan->items[i]);
     return hash;
 }

@@ -5,35 +5,35 @@
 #include "quant/random.h"
 
 /* More rows than this are drawn several at a time, so that planning stays quick. */
-enum { MOST_DRAWS = 1 << 22 };
+enum { MAX_DRAWS = 1 << 22 };
 
-static bool read_tensor(fp4_agenda *agenda, const fp4_settings *layer, fp4_rows *rows)
+static bool read_tensor(fp4_job_plan *plan, const fp4_settings *layer, fp4_group_sizes *rows)
 {
     const char *reference = layer->rows.tensor;
     fp4_tensor tensor;
     fp4_error err;
-    if (!fp4_find_tensor(agenda, layer, "rows", reference, true, &tensor)) return false;
+    if (!fp4_find_tensor(plan, layer, "rows", reference, true, &tensor)) return false;
     const int64_t count = tensor.dims.size[0];
     if (tensor.dims.rank != 1 || count < 1 || count > FP4_MAX_GROUPS)
-        return fp4_layer_complain(agenda, layer, "rows",
+        return fp4_diagnose_layer(plan, layer, "rows",
                                   "rows: %s is %s; store one count for each of 1 to %d groups",
                                   reference, fp4_dims_format(&tensor.dims).text, FP4_MAX_GROUPS);
-    int64_t *counts = fp4_arena_array(&agenda->job.arena, count, sizeof *counts);
+    int64_t *counts = fp4_arena_array(&plan->job.arena, count, sizeof *counts);
     if (tensor.source->read_integers(&tensor, counts, &err))
-        return fp4_layer_complain(agenda, layer, "rows", "rows: %s", err.text);
+        return fp4_diagnose_layer(plan, layer, "rows", "rows: %s", err.text);
     for (int g = 0; g < count; g++)
         if (counts[g] < 0 || counts[g] > FP4_MAX_ELEMENTS)
-            return fp4_layer_complain(agenda, layer, "rows",
+            return fp4_diagnose_layer(plan, layer, "rows",
                                       "rows: %s has %" PRId64 " at [%d]; store counts of rows",
                                       reference, counts[g], g);
-    *rows = (fp4_rows){.count = (int)count, .counts = counts};
+    *rows = (fp4_group_sizes){.count = (int)count, .counts = counts};
     return true;
 }
 
-bool fp4_rows_read(fp4_agenda *agenda, const fp4_settings *layer, fp4_rows *rows)
+bool fp4_read_group_sizes(fp4_job_plan *plan, const fp4_settings *layer, fp4_group_sizes *rows)
 {
-    *rows = (fp4_rows){.count = (int)layer->rows.groups, .counts = layer->rows.counts};
-    return !layer->rows.tensor || read_tensor(agenda, layer, rows);
+    *rows = (fp4_group_sizes){.count = (int)layer->rows.groups, .counts = layer->rows.counts};
+    return !layer->rows.tensor || read_tensor(plan, layer, rows);
 }
 
 static int first_above(const double *bounds, int count, double value)
@@ -49,14 +49,14 @@ static int first_above(const double *bounds, int count, double value)
     return low;
 }
 
-void fp4_rows_draw(uint64_t key, double skew, int64_t total, int count, int64_t *counts)
+void fp4_draw_group_sizes(uint64_t key, double skew, int64_t total, int count, int64_t *counts)
 {
     double *bounds = fp4_calloc(count, sizeof *bounds), sum = 0;
     for (int g = 0; g < count; g++) {
         bounds[g] = sum += pow(g + 1, -skew);
         counts[g] = 0;
     }
-    const int64_t step = fp4_ceil_div(total, MOST_DRAWS);
+    const int64_t step = fp4_ceil_div(total, MAX_DRAWS);
     for (int64_t row = 0; row < total; row += step)
         counts[first_above(bounds, count, sum * fp4_random_uniform(key, row))] +=
             fp4_min(step, total - row);

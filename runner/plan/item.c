@@ -18,7 +18,7 @@ static fp4_dims vector(int64_t size)
     return (fp4_dims){.rank = 1, .size = {size}};
 }
 
-static void add_quantized(list *out, const fp4_layer *layer, const fp4_named_recipe *recipe,
+static void add_quantized(list *out, const fp4_layer_plan *layer, const fp4_named_recipe *recipe,
                           fp4_role a, int t)
 {
     const fp4_argument *argument = &layer->arguments[a];
@@ -30,44 +30,44 @@ static void add_quantized(list *out, const fp4_layer *layer, const fp4_named_rec
         fp4_row_blocks(format, fp4_round_up(fp4_dims_columns(&dims), fp4_max(recipe->hadamard, 1)));
     const fp4_dims codes = fp4_dims_with_columns(dims, fp4_code_bytes(format, blocks));
     const fp4_dims each = argument->stacked ? vector(argument->stacked) : (fp4_dims){0};
-    add(out, (fp4_dataset){FP4_PART_CODES, a, t, FP4_ELEMENT_BYTE, codes});
-    add(out, (fp4_dataset){FP4_PART_SCALES, a, t, FP4_ELEMENT_BYTE,
+    add(out, (fp4_dataset){FP4_DATASET_CODES, a, t, FP4_ELEMENT_BYTE, codes});
+    add(out, (fp4_dataset){FP4_DATASET_SCALES, a, t, FP4_ELEMENT_BYTE,
                            fp4_dims_with_columns(dims, blocks)});
-    add(out, (fp4_dataset){FP4_PART_TENSOR_SCALE, a, t, FP4_ELEMENT_FP32, each});
-    add(out, (fp4_dataset){FP4_PART_AMAX, a, t, FP4_ELEMENT_FP32, each});
+    add(out, (fp4_dataset){FP4_DATASET_TENSOR_SCALE, a, t, FP4_ELEMENT_FP32, each});
+    add(out, (fp4_dataset){FP4_DATASET_AMAX, a, t, FP4_ELEMENT_FP32, each});
 }
 
 int fp4_trace_points(const fp4_settings *settings)
 {
-    enum { EACH_SECOND = 4, MOST_POINTS = 600 };
-    return 2 * (int)fmin(ceil(settings->timing.duration * EACH_SECOND / 2), MOST_POINTS / 2.0);
+    enum { EACH_SECOND = 4, MAX_POINTS = 600 };
+    return 2 * (int)fmin(ceil(settings->timing.duration * EACH_SECOND / 2), MAX_POINTS / 2.0);
 }
 
 fp4_dataset *fp4_item_datasets(const fp4_item *item, int *count)
 {
-    const fp4_layer *layer = item->layer;
+    const fp4_layer_plan *layer = item->layer;
     const fp4_settings *settings = layer->settings;
-    const fp4_dims samples = vector(fp4_min(settings->timing.repeats, FP4_MOST_SAMPLES));
+    const fp4_dims samples = vector(fp4_min(settings->timing.repeats, FP4_MAX_SAMPLES));
     list out = {0};
     for (int t = 0; (fp4_item_saves(item) & FP4_SAVE_OUTPUT) && t < layer->arguments[0].count; t++)
-        add(&out, (fp4_dataset){FP4_PART_OUTPUT, 0, t, settings->output_type,
+        add(&out, (fp4_dataset){FP4_DATASET_OUTPUT, 0, t, settings->output_type,
                                 fp4_layer_output_dims(layer, t)});
     for (fp4_role a = FP4_INPUT; (fp4_item_saves(item) & FP4_SAVE_QUANTIZED) && a <= FP4_DOWN; a++)
         for (int t = 0; t < layer->arguments[a].count; t++)
             add_quantized(&out, layer, item->recipe, a, t);
     const fp4_argument *input = &layer->arguments[FP4_INPUT];
-    if ((fp4_item_saves(item) & FP4_SAVE_QUANTIZED) && layer->stage_count > 1)
-        add(&out, (fp4_dataset){FP4_PART_MIDDLE_AMAX, 0, 0, FP4_ELEMENT_FP32,
+    if ((fp4_item_saves(item) & FP4_SAVE_QUANTIZED) && layer->gemm_count > 1)
+        add(&out, (fp4_dataset){FP4_DATASET_MIDDLE_AMAX, 0, 0, FP4_ELEMENT_FP32,
                                 input->per_group ? vector(input->count) : (fp4_dims){0}});
     if (settings->timing.repeats > 0)
-        add(&out, (fp4_dataset){FP4_PART_GEMM_SAMPLES, 0, 0, FP4_ELEMENT_FP64, samples});
+        add(&out, (fp4_dataset){FP4_DATASET_GEMM_SAMPLES, 0, 0, FP4_ELEMENT_FP64, samples});
     if (settings->timing.baseline)
-        add(&out, (fp4_dataset){FP4_PART_BASELINE_SAMPLES, 0, 0, FP4_ELEMENT_FP64, samples});
+        add(&out, (fp4_dataset){FP4_DATASET_BASELINE_SAMPLES, 0, 0, FP4_ELEMENT_FP64, samples});
     if (settings->timing.duration > 0)
-        add(&out, (fp4_dataset){FP4_PART_TRACE, 0, 0, FP4_ELEMENT_TRACE_ROW,
+        add(&out, (fp4_dataset){FP4_DATASET_TRACE, 0, 0, FP4_ELEMENT_TRACE_ROW,
                                 vector(fp4_trace_points(settings))});
     if (layer->grouped && item->variant == 0)
-        add(&out, (fp4_dataset){FP4_PART_GROUPS, 0, 0, FP4_ELEMENT_GROUP_ROW,
+        add(&out, (fp4_dataset){FP4_DATASET_GROUPS, 0, 0, FP4_ELEMENT_GROUP_ROW,
                                 vector(layer->group_count)});
     *count = out.count;
     return out.datasets;
@@ -81,48 +81,49 @@ int64_t fp4_dataset_bytes(const fp4_dataset *dataset)
 char *fp4_dataset_path(const fp4_item *item, const fp4_dataset *dataset)
 {
     static const char *const leaves[] = {
-        [FP4_PART_CODES] = "codes",
-        [FP4_PART_SCALES] = "scales",
-        [FP4_PART_TENSOR_SCALE] = "tensor_scale",
-        [FP4_PART_AMAX] = "amax",
-        [FP4_PART_GEMM_SAMPLES] = "gemm_us",
-        [FP4_PART_BASELINE_SAMPLES] = "baseline_us",
-        [FP4_PART_TRACE] = "trace",
+        [FP4_DATASET_CODES] = "codes",
+        [FP4_DATASET_SCALES] = "scales",
+        [FP4_DATASET_TENSOR_SCALE] = "tensor_scale",
+        [FP4_DATASET_AMAX] = "amax",
+        [FP4_DATASET_GEMM_SAMPLES] = "gemm_us",
+        [FP4_DATASET_BASELINE_SAMPLES] = "baseline_us",
+        [FP4_DATASET_TRACE] = "trace",
     };
-    const fp4_layer *layer = item->layer;
+    const fp4_layer_plan *layer = item->layer;
     const char *name = layer->settings->name, *under = item->recipe->name;
     const fp4_argument *argument = &layer->arguments[dataset->argument];
     char index[16] = "";
     if (argument->per_group) snprintf(index, sizeof index, "/%d", dataset->tensor);
-    switch (dataset->part) {
-    case FP4_PART_OUTPUT: return fp4_text("/outputs/%s/%s%s", name, under, index);
-    case FP4_PART_MIDDLE_AMAX: return fp4_text("/quantized/%s/%s/middle/amax", name, under);
-    case FP4_PART_GROUPS: return fp4_text("/groups/%s/%s", name, under);
-    case FP4_PART_GEMM_SAMPLES:
-    case FP4_PART_BASELINE_SAMPLES:
-    case FP4_PART_TRACE: {
+    switch (dataset->kind) {
+    case FP4_DATASET_OUTPUT: return fp4_text("/outputs/%s/%s%s", name, under, index);
+    case FP4_DATASET_MIDDLE_AMAX: return fp4_text("/quantized/%s/%s/middle/amax", name, under);
+    case FP4_DATASET_GROUPS: return fp4_text("/groups/%s/%s", name, under);
+    case FP4_DATASET_GEMM_SAMPLES:
+    case FP4_DATASET_BASELINE_SAMPLES:
+    case FP4_DATASET_TRACE: {
         char *group = fp4_timings_path(name, under, item->variant);
-        char *path = fp4_text("%s/%s", group, leaves[dataset->part]);
+        char *path = fp4_text("%s/%s", group, leaves[dataset->kind]);
         free(group);
         return path;
     }
     default:
         return fp4_text("/quantized/%s/%s/%s%s/%s", name, under, argument->role, index,
-                        leaves[dataset->part]);
+                        leaves[dataset->kind]);
     }
 }
 
-static const char *treatment_of(const fp4_layer *layer, const fp4_named_recipe *recipe,
-                                fp4_role role, fp4_stored stored)
+static const char *conversion_note(const fp4_layer_plan *layer, const fp4_named_recipe *recipe,
+                                   fp4_role role, fp4_stored stored)
 {
     if (stored == FP4_STORED_BITS) return "taken as bf16";
-    const bool own_bytes =
-        fp4_is_weights(role) && fp4_keeps_own_bytes(layer, role == FP4_DOWN, recipe);
-    return own_bytes ? "run as stored, in" : "rounded to bf16 from";
+    const bool prequantized =
+        fp4_is_weights(role) && fp4_runs_prequantized(layer, role == FP4_DOWN, recipe);
+    return prequantized ? "run as stored, in" : "rounded to bf16 from";
 }
 
 /* Says which tensors were rounded, assumed to be bf16, or quantized already. */
-static void write_notes(const fp4_layer *layer, const fp4_named_recipe *recipe, fp4_row *row)
+static void write_notes(const fp4_layer_plan *layer, const fp4_named_recipe *recipe,
+                        fp4_result_row *row)
 {
     for (fp4_role role = FP4_INPUT; role < FP4_ROLE_COUNT; role++) {
         const fp4_argument *a = &layer->arguments[role];
@@ -133,20 +134,20 @@ static void write_notes(const fp4_layer *layer, const fp4_named_recipe *recipe, 
         if (stored == FP4_STORED_BF16 || stays_fp32 || a->second) continue;
         char note[64];
         snprintf(note, sizeof note, "%s %s %s", a->setting,
-                 treatment_of(layer, recipe, role, stored), fp4_stored_name(stored));
+                 conversion_note(layer, recipe, role, stored), fp4_stored_name(stored));
         fp4_row_note(row, note);
     }
 }
 
-void fp4_row_note(fp4_row *row, const char *note)
+void fp4_row_note(fp4_result_row *row, const char *note)
 {
     const size_t used = strlen(row->notes);
     snprintf(row->notes + used, sizeof row->notes - used, "%s%s", used ? "; " : "", note);
 }
 
-static void write_sizes(const fp4_layer *layer, fp4_row *row)
+static void write_sizes(const fp4_layer_plan *layer, fp4_result_row *row)
 {
-    const fp4_group *groups = layer->stages[0].groups;
+    const fp4_group *groups = layer->gemms[0].groups;
     row->groups = layer->group_count;
     row->m = row->n = row->k = row->empty_groups = 0;
     for (const fp4_group *group = groups; group < groups + layer->group_count; group++) {
@@ -158,28 +159,28 @@ static void write_sizes(const fp4_layer *layer, fp4_row *row)
     row->tokens = layer->settings->topk_ids ? layer->routing.tokens : row->m;
 }
 
-void fp4_item_row(const fp4_item *item, fp4_row *row)
+void fp4_item_row(const fp4_item *item, fp4_result_row *row)
 {
     static const char *const saved[] = {"", "output", "quantized", "output,quantized"};
-    const fp4_layer *layer = item->layer;
+    const fp4_layer_plan *layer = item->layer;
     const fp4_settings *settings = layer->settings;
     const fp4_named_recipe *own = item->recipe;
     fp4_row_clear(row);
     FP4_SET_TEXT(row->layer, settings->name);
     FP4_SET_TEXT(row->recipe, own->name);
     FP4_SET_TEXT(row->op, fp4_op_names[settings->op]);
-    const bool own_bytes = fp4_keeps_own_bytes(layer, 0, own);
+    const bool prequantized = fp4_runs_prequantized(layer, 0, own);
     FP4_SET_TEXT(row->weight_recipe,
-                 (own_bytes ? &fp4_recipes[own->weights->format] : own->weights)->name);
+                 (prequantized ? &fp4_recipes[own->weights->format] : own->weights)->name);
     FP4_SET_TEXT(row->input_recipe, own->inputs->name);
     row->hadamard = own->hadamard;
-    row->shared_scale = own->shared_scale && !own_bytes && layer->stages[0].sides == 2;
+    row->shared_scale = own->shared_scale && !prequantized && layer->gemms[0].sides == 2;
     if (item->kernel) FP4_SET_TEXT(row->requested_kernel, item->kernel);
     FP4_SET_TEXT(row->saved, saved[fp4_item_saves(item)]);
     row->replica = item->replica;
     row->variant = item->variant;
     row->attempts = row->interruptions = 0;
-    if (settings->accept.given) FP4_SET_TEXT(row->verdict, FP4_PENDING);
+    if (settings->accept.enabled) FP4_SET_TEXT(row->verdict, FP4_PENDING);
     write_sizes(layer, row);
     write_notes(layer, own, row);
     fp4_hash_format(fp4_fingerprint(item), row->fingerprint);

@@ -6,23 +6,23 @@
 #include "runner/plan/plan.h"
 
 /* More samples than this are thinned evenly. */
-enum { FP4_MOST_SAMPLES = 4096 };
+enum { FP4_MAX_SAMPLES = 4096 };
 
 typedef enum {
-    FP4_PART_OUTPUT,
-    FP4_PART_CODES,
-    FP4_PART_SCALES,
-    FP4_PART_TENSOR_SCALE,
-    FP4_PART_AMAX,
-    FP4_PART_MIDDLE_AMAX,
-    FP4_PART_GEMM_SAMPLES,
-    FP4_PART_BASELINE_SAMPLES,
-    FP4_PART_TRACE,
-    FP4_PART_GROUPS,
-} fp4_part;
+    FP4_DATASET_OUTPUT,
+    FP4_DATASET_CODES,
+    FP4_DATASET_SCALES,
+    FP4_DATASET_TENSOR_SCALE,
+    FP4_DATASET_AMAX,
+    FP4_DATASET_MIDDLE_AMAX,
+    FP4_DATASET_GEMM_SAMPLES,
+    FP4_DATASET_BASELINE_SAMPLES,
+    FP4_DATASET_TRACE,
+    FP4_DATASET_GROUPS,
+} fp4_dataset_kind;
 
 typedef struct {
-    fp4_part part;
+    fp4_dataset_kind kind;
     fp4_role argument;
     int tensor; /* which of the layer's it belongs to, where that applies */
     fp4_element element;
@@ -47,9 +47,9 @@ int64_t fp4_dataset_bytes(const fp4_dataset *dataset);
 char *fp4_dataset_path(const fp4_item *item, const fp4_dataset *dataset);
 
 /* The item's row before it has run, with its fingerprint. */
-void fp4_item_row(const fp4_item *item, fp4_row *row);
+void fp4_item_row(const fp4_item *item, fp4_result_row *row);
 
-void fp4_row_note(fp4_row *row, const char *note);
+void fp4_row_note(fp4_result_row *row, const char *note);
 
 /* --- What an item's result depends on, as one hash. */
 
@@ -58,6 +58,6 @@ void fp4_row_note(fp4_row *row, const char *note);
 uint64_t fp4_fingerprint(const fp4_item *item);
 
 /* Covers only what ranks must agree on to share one result file: names and shapes. */
-uint64_t fp4_agenda_outline(const fp4_agenda *agenda);
+uint64_t fp4_job_plan_hash(const fp4_job_plan *plan);
 
 #endif

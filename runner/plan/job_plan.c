@@ -4,75 +4,75 @@
 #include "runner/job/limits.h"
 #include "runner/plan/planner.h"
 
-static void open_sources(fp4_agenda *agenda)
+static void open_sources(fp4_job_plan *plan)
 {
-    fp4_job *job = &agenda->job;
-    agenda->sources = fp4_arena_array(&job->arena, job->input_count, sizeof(fp4_source *));
+    fp4_job *job = &plan->job;
+    plan->sources = fp4_arena_array(&job->arena, job->input_count, sizeof(fp4_source *));
     for (int i = 0; i < job->input_count; i++) {
         const fp4_input *input = &job->inputs[i];
         fp4_error err;
-        if (input->path && fp4_source_open(input->path, &agenda->sources[i], &err))
-            fp4_complain(&job->complaints, input->source, "input %s: %s", input->alias, err.text);
+        if (input->path && fp4_source_open(input->path, &plan->sources[i], &err))
+            fp4_diagnose(&job->diagnostics, input->source, "input %s: %s", input->alias, err.text);
     }
 }
 
-static void add_replicas(fp4_agenda *agenda, fp4_item *item, int replicas)
+static void add_replicas(fp4_job_plan *plan, fp4_item *item, int replicas)
 {
     for (item->replica = 0; item->replica < replicas; item->replica++, item->variant++) {
-        agenda->items = fp4_grow(agenda->items, agenda->item_count, sizeof *item);
-        agenda->items[agenda->item_count++] = *item;
+        plan->items = fp4_grow(plan->items, plan->item_count, sizeof *item);
+        plan->items[plan->item_count++] = *item;
     }
 }
 
-fp4_status fp4_agenda_list_items(fp4_agenda *agenda, int replicas, fp4_kernel_lister *lister,
-                                 const void *context, fp4_error *err)
+fp4_status fp4_list_items(fp4_job_plan *plan, int replicas, fp4_kernel_lister *lister,
+                          const void *context, fp4_error *err)
 {
-    free(agenda->items);
-    agenda->items = NULL;
-    agenda->item_count = 0;
-    for (fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count; layer++) {
-        layer->first_item = agenda->item_count;
+    free(plan->items);
+    plan->items = NULL;
+    plan->item_count = 0;
+    for (fp4_layer_plan *layer = plan->layers; layer < plan->layers + plan->layer_count; layer++) {
+        layer->first_item = plan->item_count;
         for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++) {
             fp4_item item = {layer, &layer->settings->recipes[recipe]};
             for (int i = 0; lister && (item.kernel = lister(context, &item, i)); i++)
-                add_replicas(agenda, &item, replicas);
-            if (item.variant == 0) add_replicas(agenda, &item, replicas);
+                add_replicas(plan, &item, replicas);
+            if (item.variant == 0) add_replicas(plan, &item, replicas);
         }
-        layer->item_count = agenda->item_count - layer->first_item;
-        if (agenda->item_count > FP4_MAX_ITEMS)
+        layer->item_count = plan->item_count - layer->first_item;
+        if (plan->item_count > FP4_MAX_ITEMS)
             return fp4_fail(err, FP4_ERR_INPUT,
                             "%s: with its kernels and replicas it has more than %d items; split it",
-                            agenda->job.complaints.path, FP4_MAX_ITEMS);
+                            plan->job.diagnostics.path, FP4_MAX_ITEMS);
     }
     return FP4_OK;
 }
 
-bool fp4_agenda_make(fp4_agenda *agenda, const fp4_job_request *request)
+bool fp4_plan_job(fp4_job_plan *plan, const fp4_job_request *request)
 {
-    *agenda = (fp4_agenda){0};
-    fp4_job *job = &agenda->job;
+    *plan = (fp4_job_plan){0};
+    fp4_job *job = &plan->job;
     fp4_job_read(job, request);
-    open_sources(agenda);
-    agenda->layers = fp4_arena_array(&job->arena, job->layer_count, sizeof *agenda->layers);
+    open_sources(plan);
+    plan->layers = fp4_arena_array(&job->arena, job->layer_count, sizeof *plan->layers);
     int64_t groups = 0;
-    for (int i = 0; i < job->layer_count && job->complaints.kept < FP4_MOST_COMPLAINTS; i++) {
-        fp4_layer *layer = &agenda->layers[agenda->layer_count];
-        agenda->layer_count += fp4_layer_plan(agenda, &job->layers[i], layer);
-        if ((groups += layer->group_count) > FP4_MOST_JOB_GROUPS)
-            return fp4_complain(&job->complaints, NULL,
+    for (int i = 0; i < job->layer_count && job->diagnostics.count < FP4_MAX_DIAGNOSTICS; i++) {
+        fp4_layer_plan *layer = &plan->layers[plan->layer_count];
+        plan->layer_count += fp4_plan_layer(plan, &job->layers[i], layer);
+        if ((groups += layer->group_count) > FP4_MAX_JOB_GROUPS)
+            return fp4_diagnose(&job->diagnostics, NULL,
                                 "the job has more than %d groups in all; split it",
-                                FP4_MOST_JOB_GROUPS);
+                                FP4_MAX_JOB_GROUPS);
     }
     fp4_error err;
-    if (fp4_agenda_list_items(agenda, 1, NULL, NULL, &err))
-        fp4_complain_as_is(&job->complaints, err.text);
-    return job->complaints.made == 0;
+    if (fp4_list_items(plan, 1, NULL, NULL, &err))
+        fp4_diagnose_verbatim(&job->diagnostics, err.text);
+    return job->diagnostics.reported == 0;
 }
 
-void fp4_agenda_free(fp4_agenda *agenda)
+void fp4_job_plan_free(fp4_job_plan *plan)
 {
-    for (int i = 0; i < agenda->job.input_count; i++)
-        if (agenda->sources[i]) agenda->sources[i]->close(agenda->sources[i]);
-    free(agenda->items);
-    fp4_job_free(&agenda->job);
+    for (int i = 0; i < plan->job.input_count; i++)
+        if (plan->sources[i]) plan->sources[i]->close(plan->sources[i]);
+    free(plan->items);
+    fp4_job_free(&plan->job);
 }

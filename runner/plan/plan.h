@@ -43,33 +43,33 @@ typedef struct {
     int sides;
     fp4_role weights, biases; /* of its first side */
     fp4_group *groups;
-} fp4_stage;
+} fp4_gemm_plan;
 
 typedef struct {
     int64_t tokens, slots;
     int64_t rows;              /* one for each slot that is used */
     const int64_t *slot_rows;  /* [tokens][slots]; -1 for an unused one */
     const int64_t *row_tokens; /* [rows] */
-} fp4_routing;
+} fp4_routing_plan;
 
 typedef struct {
     const fp4_settings *settings;
     fp4_argument arguments[FP4_ROLE_COUNT];
     bool grouped;
-    int group_count, stage_count;
-    fp4_stage stages[2];
-    fp4_routing routing; /* with `topk_ids` */
+    int group_count, gemm_count;
+    fp4_gemm_plan gemms[2];
+    fp4_routing_plan routing; /* with `topk_ids` */
     int64_t first_item, item_count;
-} fp4_layer;
+} fp4_layer_plan;
 
-static inline const fp4_stage *fp4_last_stage(const fp4_layer *layer)
+static inline const fp4_gemm_plan *fp4_last_gemm(const fp4_layer_plan *layer)
 {
-    return &layer->stages[layer->stage_count - 1];
+    return &layer->gemms[layer->gemm_count - 1];
 }
 
 /* What a row of the result is about. Items go by layer, recipe, kernel and replica. */
 typedef struct {
-    const fp4_layer *layer;
+    const fp4_layer_plan *layer;
     const fp4_named_recipe *recipe;
     const char *kernel; /* one of those of `--kernel all`; otherwise NULL */
     int replica;
@@ -79,54 +79,54 @@ typedef struct {
 typedef struct {
     fp4_job job;
     fp4_source **sources; /* for each of the job's inputs; NULL if it could not be opened */
-    fp4_layer *layers;
+    fp4_layer_plan *layers;
     int layer_count;
     fp4_item *items;
     int64_t item_count;
-} fp4_agenda;
+} fp4_job_plan;
 
 /* False if agenda->job.complaints has anything. Reads no tensor data but routing. Free the agenda
  * either way, and do not move it. */
-bool fp4_agenda_make(fp4_agenda *agenda, const fp4_job_request *request);
+bool fp4_plan_job(fp4_job_plan *plan, const fp4_job_request *request);
 
 /* Gives the name of the `index`-th kernel that fits the item, and NULL after the last. */
 typedef const char *fp4_kernel_lister(const void *context, const fp4_item *item, int index);
 
 /* Lists the items anew. At first there is one replica, and no lister. */
-fp4_status fp4_agenda_list_items(fp4_agenda *agenda, int replicas, fp4_kernel_lister *lister,
-                                 const void *context, fp4_error *err);
+fp4_status fp4_list_items(fp4_job_plan *plan, int replicas, fp4_kernel_lister *lister,
+                          const void *context, fp4_error *err);
 
-void fp4_agenda_free(fp4_agenda *agenda);
+void fp4_job_plan_free(fp4_job_plan *plan);
 
 /* --- Turns a layer's settings into a list of groups, and checks that its shapes agree. */
 
 /* The layer has an output for each tensor of its input. */
-fp4_dims fp4_layer_output_dims(const fp4_layer *layer, int index);
+fp4_dims fp4_layer_output_dims(const fp4_layer_plan *layer, int index);
 
-int64_t fp4_layer_output_count(const fp4_layer *layer);
+int64_t fp4_layer_output_count(const fp4_layer_plan *layer);
 
 /* A tensor's shape as kernels see it: weights are [.., N, K], and one side of a fused tensor. */
 fp4_dims fp4_argument_dims(const fp4_argument *argument, int tensor);
 
 /* How a stage's weights are stored; bf16 if they differ. */
-fp4_stored fp4_stage_stored(const fp4_layer *layer, int stage);
+fp4_stored fp4_gemm_stored_type(const fp4_layer_plan *layer, int gemm);
 
 /* Whether they are quantized already, in a form that the recipe can run as it is. */
-bool fp4_keeps_own_bytes(const fp4_layer *layer, int stage, const fp4_named_recipe *recipe);
+bool fp4_runs_prequantized(const fp4_layer_plan *layer, int gemm, const fp4_named_recipe *recipe);
 
 /* --- What a layer will read, compute and hold. Doubles, since sums over a job may be of any size.
  */
 
 /* A stage as a problem that has no operands yet. */
-fp4_problem fp4_stage_problem(const fp4_layer *layer, int stage);
+fp4_problem fp4_gemm_problem(const fp4_layer_plan *layer, int gemm);
 
 /* Bytes that come from files. */
-double fp4_layer_read_bytes(const fp4_layer *layer);
+double fp4_layer_read_bytes(const fp4_layer_plan *layer);
 
 /* An estimate of the device memory that the layer needs when it runs alone. */
-double fp4_layer_memory(const fp4_layer *layer);
+double fp4_layer_memory(const fp4_layer_plan *layer);
 
 /* A measure of how long it takes, good enough to start the largest layers first. */
-double fp4_layer_effort(const fp4_layer *layer);
+double fp4_layer_cost(const fp4_layer_plan *layer);
 
 #endif

@@ -17,14 +17,15 @@ static bool check_shapes(fp4_planner *p, const fp4_tensor *ids)
     const char *name = p->layer->settings->topk_ids;
     const int64_t tokens = fp4_dims_rows(&input->tensors->dims);
     if (ids->dims.rank < 2 || !same_tokens(&ids->dims, &input->tensors->dims))
-        return FP4_COMPLAIN(p, "topk_ids",
-                            "topk_ids %s is %s, but %s; store it as [%" PRId64 ", k]", name,
-                            fp4_dims_format(&ids->dims).text, fp4_describe(input, 0).text, tokens);
+        return FP4_DIAGNOSE(
+            p, "topk_ids", "topk_ids %s is %s, but %s; store it as [%" PRId64 ", k]", name,
+            fp4_dims_format(&ids->dims).text, fp4_describe_argument(input, 0).text, tokens);
     const fp4_dims *own = weights->count ? &weights->tensors->dims : &ids->dims;
     if (weights->per_group || !same_tokens(own, &ids->dims) ||
         fp4_dims_columns(own) != fp4_dims_columns(&ids->dims))
-        return FP4_COMPLAIN(p, "topk_weights", "%s, but topk_ids is %s; they need the same shape",
-                            fp4_describe(weights, 0).text, fp4_dims_format(&ids->dims).text);
+        return FP4_DIAGNOSE(p, "topk_weights", "%s, but topk_ids is %s; they need the same shape",
+                            fp4_describe_argument(weights, 0).text,
+                            fp4_dims_format(&ids->dims).text);
     return true;
 }
 
@@ -34,13 +35,13 @@ static bool count_rows(fp4_planner *p, const fp4_tensor *tensor, const int64_t *
     for (int64_t slot = 0; slot < fp4_dims_count(&tensor->dims); slot++) {
         if (ids[slot] < -1 || ids[slot] >= groups) {
             const fp4_dims index = fp4_dims_locate(&tensor->dims, slot);
-            return FP4_COMPLAIN(
+            return FP4_DIAGNOSE(
                 p, "topk_ids",
                 "topk_ids %s has expert %" PRId64
                 " at %s; the weights have experts 0 to %d, and -1 is an unused slot",
                 p->layer->settings->topk_ids, ids[slot], fp4_dims_format(&index).text, groups - 1);
         }
-        if (ids[slot] >= 0) p->layer->stages[0].groups[ids[slot]].m++;
+        if (ids[slot] >= 0) p->layer->gemms[0].groups[ids[slot]].m++;
     }
     return true;
 }
@@ -48,13 +49,13 @@ static bool count_rows(fp4_planner *p, const fp4_tensor *tensor, const int64_t *
 /* Turns each slot's expert into its row. */
 static void sort_slots(fp4_planner *p, int64_t *slots)
 {
-    fp4_routing *routing = &p->layer->routing;
+    fp4_routing_plan *routing = &p->layer->routing;
     int64_t *next = fp4_calloc(p->layer->group_count, sizeof *next);
     for (int g = 0; g < p->layer->group_count; g++) {
         next[g] = routing->rows;
-        routing->rows += p->layer->stages[0].groups[g].m;
+        routing->rows += p->layer->gemms[0].groups[g].m;
     }
-    int64_t *tokens = fp4_arena_array(&p->agenda->job.arena, routing->rows, sizeof *tokens);
+    int64_t *tokens = fp4_arena_array(&p->plan->job.arena, routing->rows, sizeof *tokens);
     for (int64_t slot = 0; slot < routing->tokens * routing->slots; slot++) {
         if (slots[slot] < 0) continue;
         slots[slot] = next[slots[slot]]++;
@@ -65,21 +66,20 @@ static void sort_slots(fp4_planner *p, int64_t *slots)
     routing->row_tokens = tokens;
 }
 
-bool fp4_route(fp4_planner *p)
+bool fp4_plan_routing(fp4_planner *p)
 {
     const fp4_settings *settings = p->layer->settings;
     fp4_tensor tensor;
     fp4_error err;
-    if (!fp4_find_tensor(p->agenda, settings, "topk_ids", settings->topk_ids, true, &tensor) ||
+    if (!fp4_find_tensor(p->plan, settings, "topk_ids", settings->topk_ids, true, &tensor) ||
         !check_shapes(p, &tensor))
         return false;
-    int64_t *ids =
-        fp4_arena_array(&p->agenda->job.arena, fp4_dims_count(&tensor.dims), sizeof *ids);
+    int64_t *ids = fp4_arena_array(&p->plan->job.arena, fp4_dims_count(&tensor.dims), sizeof *ids);
     if (tensor.source->read_integers(&tensor, ids, &err))
-        return FP4_COMPLAIN(p, "topk_ids", "topk_ids: %s", err.text);
+        return FP4_DIAGNOSE(p, "topk_ids", "topk_ids: %s", err.text);
     if (!count_rows(p, &tensor, ids)) return false;
-    p->layer->routing = (fp4_routing){.tokens = fp4_dims_rows(&tensor.dims),
-                                      .slots = fp4_dims_columns(&tensor.dims)};
+    p->layer->routing = (fp4_routing_plan){.tokens = fp4_dims_rows(&tensor.dims),
+                                           .slots = fp4_dims_columns(&tensor.dims)};
     sort_slots(p, ids);
     return true;
 }

@@ -6,16 +6,16 @@ enum { FLOPS_WORTH_A_BYTE = 1000 };
 
 static const double FP4_BYTES = 9.0 / 16; /* a value, with its share of a scale */
 
-fp4_problem fp4_stage_problem(const fp4_layer *layer, int stage)
+fp4_problem fp4_gemm_problem(const fp4_layer_plan *layer, int gemm)
 {
     return (fp4_problem){.group_count = layer->group_count,
-                         .groups = layer->stages[stage].groups,
-                         .sides = layer->stages[stage].sides,
+                         .groups = layer->gemms[gemm].groups,
+                         .sides = layer->gemms[gemm].sides,
                          .activation = layer->settings->activation,
                          .output_type = layer->settings->output_type};
 }
 
-double fp4_layer_read_bytes(const fp4_layer *layer)
+double fp4_layer_read_bytes(const fp4_layer_plan *layer)
 {
     double bytes = 0;
     for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++)
@@ -28,10 +28,10 @@ double fp4_layer_read_bytes(const fp4_layer *layer)
     return bytes;
 }
 
-static double stage_memory(const fp4_layer *layer, int stage)
+static double gemm_memory(const fp4_layer_plan *layer, int gemm)
 {
     const fp4_settings *settings = layer->settings;
-    const fp4_problem problem = fp4_stage_problem(layer, stage);
+    const fp4_problem problem = fp4_gemm_problem(layer, gemm);
     const double bf16 = 2, fp32 = 4, outputs = (double)fp4_output_count(&problem);
     double inputs = 0, weights = 0;
     for (const fp4_group *group = problem.groups; group < problem.groups + problem.group_count;
@@ -50,15 +50,15 @@ static double stage_memory(const fp4_layer *layer, int stage)
     return bytes;
 }
 
-double fp4_layer_memory(const fp4_layer *layer)
+double fp4_layer_memory(const fp4_layer_plan *layer)
 {
-    return stage_memory(layer, 0) + (layer->stage_count > 1 ? stage_memory(layer, 1) : 0);
+    return gemm_memory(layer, 0) + (layer->gemm_count > 1 ? gemm_memory(layer, 1) : 0);
 }
 
-double fp4_layer_effort(const fp4_layer *layer)
+double fp4_layer_cost(const fp4_layer_plan *layer)
 {
     const fp4_settings *settings = layer->settings;
-    const fp4_problem problem = fp4_stage_problem(layer, 0);
+    const fp4_problem problem = fp4_gemm_problem(layer, 0);
     const double products = settings->recipe_count * (1.0 + (double)settings->timing.repeats);
     return fp4_layer_memory(layer) + products * fp4_problem_flops(&problem) / FLOPS_WORTH_A_BYTE;
 }

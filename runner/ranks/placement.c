@@ -8,7 +8,7 @@
 #include "quant/alloc.h"
 #include "quant/random.h"
 
-fp4_error fp4_describe_masks(void)
+fp4_error fp4_describe_visible_devices(void)
 {
     static const char *const masks[] = {"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES",
                                         "HIP_VISIBLE_DEVICES"};
@@ -22,77 +22,80 @@ fp4_error fp4_describe_masks(void)
     return words;
 }
 
-fp4_seat fp4_own_seat(const fp4_backend *backend, int devices)
+fp4_placement fp4_own_placement(const fp4_backend *backend, int devices)
 {
-    fp4_seat seat = {.gpu_count = (int)fp4_min(devices, FP4_MOST_GPUS)};
-    gethostname(seat.host, sizeof seat.host - 1);
-    sched_getaffinity(0, sizeof seat.cpus, &seat.cpus);
-    for (int i = 0; i < seat.gpu_count; i++) {
+    fp4_placement placement = {.gpu_count = (int)fp4_min(devices, FP4_MAX_GPUS)};
+    gethostname(placement.host, sizeof placement.host - 1);
+    sched_getaffinity(0, sizeof placement.cpus, &placement.cpus);
+    for (int i = 0; i < placement.gpu_count; i++) {
         char uuid[48] = "";
         if (backend->identify) backend->identify(i, uuid);
-        seat.gpus[i] =
-            uuid[0] ? fp4_random_key(0, uuid) : fp4_random_key(i, fp4_describe_masks().text);
+        placement.gpus[i] = uuid[0] ? fp4_random_key(0, uuid)
+                                    : fp4_random_key(i, fp4_describe_visible_devices().text);
     }
-    return seat;
+    return placement;
 }
 
 /* The ranks of one host, and the device that each has so far, or -1. */
 typedef struct {
-    const fp4_seat **seats;
+    const fp4_placement **placements;
     int *chosen, count;
-    bool *asked;
-} party;
+    bool *visited;
+} host_ranks;
 
-static int users_of(const party *all, uint64_t gpu, int *last)
+static int users_of(const host_ranks *all, uint64_t gpu, int *last)
 {
     int users = 0;
     for (int i = 0; i < all->count; i++)
-        if (all->chosen[i] >= 0 && all->seats[i]->gpus[all->chosen[i]] == gpu) users++, *last = i;
+        if (all->chosen[i] >= 0 && all->placements[i]->gpus[all->chosen[i]] == gpu)
+            users++, *last = i;
     return users;
 }
 
 /* Takes a device that is free or, failing that, one whose user can move to another. */
-static bool find_own(party *all, int guest)
+static bool find_unshared(host_ranks *all, int local_rank)
 {
-    const fp4_seat *seat = all->seats[guest];
-    all->asked[guest] = true;
-    for (int crowd = 0; crowd < 2; crowd++)
-        for (int i = 0, user = 0; i < seat->gpu_count; i++) {
-            if (users_of(all, seat->gpus[i], &user) != crowd) continue;
-            if (crowd > 0 && (all->asked[user] || !find_own(all, user))) continue;
-            all->chosen[guest] = i;
+    const fp4_placement *placement = all->placements[local_rank];
+    all->visited[local_rank] = true;
+    for (int users = 0; users < 2; users++)
+        for (int i = 0, user = 0; i < placement->gpu_count; i++) {
+            if (users_of(all, placement->gpus[i], &user) != users) continue;
+            if (users > 0 && (all->visited[user] || !find_unshared(all, user))) continue;
+            all->chosen[local_rank] = i;
             return true;
         }
     return false;
 }
 
-static int least_crowded(const party *all, const fp4_seat *seat)
+static int least_used(const host_ranks *all, const fp4_placement *placement)
 {
     int best = 0, user;
-    for (int i = 1; i < seat->gpu_count; i++)
-        if (users_of(all, seat->gpus[i], &user) < users_of(all, seat->gpus[best], &user)) best = i;
+    for (int i = 1; i < placement->gpu_count; i++)
+        if (users_of(all, placement->gpus[i], &user) < users_of(all, placement->gpus[best], &user))
+            best = i;
     return best;
 }
 
-int fp4_seat_device(const fp4_seat *seats, int count, int rank)
+int fp4_placement_device(const fp4_placement *placements, int count, int rank)
 {
-    party all = {fp4_calloc(count, sizeof(const fp4_seat *)), fp4_calloc(count, sizeof(int)), 0,
-                 fp4_calloc(count, sizeof(bool))};
+    host_ranks all = {fp4_calloc(count, sizeof(const fp4_placement *)),
+                      fp4_calloc(count, sizeof(int)), 0, fp4_calloc(count, sizeof(bool))};
     int own = 0;
     for (int other = 0; other < count; other++) {
-        if (strcmp(seats[other].host, seats[rank].host) != 0) continue;
+        if (strcmp(placements[other].host, placements[rank].host) != 0) continue;
         if (other == rank) own = all.count;
         all.chosen[all.count] = -1;
-        all.seats[all.count++] = &seats[other];
+        all.placements[all.count++] = &placements[other];
     }
-    for (int guest = 0; guest < all.count; guest++) {
-        memset(all.asked, 0, all.count * sizeof *all.asked);
-        if (!find_own(&all, guest)) all.chosen[guest] = least_crowded(&all, all.seats[guest]);
+    for (int local_rank = 0; local_rank < all.count; local_rank++) {
+        memset(all.visited, 0, all.count * sizeof *all.visited);
+        if (!find_unshared(&all, local_rank))
+            all.chosen[local_rank] = least_used(&all, all.placements[local_rank]);
     }
     const int device = all.chosen[own];
-    free(all.seats);
+    free(all.placements);
     free(all.chosen);
-    free(all.asked);
+    free(all.visited);
     return device;
 }
 
@@ -111,25 +114,26 @@ static cpu_set_t read_cpus(const char *path)
     return cpus;
 }
 
-bool fp4_sit_near(fp4_seat *seat, const char *pci)
+bool fp4_bind_near_gpu(fp4_placement *placement, const char *pci)
 {
     char *path = fp4_text("/sys/bus/pci/devices/%s/local_cpulist", pci);
     cpu_set_t near = read_cpus(path);
     free(path);
     if (CPU_COUNT(&near) == 0) return true;
-    CPU_AND(&near, &near, &seat->cpus);
+    CPU_AND(&near, &near, &placement->cpus);
     if (CPU_COUNT(&near) == 0) return false;
-    if (sched_setaffinity(0, sizeof near, &near) == 0) seat->cpus = near;
+    if (sched_setaffinity(0, sizeof near, &near) == 0) placement->cpus = near;
     return true;
 }
 
-int fp4_seat_threads(const fp4_seat *seats, int count, int rank)
+int fp4_placement_threads(const fp4_placement *placements, int count, int rank)
 {
     int sharers = 0;
     for (int other = 0; other < count; other++) {
         cpu_set_t both;
-        CPU_AND(&both, &seats[other].cpus, &seats[rank].cpus);
-        sharers += strcmp(seats[other].host, seats[rank].host) == 0 && CPU_COUNT(&both) > 0;
+        CPU_AND(&both, &placements[other].cpus, &placements[rank].cpus);
+        sharers +=
+            strcmp(placements[other].host, placements[rank].host) == 0 && CPU_COUNT(&both) > 0;
     }
-    return (int)fp4_max(CPU_COUNT(&seats[rank].cpus) / fp4_max(sharers, 1), 1);
+    return (int)fp4_max(CPU_COUNT(&placements[rank].cpus) / fp4_max(sharers, 1), 1);
 }

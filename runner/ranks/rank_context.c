@@ -23,13 +23,13 @@ static fp4_status find_devices(const char *name, const fp4_backend **backend, in
     return FP4_ERR_INPUT;
 }
 
-static fp4_status choose_backend(fp4_station *station, const char *name,
+static fp4_status choose_backend(fp4_rank_context *rank_ctx, const char *name,
                                  const fp4_backend **backend, int *count, fp4_error *err)
 {
     fp4_error why = {""}, advice;
     fp4_error_set(&advice,
                   "check the build, the driver and what hides GPUs (%s), or pass --backend cpu",
-                  fp4_describe_masks().text);
+                  fp4_describe_visible_devices().text);
     if (strcmp(name, "cpu") == 0) return find_devices(name, backend, count, err);
     if (strcmp(name, "auto") != 0)
         return find_devices(name, backend, count, &why)
@@ -47,36 +47,37 @@ static fp4_status choose_backend(fp4_station *station, const char *name,
         return fp4_fail(err, FP4_ERR_INPUT,
                         "Slurm has granted GPUs (%s is set), but none is usable: %s; %s",
                         fp4_launch_gpu_grant(), why.text, advice.text);
-    station->why_cpu = why;
+    rank_ctx->why_cpu = why;
     return find_devices("cpu", backend, count, err);
 }
 
-static fp4_error last_words;
+static fp4_error hang_message;
 
-static void give_up(int number)
+static void exit_on_alarm(int number)
 {
-    (void)!write(STDERR_FILENO, last_words.text, strlen(last_words.text));
+    (void)!write(STDERR_FILENO, hang_message.text, strlen(hang_message.text));
     _exit(FP4_EXIT_FAULT);
 }
 
 /* A broken GPU can block its driver for good, while the other ranks wait for this one. */
-static void set_alarm(const fp4_station *station)
+static void set_alarm(const fp4_rank_context *rank_ctx)
 {
     char host[64] = "";
     gethostname(host, sizeof host - 1);
-    fp4_error_set(&last_words,
+    fp4_error_set(&hang_message,
                   "fp4run: rank %d on %s hangs: its device has not started in %.0f s; check that "
                   "node, or raise --hang-timeout\n",
-                  station->world.rank, host, station->hang_s);
-    signal(SIGALRM, give_up);
-    if (isfinite(station->hang_s)) alarm((unsigned)ceil(station->hang_s));
+                  rank_ctx->world.rank, host, rank_ctx->hang_timeout_s);
+    signal(SIGALRM, exit_on_alarm);
+    if (isfinite(rank_ctx->hang_timeout_s)) alarm((unsigned)ceil(rank_ctx->hang_timeout_s));
 }
 
-static int choose_threads(const fp4_world *world, const fp4_seat *own)
+static int choose_threads(const fp4_world *world, const fp4_placement *own)
 {
-    fp4_seat *seats = fp4_world_gather(world, own, sizeof *own);
-    const int fair = fp4_seat_threads(seats, world->size, world->rank), granted = fp4_launch_cpus();
-    free(seats);
+    fp4_placement *placements = fp4_world_gather(world, own, sizeof *own);
+    const int fair = fp4_placement_threads(placements, world->size, world->rank),
+              granted = fp4_launch_cpus();
+    free(placements);
     const char *text = getenv("OMP_NUM_THREADS");
     const long asked = text ? strtol(text, NULL, 10) : 0;
     return (int)(asked > 0     ? fp4_min(asked, CPU_SETSIZE)
@@ -85,42 +86,43 @@ static int choose_threads(const fp4_world *world, const fp4_seat *own)
 }
 
 /* Every rank goes through all of this, whatever has failed, since some of it is collective. */
-static fp4_status open_device(fp4_station *station, const char *name, fp4_seat *own, fp4_error *err)
+static fp4_status open_device(fp4_rank_context *rank_ctx, const char *name, fp4_placement *own,
+                              fp4_error *err)
 {
-    const fp4_world *world = &station->world;
+    const fp4_world *world = &rank_ctx->world;
     const fp4_backend *backend = NULL;
     int count = 0;
-    set_alarm(station);
-    fp4_status status = choose_backend(station, name, &backend, &count, err);
-    *own = fp4_own_seat(backend, status || world->size == 1 ? 0 : count);
+    set_alarm(rank_ctx);
+    fp4_status status = choose_backend(rank_ctx, name, &backend, &count, err);
+    *own = fp4_own_placement(backend, status || world->size == 1 ? 0 : count);
     alarm(0);
-    fp4_seat *seats = fp4_world_gather(world, own, sizeof *own);
-    const int index = world->size > 1 ? fp4_seat_device(seats, world->size, world->rank)
+    fp4_placement *placements = fp4_world_gather(world, own, sizeof *own);
+    const int index = world->size > 1 ? fp4_placement_device(placements, world->size, world->rank)
                                       : fp4_launch_local_task() % (int)fp4_max(count, 1);
-    free(seats);
+    free(placements);
     const int threads = choose_threads(world, own);
-    set_alarm(station);
-    if (!status) status = fp4_device_open(backend, index, threads, &station->device, err);
+    set_alarm(rank_ctx);
+    if (!status) status = fp4_device_open(backend, index, threads, &rank_ctx->device, err);
     alarm(0);
-    if (!status && !fp4_sit_near(own, station->device.pci))
+    if (!status && !fp4_bind_near_gpu(own, rank_ctx->device.pci))
         fp4_say("warning: rank %d has no CPU on its GPU's NUMA node, which slows reading; try srun "
                 "--gpu-bind=closest",
                 world->rank);
-    station->threads = choose_threads(world, own);
+    rank_ctx->threads = choose_threads(world, own);
     const fp4_kernel *kernel;
     return status ? status
-                  : fp4_kernel_choose(&station->device, NULL, station->kernel, &kernel, err);
+                  : fp4_kernel_choose(&rank_ctx->device, NULL, rank_ctx->kernel, &kernel, err);
 }
 
-static fp4_rank_row describe(const fp4_station *station, const fp4_seat *seat)
+static fp4_rank_row describe(const fp4_rank_context *rank_ctx, const fp4_placement *placement)
 {
-    const fp4_device *device = &station->device;
+    const fp4_device *device = &rank_ctx->device;
     fp4_rank_row row = {
-        .rank = station->world.rank, .threads = station->threads, .fp4run = FP4_VERSION};
+        .rank = rank_ctx->world.rank, .threads = rank_ctx->threads, .fp4run = FP4_VERSION};
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     row.started_ns = now.tv_sec * 1000000000 + now.tv_nsec;
-    FP4_SET_TEXT(row.host, seat->host);
+    FP4_SET_TEXT(row.host, placement->host);
     FP4_SET_TEXT(row.backend, device->backend->name);
     FP4_SET_TEXT(row.device, device->name);
     FP4_SET_TEXT(row.uuid, device->uuid);
@@ -137,45 +139,39 @@ static bool share_a_device(const fp4_rank_row *a, const fp4_rank_row *b)
 }
 
 /* What is free differs from run to run, so it counts only where others have taken much. */
-static double plan_memory(const fp4_station *station)
+static double plan_memory(const fp4_rank_context *rank_ctx)
 {
-    const fp4_device *device = &station->device;
+    const fp4_device *device = &rank_ctx->device;
     const double all = (double)device->memory_bytes,
                  unused = device->backend->free_bytes ? (double)device->backend->free_bytes(device)
                                                       : all;
     int sharers = 0;
-    for (int rank = 0; rank < station->world.size; rank++)
-        sharers += share_a_device(&station->ranks[rank], &station->ranks[station->world.rank]);
+    for (int rank = 0; rank < rank_ctx->world.size; rank++)
+        sharers += share_a_device(&rank_ctx->ranks[rank], &rank_ctx->ranks[rank_ctx->world.rank]);
     return (unused > 0.9 * all ? 0.9 * all : 0.9 * unused) / sharers;
 }
 
-fp4_status fp4_station_request_open(fp4_station *station, const fp4_world *world,
-                                    const fp4_station_request *request, fp4_error *err)
+fp4_status fp4_rank_context_open(fp4_rank_context *rank_ctx, const fp4_world *world,
+                                 const fp4_rank_options *options, fp4_error *err)
 {
-    *station = (fp4_station){.world = *world, .kernel = request->kernel, .hang_s = request->hang_s};
-    fp4_seat own;
+    *rank_ctx = (fp4_rank_context){
+        .world = *world, .kernel = options->kernel, .hang_timeout_s = options->hang_timeout_s};
+    fp4_placement own;
     const fp4_status status =
-        fp4_world_agree(world, open_device(station, request->backend, &own, err), err);
+        fp4_world_agree(world, open_device(rank_ctx, options->backend, &own, err), err);
     if (status) return status;
-    const fp4_rank_row row = describe(station, &own);
-    station->ranks = fp4_world_gather(world, &row, sizeof row);
-    station->budget = fmin(plan_memory(station), request->memory_cap);
-    station->device.memory_bytes =
-        (int64_t)fmin((double)station->device.memory_bytes, request->memory_cap);
+    const fp4_rank_row row = describe(rank_ctx, &own);
+    rank_ctx->ranks = fp4_world_gather(world, &row, sizeof row);
+    rank_ctx->budget = fmin(plan_memory(rank_ctx), options->memory_cap);
+    rank_ctx->device.memory_bytes =
+        (int64_t)fmin((double)rank_ctx->device.memory_bytes, options->memory_cap);
     return FP4_OK;
 }
 
-fp4_status fp4_station_open(fp4_station *station, const fp4_world *world, const char *backend,
-                            const char *kernel, fp4_error *err)
+fp4_status fp4_check_gpu_sharing(const fp4_rank_context *rank_ctx, fp4_error *err)
 {
-    const fp4_station_request request = {backend, kernel, INFINITY, FP4_USUAL_HANG_S};
-    return fp4_station_request_open(station, world, &request, err);
-}
-
-fp4_status fp4_station_check_sharing(const fp4_station *station, fp4_error *err)
-{
-    const fp4_rank_row *ranks = station->ranks;
-    for (int second = 1; second < station->world.size; second++)
+    const fp4_rank_row *ranks = rank_ctx->ranks;
+    for (int second = 1; second < rank_ctx->world.size; second++)
         for (int first = 0; first < second && ranks[second].uuid[0]; first++)
             if (share_a_device(&ranks[first], &ranks[second]))
                 return fp4_fail(err, FP4_ERR_INPUT,
@@ -196,25 +192,25 @@ fp4_error fp4_describe_rank(const fp4_rank_row *rank)
     return words;
 }
 
-void fp4_station_announce(const fp4_station *station)
+void fp4_announce_ranks(const fp4_rank_context *rank_ctx)
 {
-    const fp4_rank_row *ranks = station->ranks;
-    const int count = station->world.size;
-    if (station->world.rank != 0) return;
-    if (station->why_cpu.text[0]) fp4_say("no usable GPU (%s)", station->why_cpu.text);
-    fp4_say("%s on back end %s: %s, %s%s", fp4_counted(count, "rank").text, ranks->backend,
-            ranks->device, fp4_counted(ranks->threads, "thread").text,
+    const fp4_rank_row *ranks = rank_ctx->ranks;
+    const int count = rank_ctx->world.size;
+    if (rank_ctx->world.rank != 0) return;
+    if (rank_ctx->why_cpu.text[0]) fp4_say("no usable GPU (%s)", rank_ctx->why_cpu.text);
+    fp4_say("%s on back end %s: %s, %s%s", fp4_format_count(count, "rank").text, ranks->backend,
+            ranks->device, fp4_format_count(ranks->threads, "thread").text,
             count > 1 ? " on rank 0" : "");
     for (int rank = 1; rank < count; rank++)
         if (strcmp(ranks[rank].backend, ranks->backend) != 0)
             fp4_say("warning: rank %d on %s takes back end %s; pass --backend to insist on one",
                     rank, ranks[rank].host, ranks[rank].backend);
     fp4_error sharing;
-    if (fp4_station_check_sharing(station, &sharing)) fp4_say("warning: %s", sharing.text);
+    if (fp4_check_gpu_sharing(rank_ctx, &sharing)) fp4_say("warning: %s", sharing.text);
 }
 
-void fp4_station_close(fp4_station *station)
+void fp4_rank_context_close(fp4_rank_context *rank_ctx)
 {
-    fp4_device_close(&station->device);
-    free(station->ranks);
+    fp4_device_close(&rank_ctx->device);
+    free(rank_ctx->ranks);
 }

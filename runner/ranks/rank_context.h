@@ -6,42 +6,38 @@
 #include "kernels/device.h"
 #include "runner/ranks/world.h"
 
-enum { FP4_USUAL_HANG_S = 600 };
+enum { FP4_DEFAULT_HANG_TIMEOUT_S = 600 };
 
 typedef struct {
     fp4_world world;
     fp4_device device;
     int threads;
-    const char *kernel;  /* the one that was asked for, or NULL */
-    double budget;       /* bytes of the device's memory that this rank may plan with */
-    double hang_s;       /* after which a rank that gives no sign is given up */
-    fp4_rank_row *ranks; /* every rank's */
-    fp4_error why_cpu;   /* what kept "auto" from a GPU; empty if nothing did */
-} fp4_station;
+    const char *kernel;    /* the one that was asked for, or NULL */
+    double budget;         /* bytes of the device's memory that this rank may plan with */
+    double hang_timeout_s; /* after which a rank that gives no sign is given up */
+    fp4_rank_row *ranks;   /* every rank's */
+    fp4_error why_cpu;     /* what kept "auto" from a GPU; empty if nothing did */
+} fp4_rank_context;
 
 typedef struct {
     const char *backend; /* it may be "auto" */
     const char *kernel;
-    double memory_cap, hang_s; /* infinite for none */
-} fp4_station_request;
+    double memory_cap, hang_timeout_s; /* infinite for none */
+} fp4_rank_options;
 
 /* All ranks call it, and get the same status. Close the station either way, and do not move it. */
-fp4_status fp4_station_request_open(fp4_station *station, const fp4_world *world,
-                                    const fp4_station_request *request, fp4_error *err);
-
-/* Likewise, with no cap. */
-fp4_status fp4_station_open(fp4_station *station, const fp4_world *world, const char *backend,
-                            const char *kernel, fp4_error *err);
+fp4_status fp4_rank_context_open(fp4_rank_context *rank_ctx, const fp4_world *world,
+                                 const fp4_rank_options *options, fp4_error *err);
 
 /* FP4_ERR_INPUT if some ranks share a GPU. */
-fp4_status fp4_station_check_sharing(const fp4_station *station, fp4_error *err);
+fp4_status fp4_check_gpu_sharing(const fp4_rank_context *rank_ctx, fp4_error *err);
 
 /* On rank 0, says what the ranks run on, and warns if some share a GPU. */
-void fp4_station_announce(const fp4_station *station);
+void fp4_announce_ranks(const fp4_rank_context *rank_ctx);
 
 /* "rank 3 on node7 (GPU-... at 0000:3b:00.0)" */
 fp4_error fp4_describe_rank(const fp4_rank_row *rank);
 
-void fp4_station_close(fp4_station *station);
+void fp4_rank_context_close(fp4_rank_context *rank_ctx);
 
 #endif

@@ -9,12 +9,12 @@
 static const double TIME_TO_LEAVE_S = 60;
 
 static atomic_int first_reason;
-static atomic_ulong pulses;
-static double last_moment = INFINITY; /* for ending an item, by the calendar */
+static atomic_ulong activity_count;
+static double deadline = INFINITY; /* for ending an item, by the calendar */
 
 void fp4_ask_to_stop(fp4_stop reason)
 {
-    atomic_compare_exchange_strong(&first_reason, &(int){FP4_GO_ON}, reason);
+    atomic_compare_exchange_strong(&first_reason, &(int){FP4_STOP_NONE}, reason);
 }
 
 fp4_stop fp4_stop_reason(void)
@@ -24,7 +24,7 @@ fp4_stop fp4_stop_reason(void)
 
 static void note(int number)
 {
-    fp4_ask_to_stop(FP4_ON_A_SIGNAL);
+    fp4_ask_to_stop(FP4_STOP_SIGNAL);
 }
 
 void fp4_catch_stop_signals(void)
@@ -38,20 +38,20 @@ void fp4_catch_stop_signals(void)
     const char *text = getenv("SLURM_JOB_END_TIME");
     const double end = text ? strtod(text, NULL) : 0, left = end - (double)time(NULL);
     /* A limit that has passed was extended, which the variable does not show. */
-    if (left > 0) last_moment = end - fmin(TIME_TO_LEAVE_S, left / 4);
+    if (left > 0) deadline = end - fmin(TIME_TO_LEAVE_S, left / 4);
 }
 
-void fp4_mind_time_limit(double item_s)
+void fp4_check_time_limit(double item_s)
 {
-    if ((double)time(NULL) + item_s >= last_moment) fp4_ask_to_stop(FP4_AT_TIME_LIMIT);
+    if ((double)time(NULL) + item_s >= deadline) fp4_ask_to_stop(FP4_STOP_TIME_LIMIT);
 }
 
-void fp4_pulse(void)
+void fp4_note_activity(void)
 {
-    pulses++;
+    activity_count++;
 }
 
-uint64_t fp4_pulses(void)
+uint64_t fp4_activity_count(void)
 {
-    return pulses;
+    return activity_count;
 }

@@ -5,13 +5,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef enum { FP4_GO_ON, FP4_ON_A_SIGNAL, FP4_AT_TIME_LIMIT, FP4_BY_RANK_0 } fp4_stop;
+typedef enum { FP4_STOP_NONE, FP4_STOP_SIGNAL, FP4_STOP_TIME_LIMIT, FP4_STOP_BY_RANK_0 } fp4_stop;
 
 /* From now on SIGUSR1, SIGTERM and SIGINT ask it. */
 void fp4_catch_stop_signals(void);
 
 /* Asks it if Slurm's time limit would soon leave no time for an item that takes so long. */
-void fp4_mind_time_limit(double item_s);
+void fp4_check_time_limit(double item_s);
 
 /* The first reason stands. */
 void fp4_ask_to_stop(fp4_stop reason);
@@ -19,11 +19,11 @@ fp4_stop fp4_stop_reason(void);
 
 static inline bool fp4_stop_is_asked(void)
 {
-    return fp4_stop_reason() != FP4_GO_ON;
+    return fp4_stop_reason() != FP4_STOP_NONE;
 }
 
 /* Long work calls the first as it goes, and the second counts those calls. */
-void fp4_pulse(void);
-uint64_t fp4_pulses(void);
+void fp4_note_activity(void);
+uint64_t fp4_activity_count(void);
 
 #endif

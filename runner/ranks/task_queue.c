@@ -2,49 +2,50 @@
 
 #include "runner/plan/plan.h"
 
-static int in_dealing_order(const void *a, const void *b)
+static int in_scheduling_order(const void *a, const void *b)
 {
-    const fp4_card *x = a, *y = b;
-    if (x->deaths != y->deaths) return x->deaths < y->deaths ? -1 : 1;
-    if (x->effort != y->effort) return x->effort > y->effort ? -1 : 1;
+    const fp4_queued_task *x = a, *y = b;
+    if (x->crash_count != y->crash_count) return x->crash_count < y->crash_count ? -1 : 1;
+    if (x->cost != y->cost) return x->cost > y->cost ? -1 : 1;
     return (x->task.first > y->task.first) - (x->task.first < y->task.first);
 }
 
-static fp4_card *add_card(fp4_card *deck, int64_t *count, fp4_card card)
+static fp4_queued_task *add_task(fp4_queued_task *queue, int64_t *count, fp4_queued_task queued)
 {
-    deck = fp4_grow(deck, *count, sizeof card);
-    deck[(*count)++] = card;
-    return deck;
+    queue = fp4_grow(queue, *count, sizeof queued);
+    queue[(*count)++] = queued;
+    return queue;
 }
 
-static fp4_task replicas_of(const fp4_agenda *agenda, int64_t item)
+static fp4_task replicas_of(const fp4_job_plan *plan, int64_t item)
 {
-    fp4_task task = {item - agenda->items[item].replica, item + 1, FP4_ALONE};
-    while (task.end < agenda->item_count && agenda->items[task.end].replica > 0) task.end++;
+    fp4_task task = {item - plan->items[item].replica, item + 1, FP4_ACTION_RUN_ALONE};
+    while (task.end < plan->item_count && plan->items[task.end].replica > 0) task.end++;
     return task;
 }
 
-fp4_card *fp4_make_deck(const fp4_result_file *file, int64_t *count)
+fp4_queued_task *fp4_order_tasks(const fp4_result_file *file, int64_t *count)
 {
-    const fp4_agenda *agenda = file->agenda;
-    fp4_card *deck = NULL;
+    const fp4_job_plan *plan = file->plan;
+    fp4_queued_task *queue = NULL;
     fp4_task alone = {0};
     *count = 0;
-    for (const fp4_layer *layer = agenda->layers; layer < agenda->layers + agenda->layer_count;
+    for (const fp4_layer_plan *layer = plan->layers; layer < plan->layers + plan->layer_count;
          layer++) {
-        fp4_card whole = {
-            {layer->first_item, layer->first_item + layer->item_count, FP4_WITH_LAYER},
-            .deaths = -1,
-            .effort = agenda->job.replicated ? 0 : fp4_layer_effort(layer)};
+        fp4_queued_task whole = {
+            {layer->first_item, layer->first_item + layer->item_count, FP4_ACTION_RUN},
+            .crash_count = -1,
+            .cost = plan->job.replicated ? 0 : fp4_layer_cost(layer)};
         for (int64_t item = whole.task.first; item < whole.task.end; item++) {
-            const int64_t deaths = file->rows[item].interruptions;
-            if (file->fates[item] == FP4_WITH_LAYER) whole.deaths = fp4_max(whole.deaths, deaths);
-            if (file->fates[item] != FP4_ALONE || item < alone.end) continue;
-            alone = replicas_of(agenda, item);
-            deck = add_card(deck, count, (fp4_card){alone, deaths});
+            const int64_t crash_count = file->rows[item].interruptions;
+            if (file->actions[item] == FP4_ACTION_RUN)
+                whole.crash_count = fp4_max(whole.crash_count, crash_count);
+            if (file->actions[item] != FP4_ACTION_RUN_ALONE || item < alone.end) continue;
+            alone = replicas_of(plan, item);
+            queue = add_task(queue, count, (fp4_queued_task){alone, crash_count});
         }
-        if (whole.deaths >= 0) deck = add_card(deck, count, whole);
+        if (whole.crash_count >= 0) queue = add_task(queue, count, whole);
     }
-    if (deck) qsort(deck, *count, sizeof *deck, in_dealing_order);
-    return deck;
+    if (queue) qsort(queue, *count, sizeof *queue, in_scheduling_order);
+    return queue;
 }

@@ -6,38 +6,38 @@
 
 /* What a rank says of itself at intervals. */
 typedef struct {
-    double still_s; /* for how long its work has not moved */
-    int64_t item;   /* that it was last busy with */
-} fp4_beat;
+    double stalled_s; /* for how long its work has not moved */
+    int64_t item;     /* that it was last busy with */
+} fp4_heartbeat;
 
 typedef struct {
-    fp4_beat beat;
-    double heard;
-    bool named, excused;
-} fp4_watched;
+    fp4_heartbeat heartbeat;
+    double last_heartbeat;
+    bool warned, ignored;
+} fp4_watched_rank;
 
 typedef struct {
-    const fp4_agenda *agenda;
-    const fp4_station *station;
-    double patience_s; /* with work that stands still */
+    const fp4_job_plan *plan;
+    const fp4_rank_context *rank_ctx;
+    double stall_timeout_s; /* with work that stands still */
     /* Its clock skips the time for which this process was itself stopped or blocked. */
-    double clock, last_look, next_beat;
-    uint64_t pulse;
-    double moved; /* when that last changed */
-    fp4_watched *ranks;
+    double clock, last_tick, next_heartbeat;
+    uint64_t activity_count;
+    double last_progress; /* when that last changed */
+    fp4_watched_rank *ranks;
     int count; /* rank 0 watches all, and rank 1 watches it */
-} fp4_watch;
+} fp4_watchdog;
 
-fp4_watch fp4_watch_open(const fp4_agenda *agenda, const fp4_station *station);
-void fp4_watch_close(fp4_watch *watch);
+fp4_watchdog fp4_watchdog_open(const fp4_job_plan *plan, const fp4_rank_context *rank_ctx);
+void fp4_watchdog_close(fp4_watchdog *watchdog);
 
 /* Call it often. True at intervals, and then *own is this rank's beat. */
-bool fp4_watch_tick(fp4_watch *watch, fp4_pipeline *pipeline, fp4_beat *own);
+bool fp4_watchdog_tick(fp4_watchdog *watchdog, fp4_pipeline *pipeline, fp4_heartbeat *own);
 
-void fp4_watch_hear(fp4_watch *watch, int rank, const fp4_beat *beat);
+void fp4_watchdog_record(fp4_watchdog *watchdog, int rank, const fp4_heartbeat *heartbeat);
 
 /* Warns of a rank that may hang. Gives one that has done so for longer than the station allows, and
  * watches it no more; otherwise -1. */
-int fp4_watch_find_hung(fp4_watch *watch, fp4_error *why);
+int fp4_watchdog_find_hung(fp4_watchdog *watchdog, fp4_error *why);
 
 #endif

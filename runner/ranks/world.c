@@ -9,7 +9,7 @@
 #include "quant/number.h"
 #include "runner/ranks/launch.h"
 
-enum { MOST_MESSAGE_BYTES = 1 << 30 }; /* MPI counts are int */
+enum { MAX_MESSAGE_BYTES = 1 << 30 }; /* MPI counts are int */
 
 /* Messages that MPI has not let go of. */
 static struct outgoing {
@@ -65,8 +65,8 @@ fp4_status fp4_world_agree(const fp4_world *world, fp4_status status, fp4_error 
 
 void fp4_world_broadcast(const fp4_world *world, int from, void *bytes, size_t size)
 {
-    for (size_t done = 0; world->size > 1 && done < size; done += MOST_MESSAGE_BYTES)
-        MPI_Bcast((char *)bytes + done, (int)fp4_min((int64_t)(size - done), MOST_MESSAGE_BYTES),
+    for (size_t done = 0; world->size > 1 && done < size; done += MAX_MESSAGE_BYTES)
+        MPI_Bcast((char *)bytes + done, (int)fp4_min((int64_t)(size - done), MAX_MESSAGE_BYTES),
                   MPI_BYTE, from, MPI_COMM_WORLD);
 }
 

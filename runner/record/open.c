@@ -15,16 +15,16 @@ static bool is_same_file(const char *path, const struct stat *other)
            about.st_ino == other->st_ino;
 }
 
-/* Opens a result that is in the way, if there is one. Free `earlier` either way. */
-static fp4_status examine(const fp4_agenda *agenda, fp4_results *earlier, fp4_error *err)
+/* Opens a result that is in the way, if there is one. Free `previous` either way. */
+static fp4_status examine(const fp4_job_plan *plan, fp4_results *previous, fp4_error *err)
 {
-    *earlier = (fp4_results){0};
-    const fp4_job *job = &agenda->job;
+    *previous = (fp4_results){0};
+    const fp4_job *job = &plan->job;
     const char *path = job->output;
     struct stat about;
     if (!path)
         return fp4_fail(err, FP4_ERR_INPUT, "%s: it names no result file; set `output`, or pass -o",
-                        job->complaints.path);
+                        job->diagnostics.path);
     const fp4_status status = fp4_check_can_create(path, err);
     if (status || stat(path, &about) != 0 || (S_ISREG(about.st_mode) && about.st_size == 0))
         return status;
@@ -34,7 +34,7 @@ static fp4_status examine(const fp4_agenda *agenda, fp4_results *earlier, fp4_er
                             "%s: it is the job's input `%s`; choose another output", path,
                             job->inputs[i].alias);
 
-    if (fp4_results_load(path, false, earlier, err))
+    if (fp4_results_load(path, false, previous, err))
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s: it exists, and is no result file that this fp4run can read; remove "
                         "it, or choose another output",
@@ -42,43 +42,43 @@ static fp4_status examine(const fp4_agenda *agenda, fp4_results *earlier, fp4_er
     return FP4_OK;
 }
 
-fp4_status fp4_result_file_check(const fp4_agenda *agenda, fp4_error *err)
+fp4_status fp4_result_file_check(const fp4_job_plan *plan, fp4_error *err)
 {
-    fp4_results earlier;
-    const fp4_status status = examine(agenda, &earlier, err);
-    fp4_results_free(&earlier);
+    fp4_results previous;
+    const fp4_status status = examine(plan, &previous, err);
+    fp4_results_free(&previous);
     return status;
 }
 
 static void count_datasets(fp4_result_file *file)
 {
-    const fp4_agenda *agenda = file->agenda;
-    int64_t *first = file->first_dataset = fp4_calloc(agenda->item_count + 1, sizeof *first);
-    for (int64_t i = 0; i < agenda->item_count; i++) {
+    const fp4_job_plan *plan = file->plan;
+    int64_t *first = file->first_dataset = fp4_calloc(plan->item_count + 1, sizeof *first);
+    for (int64_t i = 0; i < plan->item_count; i++) {
         int count;
-        free(fp4_item_datasets(&agenda->items[i], &count));
+        free(fp4_item_datasets(&plan->items[i], &count));
         first[i + 1] = first[i] + count;
     }
-    file->offsets = fp4_calloc(first[agenda->item_count], sizeof *file->offsets);
+    file->offsets = fp4_calloc(first[plan->item_count], sizeof *file->offsets);
 }
 
-static void decide_fates(fp4_result_file *file)
+static void decide_actions(fp4_result_file *file)
 {
-    for (int64_t i = 0; i < file->agenda->item_count; i++) {
-        const int64_t deaths = file->rows[i].interruptions;
+    for (int64_t i = 0; i < file->plan->item_count; i++) {
+        const int64_t crash_count = file->rows[i].interruptions;
         if (fp4_row_is(&file->rows[i], FP4_DONE)) continue;
-        file->fates[i] = deaths >= FP4_SET_ASIDE_AFTER ? FP4_SET_ASIDE
-                         : deaths >= FP4_ALONE_AFTER   ? FP4_ALONE
-                                                       : FP4_WITH_LAYER;
-        file->wanted_count++;
+        file->actions[i] = crash_count >= FP4_CRASHES_TO_SET_ASIDE   ? FP4_ACTION_SET_ASIDE
+                           : crash_count >= FP4_CRASHES_TO_RUN_ALONE ? FP4_ACTION_RUN_ALONE
+                                                                     : FP4_ACTION_RUN;
+        file->todo_count++;
     }
 }
 
-static bool is_left_as_it_is(const fp4_result_file *file, const fp4_earlier *earlier)
+static bool is_up_to_date(const fp4_result_file *file, const fp4_previous_result *previous)
 {
-    for (int64_t i = 0; i < file->agenda->item_count; i++)
+    for (int64_t i = 0; i < file->plan->item_count; i++)
         if (strcmp(file->rows[i].verdict, FP4_PENDING) == 0) return false;
-    return earlier->same_items && file->wanted_count == 0;
+    return previous->same_items && file->todo_count == 0;
 }
 
 static fp4_status open_for_writing(fp4_result_file *file, fp4_error *err)
@@ -92,42 +92,40 @@ static fp4_status open_for_writing(fp4_result_file *file, fp4_error *err)
 }
 
 /* Takes the lock, decides what is left to do, and has a file ready for that. */
-static fp4_status prepare(fp4_result_file *file, const fp4_station *station, const fp4_start *start,
-                          fp4_error *err)
+static fp4_status prepare(fp4_result_file *file, const fp4_rank_context *rank_ctx,
+                          const fp4_start_options *start, fp4_error *err)
 {
-    const fp4_agenda *agenda = file->agenda;
-    fp4_earlier earlier = {0};
+    const fp4_job_plan *plan = file->plan;
+    fp4_previous_result previous = {0};
     fp4_status status = fp4_lock_take(&file->lock, file->path, err);
     if (file->lock.unsupported)
         fp4_say("warning: %s cannot be locked (%s); make sure that no other run writes it",
                 file->path, strerror(file->lock.unsupported));
-    if (!status) status = examine(agenda, &earlier.results, err);
-    if (start->fresh) fp4_results_free(&earlier.results);
-    file->rows = fp4_calloc(agenda->item_count, sizeof *file->rows);
-    file->places = fp4_calloc(agenda->item_count, sizeof *file->places);
-    for (int64_t i = 0; i < agenda->item_count; i++)
-        fp4_item_row(&agenda->items[i], &file->rows[i]);
-    if (!status)
-        status = fp4_take_over_rows(file, &earlier, station->world.size, start->verify, err);
-    decide_fates(file);
-    if (!status && !is_left_as_it_is(file, &earlier)) {
-        const bool in_place = fp4_can_go_on_in_place(file, &earlier, station->world.size);
-        if (!in_place) status = fp4_build_result(file, &earlier, station, start->command, err);
+    if (!status) status = examine(plan, &previous.results, err);
+    if (start->fresh) fp4_results_free(&previous.results);
+    file->rows = fp4_calloc(plan->item_count, sizeof *file->rows);
+    file->row_indices = fp4_calloc(plan->item_count, sizeof *file->row_indices);
+    for (int64_t i = 0; i < plan->item_count; i++) fp4_item_row(&plan->items[i], &file->rows[i]);
+    if (!status) status = fp4_reuse_rows(file, &previous, rank_ctx->world.size, start->verify, err);
+    decide_actions(file);
+    if (!status && !is_up_to_date(file, &previous)) {
+        const bool in_place = fp4_can_resume_in_place(file, &previous, rank_ctx->world.size);
+        if (!in_place) status = fp4_build_result(file, &previous, rank_ctx, start->command, err);
         if (!status) status = open_for_writing(file, err);
-        if (!status && in_place) status = fp4_go_on_in_place(file, &earlier, station, err);
+        if (!status && in_place) status = fp4_resume_in_place(file, &previous, rank_ctx, err);
     }
-    fp4_earlier_free(&earlier);
+    fp4_previous_result_free(&previous);
     return status;
 }
 
 /* A folder that is local to a node may hold another file of the same name. */
-static fp4_status join(fp4_result_file *file, const fp4_station *station, fp4_error *err)
+static fp4_status join(fp4_result_file *file, const fp4_rank_context *rank_ctx, fp4_error *err)
 {
     fp4_rank_row first;
     const fp4_status status = open_for_writing(file, err);
     if (status) return status;
     if (!fp4_read_at(file->fd, file->path, &first, sizeof first, file->ranks_offset, err) &&
-        first.started_ns == station->ranks->started_ns)
+        first.started_ns == rank_ctx->ranks->started_ns)
         return FP4_OK;
     return fp4_fail(
         err, FP4_ERR_DISK,
@@ -135,22 +133,23 @@ static fp4_status join(fp4_result_file *file, const fp4_station *station, fp4_er
         file->path);
 }
 
-fp4_status fp4_result_file_open(fp4_result_file *file, const fp4_agenda *agenda,
-                                const fp4_station *station, const fp4_start *start, fp4_error *err)
+fp4_status fp4_result_file_open(fp4_result_file *file, const fp4_job_plan *plan,
+                                const fp4_rank_context *rank_ctx, const fp4_start_options *start,
+                                fp4_error *err)
 {
-    const fp4_world *world = &station->world;
-    const int64_t items = agenda->item_count;
-    *file = (fp4_result_file){agenda, fp4_follow_links(agenda->job.output), .fd = -1};
+    const fp4_world *world = &rank_ctx->world;
+    const int64_t items = plan->item_count;
+    *file = (fp4_result_file){plan, fp4_follow_links(plan->job.output), .fd = -1};
     count_datasets(file);
-    file->fates = fp4_calloc(items, sizeof *file->fates);
-    const fp4_status status =
-        fp4_world_agree(world, world->rank == 0 ? prepare(file, station, start, err) : FP4_OK, err);
-    fp4_world_broadcast(world, 0, &file->wanted_count, sizeof file->wanted_count);
-    if (status || file->wanted_count == 0) return status;
-    fp4_world_broadcast(world, 0, file->fates, items * sizeof *file->fates);
+    file->actions = fp4_calloc(items, sizeof *file->actions);
+    const fp4_status status = fp4_world_agree(
+        world, world->rank == 0 ? prepare(file, rank_ctx, start, err) : FP4_OK, err);
+    fp4_world_broadcast(world, 0, &file->todo_count, sizeof file->todo_count);
+    if (status || file->todo_count == 0) return status;
+    fp4_world_broadcast(world, 0, file->actions, items * sizeof *file->actions);
     fp4_world_broadcast(world, 0, file->offsets, file->first_dataset[items] * sizeof(int64_t));
     fp4_world_broadcast(world, 0, &file->ranks_offset, sizeof file->ranks_offset);
-    return fp4_world_agree(world, world->rank == 0 ? FP4_OK : join(file, station, err), err);
+    return fp4_world_agree(world, world->rank == 0 ? FP4_OK : join(file, rank_ctx, err), err);
 }
 
 void fp4_result_file_close(fp4_result_file *file)
@@ -160,7 +159,7 @@ void fp4_result_file_close(fp4_result_file *file)
     free(file->path);
     free(file->first_dataset);
     free(file->offsets);
-    free(file->fates);
+    free(file->actions);
     free(file->rows);
-    free(file->places);
+    free(file->row_indices);
 }

@@ -9,28 +9,28 @@
 
 /* What this run is to do with an item. */
 enum {
-    FP4_KEEP,
-    FP4_WITH_LAYER,
-    FP4_ALONE,     /* runs have died with it, so nothing else runs meanwhile */
-    FP4_SET_ASIDE, /* and have then died with it alone, so it fails without running */
+    FP4_ACTION_KEEP,
+    FP4_ACTION_RUN,
+    FP4_ACTION_RUN_ALONE, /* runs have died with it, so nothing else runs meanwhile */
+    FP4_ACTION_SET_ASIDE, /* and have then died with it alone, so it fails without running */
 };
 
 /* How many runs must have died with an item for those two. */
-enum { FP4_ALONE_AFTER = 2, FP4_SET_ASIDE_AFTER = 4 };
+enum { FP4_CRASHES_TO_RUN_ALONE = 2, FP4_CRASHES_TO_SET_ASIDE = 4 };
 
 typedef struct {
-    const fp4_agenda *agenda;
+    const fp4_job_plan *plan;
     char *path; /* with links followed */
     int fd;
     int64_t ranks_offset;
     int64_t *first_dataset; /* for each item, where its datasets begin in `offsets` */
     int64_t *offsets;
-    uint8_t *fates; /* for each item */
-    int64_t wanted_count;
+    uint8_t *actions; /* for each item */
+    int64_t todo_count;
 
     /* On rank 0 only. */
-    fp4_row *rows;   /* for each item */
-    int64_t *places; /* of those in the file's table, which may have other layers' too */
+    fp4_result_row *rows; /* for each item */
+    int64_t *row_indices; /* of those in the file's table, which may have other layers' too */
     int64_t rows_offset;
     fp4_lock lock;
 } fp4_result_file;
@@ -39,26 +39,27 @@ typedef struct {
     const char *command; /* as it is recorded */
     bool fresh;          /* keep nothing of an earlier result */
     bool verify;         /* keep only what matches its checksums */
-} fp4_start;
+} fp4_start_options;
 
 /* FP4_ERR_INPUT unless the job's output is new, or an earlier result. It changes nothing. */
-fp4_status fp4_result_file_check(const fp4_agenda *agenda, fp4_error *err);
+fp4_status fp4_result_file_check(const fp4_job_plan *plan, fp4_error *err);
 
 /* All ranks call it, and get the same status. An earlier result's finished items are kept. If that
  * is all of them, the file is left as it is. Close it either way. */
-fp4_status fp4_result_file_open(fp4_result_file *file, const fp4_agenda *agenda,
-                                const fp4_station *station, const fp4_start *start, fp4_error *err);
+fp4_status fp4_result_file_open(fp4_result_file *file, const fp4_job_plan *plan,
+                                const fp4_rank_context *rank_ctx, const fp4_start_options *start,
+                                fp4_error *err);
 
 void fp4_result_file_close(fp4_result_file *file);
 
 /* On rank 0, writes those bytes of an item's row. */
-fp4_status fp4_write_row(const fp4_result_file *file, int64_t item, const fp4_row *row, size_t from,
-                         size_t to, fp4_error *err);
+fp4_status fp4_write_row(const fp4_result_file *file, int64_t item, const fp4_result_row *row,
+                         size_t from, size_t to, fp4_error *err);
 
 /* What a rank is dealt: those of a layer's items, in a range, that have this fate and replica. */
 typedef struct {
     int64_t first, end;
-    int fate, replica;
+    int action, replica;
 } fp4_task;
 
 /* The task's first item from `item` on; -1 if there is none. */
@@ -76,14 +77,14 @@ typedef struct {
     int64_t item; /* -1: it has no row */
     bool ends_task;
     bool ready; /* the rank waits for the other replicas, to start with them */
-    fp4_row row;
+    fp4_result_row row;
     char fragments[];
-} fp4_receipt;
+} fp4_result_message;
 
 /* --- Holds rows against the rules in the job's `accept`. */
 
 /* Gives each of an item's replicas its verdict, unless one is pending. */
-void fp4_judge_replicas(const fp4_rules *rules, fp4_row *rows, int count);
+void fp4_judge_replicas(const fp4_accept_rules *rules, fp4_result_row *rows, int count);
 
 /* On rank 0, judges all rows, and writes the verdicts. */
 fp4_status fp4_record_verdicts(fp4_result_file *file, fp4_error *err);

@@ -10,41 +10,42 @@
 /* /ranks cannot change its length in place. That is worth a copy of up to this much. */
 static const double CHEAP_TO_COPY = 1 << 30;
 
-int64_t fp4_rules_label(const fp4_rules *own)
+int64_t fp4_rules_checksum(const fp4_accept_rules *own)
 {
     const double rules[] = {own->equal_checksums, own->min_speed, own->min_tflops,
                             own->max_temperature};
-    return own->given ? (int64_t)(XXH3_64bits(rules, sizeof rules) >> 1) : -1;
+    return own->enabled ? (int64_t)(XXH3_64bits(rules, sizeof rules) >> 1) : -1;
 }
 
 /* Notes where an item's datasets are. FP4_ERR_INPUT if one is not as the item has it. */
-static fp4_status find_datasets(fp4_result_file *file, fp4_earlier *earlier, int64_t index,
+static fp4_status find_datasets(fp4_result_file *file, fp4_previous_result *previous, int64_t index,
                                 fp4_error *err)
 {
-    const fp4_item *item = &file->agenda->items[index];
+    const fp4_item *item = &file->plan->items[index];
     const bool done = fp4_row_is(&file->rows[index], FP4_DONE);
     int count;
     fp4_dataset *datasets = fp4_item_datasets(item, &count);
     fp4_status status = FP4_OK;
     for (int i = 0; !status && i < count; i++) {
         char *path = fp4_dataset_path(item, &datasets[i]);
-        const fp4_shelf shelf = fp4_archive_find(&earlier->results.archive, path);
-        if (!fp4_shelf_holds(&shelf, datasets[i].element, &datasets[i].dims))
+        const fp4_dataset_info info = fp4_reader_find(&previous->results.reader, path);
+        if (!fp4_dataset_matches(&info, datasets[i].element, &datasets[i].dims))
             status = fp4_fail(err, FP4_ERR_INPUT, "%s: dataset %s is gone, or was changed",
                               file->path, path);
-        file->offsets[file->first_dataset[index] + i] = shelf.offset;
-        earlier->reachable &= done || (!status && shelf.offset >= 0);
-        if (done) earlier->kept_bytes += (double)fp4_dataset_bytes(&datasets[i]);
+        file->offsets[file->first_dataset[index] + i] = info.offset;
+        previous->reachable &= done || (!status && info.offset >= 0);
+        if (done) previous->kept_bytes += (double)fp4_dataset_bytes(&datasets[i]);
         free(path);
     }
     free(datasets);
     return status;
 }
 
-static int64_t deaths_of(const fp4_earlier *earlier, const fp4_row *old)
+static int64_t crash_count_of(const fp4_previous_result *previous, const fp4_result_row *old)
 {
     /* Any sooner, and two items that kill their process would take turns for ever. */
-    if (earlier->ended) return fp4_min(fp4_max(old->interruptions, 0), FP4_SET_ASIDE_AFTER - 1);
+    if (previous->ended)
+        return fp4_min(fp4_max(old->interruptions, 0), FP4_CRASHES_TO_SET_ASIDE - 1);
     /* Slurm requeues a job that it has preempted or whose node has failed, and neither is the doing
      * of the items that were running. */
     const char *restarts = getenv("SLURM_RESTART_COUNT");
@@ -53,59 +54,62 @@ static int64_t deaths_of(const fp4_earlier *earlier, const fp4_row *old)
 }
 
 /* False if the earlier row is of no use, though it may have been finished. */
-static bool take_over(fp4_result_file *file, fp4_earlier *earlier, int64_t index, bool verify)
+static bool reuse_row(fp4_result_file *file, fp4_previous_result *previous, int64_t index,
+                      bool verify)
 {
-    fp4_row *row = &file->rows[index];
-    const fp4_row *old = &earlier->results.rows[earlier->matches[index]];
+    fp4_result_row *row = &file->rows[index];
+    const fp4_result_row *old = &previous->results.rows[previous->matches[index]];
     const bool done = fp4_row_is(old, FP4_DONE);
     if (strcmp(old->fingerprint, row->fingerprint) != 0 || fp4_max(old->variant, 0) != row->variant)
         return false;
     if (done) *row = *old;
     row->attempts = old->attempts;
-    row->interruptions = deaths_of(earlier, old);
+    row->interruptions = crash_count_of(previous, old);
 
     fp4_error err;
     double bytes = 0;
-    fp4_status status = find_datasets(file, earlier, index, &err);
-    if (!status && verify) status = fp4_verify_row(&earlier->results.archive, old, &bytes, &err);
+    fp4_status status = find_datasets(file, previous, index, &err);
+    if (!status && verify) status = fp4_verify_row(&previous->results.reader, old, &bytes, &err);
     if (!status || !done) return true;
     fp4_say("warning: %s; its item runs again", err.text);
-    fp4_item_row(&file->agenda->items[index], row);
+    fp4_item_row(&file->plan->items[index], row);
     return false;
 }
 
-static fp4_status check_replicas(const fp4_result_file *file, const fp4_earlier *earlier, int ranks,
-                                 fp4_error *err)
+static fp4_status check_replicas(const fp4_result_file *file, const fp4_previous_result *previous,
+                                 int ranks, fp4_error *err)
 {
-    const fp4_results *results = &earlier->results;
+    const fp4_results *results = &previous->results;
     int64_t replicas = 0;
     bool keeps = false;
     for (int64_t i = 0; i < results->count; i++)
         replicas = fp4_max(replicas, results->rows[i].replica + 1);
-    for (int64_t i = 0; i < file->agenda->item_count; i++) {
-        const fp4_row *old = earlier->matches[i] < 0 ? NULL : &results->rows[earlier->matches[i]];
+    for (int64_t i = 0; i < file->plan->item_count; i++) {
+        const fp4_result_row *old =
+            previous->matches[i] < 0 ? NULL : &results->rows[previous->matches[i]];
         keeps |= old && fp4_row_is(old, FP4_DONE) &&
                  !strcmp(old->fingerprint, file->rows[i].fingerprint);
     }
-    if (!file->agenda->job.replicated || !keeps || replicas == ranks) return FP4_OK;
+    if (!file->plan->job.replicated || !keeps || replicas == ranks) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT,
                     "%s: it has %s, and this run has %s; start the same number, "
                     "choose another output, or pass --fresh to start over",
-                    file->path, fp4_counted(replicas, "replica").text,
-                    fp4_counted(ranks, "rank").text);
+                    file->path, fp4_format_count(replicas, "replica").text,
+                    fp4_format_count(ranks, "rank").text);
 }
 
-static fp4_status check_unnamed(const fp4_result_file *file, fp4_earlier *earlier, fp4_error *err)
+static fp4_status check_unnamed(const fp4_result_file *file, fp4_previous_result *previous,
+                                fp4_error *err)
 {
-    const fp4_results *results = &earlier->results;
+    const fp4_results *results = &previous->results;
     bool *named = fp4_calloc(results->count, sizeof *named);
-    for (int64_t i = 0; i < file->agenda->item_count; i++)
-        if (earlier->matches[i] >= 0) named[earlier->matches[i]] = true;
-    const fp4_row *example = NULL;
+    for (int64_t i = 0; i < file->plan->item_count; i++)
+        if (previous->matches[i] >= 0) named[previous->matches[i]] = true;
+    const fp4_result_row *example = NULL;
     int64_t lost = 0;
     for (int64_t i = 0; i < results->count; i++) {
-        if (named[i] || fp4_job_omits(&file->agenda->job, results->rows[i].layer)) continue;
-        earlier->same_items = false;
+        if (named[i] || fp4_job_omits(&file->plan->job, results->rows[i].layer)) continue;
+        previous->same_items = false;
         if (fp4_row_is(&results->rows[i], FP4_DONE) && lost++ == 0) example = &results->rows[i];
     }
     free(named);
@@ -113,76 +117,77 @@ static fp4_status check_unnamed(const fp4_result_file *file, fp4_earlier *earlie
     return fp4_fail(err, FP4_ERR_INPUT,
                     "%s: this run would discard %s that it does not name, such as %s %s%s%s; run "
                     "them too, choose another output, or pass --fresh to start over",
-                    file->path, fp4_counted(lost, "finished item").text, example->layer,
+                    file->path, fp4_format_count(lost, "finished item").text, example->layer,
                     example->recipe, example->requested_kernel[0] ? " on " : "",
                     example->requested_kernel);
 }
 
-fp4_status fp4_take_over_rows(fp4_result_file *file, fp4_earlier *earlier, int ranks, bool verify,
-                              fp4_error *err)
+fp4_status fp4_reuse_rows(fp4_result_file *file, fp4_previous_result *previous, int ranks,
+                          bool verify, fp4_error *err)
 {
-    const fp4_results *results = &earlier->results;
-    const int64_t items = file->agenda->item_count;
+    const fp4_results *results = &previous->results;
+    const int64_t items = file->plan->item_count;
     if (!results->rows) return FP4_OK;
     const fp4_row_index index = fp4_index_rows(results->rows, results->count);
-    earlier->matches = fp4_calloc(items, sizeof *earlier->matches);
-    earlier->ended = true;
+    previous->matches = fp4_calloc(items, sizeof *previous->matches);
+    previous->ended = true;
     for (int64_t i = 0; i < items; i++) {
-        const fp4_row *old = fp4_find_row(&index, &file->rows[i]);
-        earlier->matches[i] = old ? old - results->rows : -1;
-        earlier->ended &= old && !fp4_row_is(old, FP4_PENDING);
+        const fp4_result_row *old = fp4_find_row(&index, &file->rows[i]);
+        previous->matches[i] = old ? old - results->rows : -1;
+        previous->ended &= old && !fp4_row_is(old, FP4_PENDING);
     }
     free(index.sorted);
-    earlier->reachable = true;
-    earlier->same_items = earlier->same_rules =
-        fp4_archive_integer(&results->archive, FP4_RULES_LABEL) ==
-        fp4_rules_label(&file->agenda->job.accept);
-    fp4_status status = check_replicas(file, earlier, ranks, err);
-    if (!status) status = check_unnamed(file, earlier, err);
+    previous->reachable = true;
+    previous->same_items = previous->same_rules =
+        fp4_reader_attribute(&results->reader, FP4_RULES_ATTRIBUTE) ==
+        fp4_rules_checksum(&file->plan->job.accept);
+    fp4_status status = check_replicas(file, previous, ranks, err);
+    if (!status) status = check_unnamed(file, previous, err);
     for (int64_t i = 0; !status && i < items; i++)
-        earlier->same_items &= earlier->matches[i] >= 0 && take_over(file, earlier, i, verify);
+        previous->same_items &= previous->matches[i] >= 0 && reuse_row(file, previous, i, verify);
     return status;
 }
 
-bool fp4_can_go_on_in_place(fp4_result_file *file, fp4_earlier *earlier, int ranks)
+bool fp4_can_resume_in_place(fp4_result_file *file, fp4_previous_result *previous, int ranks)
 {
-    if (!earlier->same_items || !earlier->reachable) return false;
-    const fp4_shelf rows = fp4_archive_find(&earlier->results.archive, "results");
-    const fp4_shelf room = fp4_archive_find(&earlier->results.archive, "ranks");
+    if (!previous->same_items || !previous->reachable) return false;
+    const fp4_dataset_info rows = fp4_reader_find(&previous->results.reader, "results");
+    const fp4_dataset_info room = fp4_reader_find(&previous->results.reader, "ranks");
     file->rows_offset = rows.offset;
     file->ranks_offset = room.offset;
-    earlier->rank_rows = fp4_dims_count(&room.dims);
+    previous->rank_rows = fp4_dims_count(&room.dims);
     return rows.element == FP4_ELEMENT_RESULT_ROW && room.element == FP4_ELEMENT_RANK_ROW &&
            rows.offset > 0 && room.offset > 0 &&
-           (earlier->rank_rows == ranks || earlier->kept_bytes > CHEAP_TO_COPY) &&
+           (previous->rank_rows == ranks || previous->kept_bytes > CHEAP_TO_COPY) &&
            access(file->path, W_OK) == 0 && !fp4_is_in_use(file->path);
 }
 
-fp4_status fp4_go_on_in_place(fp4_result_file *file, const fp4_earlier *earlier,
-                              const fp4_station *station, fp4_error *err)
+fp4_status fp4_resume_in_place(fp4_result_file *file, const fp4_previous_result *previous,
+                               const fp4_rank_context *rank_ctx, fp4_error *err)
 {
     fp4_status status = fp4_reserve(file->fd, file->path, err);
-    for (int64_t i = 0; !status && i < file->agenda->item_count; i++) {
-        fp4_row *row = &file->rows[i];
-        const fp4_row *old = &earlier->results.rows[file->places[i] = earlier->matches[i]];
-        if (file->fates[i] == FP4_KEEP) continue;
-        fp4_row_seal(row);
+    for (int64_t i = 0; !status && i < file->plan->item_count; i++) {
+        fp4_result_row *row = &file->rows[i];
+        const fp4_result_row *old =
+            &previous->results.rows[file->row_indices[i] = previous->matches[i]];
+        if (file->actions[i] == FP4_ACTION_KEEP) continue;
+        fp4_row_set_checksum(row);
         if (strcmp(row->row_checksum, old->row_checksum) ||
             row->interruptions != old->interruptions)
             status = fp4_write_row(file, i, row, 0, sizeof *row, err);
     }
-    for (int64_t rank = 0; !status && rank < earlier->rank_rows; rank++) {
+    for (int64_t rank = 0; !status && rank < previous->rank_rows; rank++) {
         fp4_rank_row row;
         fp4_table_clear(&fp4_ranks_table, &row);
-        if (rank < station->world.size) row = station->ranks[rank];
+        if (rank < rank_ctx->world.size) row = rank_ctx->ranks[rank];
         status = fp4_write_at(file->fd, file->path, &row, sizeof row,
                               file->ranks_offset + rank * (int64_t)sizeof row, err);
     }
     return status ? status : fp4_sync(file->fd, file->path, err);
 }
 
-void fp4_earlier_free(fp4_earlier *earlier)
+void fp4_previous_result_free(fp4_previous_result *previous)
 {
-    fp4_results_free(&earlier->results);
-    free(earlier->matches);
+    fp4_results_free(&previous->results);
+    free(previous->matches);
 }

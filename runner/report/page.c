@@ -33,12 +33,12 @@ static json_t *json_of_trace(const fp4_trace *trace)
     json_t *points = json_array();
     for (int64_t i = 0; i < trace->count; i++) {
         const fp4_trace_row *own = &trace->rows[i];
-        const double figures[] = {own->time_s, own->gemm_us, own->clock_mhz, own->power_w,
+        const double numbers[] = {own->time_s, own->gemm_us, own->clock_mhz, own->power_w,
                                   own->temperature_c};
         if (isnan(own->time_s)) continue;
         json_t *point = json_array();
-        for (int f = 0; f < FP4_COUNT(figures); f++)
-            json_array_append_new(point, fp4_json_of(FP4_FIELD_REAL, &figures[f]));
+        for (int f = 0; f < FP4_COUNT(numbers); f++)
+            json_array_append_new(point, fp4_json_of(FP4_FIELD_REAL, &numbers[f]));
         json_array_append_new(points, point);
     }
     return points;
@@ -47,7 +47,7 @@ static json_t *json_of_trace(const fp4_trace *trace)
 /* What the section on devices shows. */
 static json_t *json_of_run(const fp4_line *line)
 {
-    const fp4_row *row = line->row;
+    const fp4_result_row *row = line->row;
     json_t *run =
         json_pack("{sIso}", "rank", (json_int_t)row->rank, "trace", json_of_trace(line->trace));
     set_text(run, "host", row->host);
@@ -61,7 +61,7 @@ static json_t *json_of_run(const fp4_line *line)
 
 static json_t *json_of_item(const fp4_line *line, bool replicated)
 {
-    const fp4_row *row = line->row;
+    const fp4_result_row *row = line->row;
     const fp4_reason reason = fp4_reason_for(line);
     const int64_t expert = fp4_worst_expert(line);
     json_t *item = json_pack("{sbsb}", "bad", reason.bad, "first", fp4_row_is_first(row));
@@ -71,12 +71,12 @@ static json_t *json_of_item(const fp4_line *line, bool replicated)
     set_text(item, "status", row->status);
     set_text(item, "kernel", row->kernel);
     set_text(item, "reason", row->error[0] ? row->error : reason.text);
-    set_real(item, "output", row->figures.sqnr_db);
+    set_real(item, "output", row->metrics.sqnr_db);
     set_real(item, "gaussian", line->gaussian_db);
-    set_real(item, "weight", row->figures.weight_sqnr_db);
-    set_real(item, "input", row->figures.input_sqnr_db);
-    set_real(item, "token", row->figures.worst_token_sqnr_db);
-    set_real(item, "expert", expert < 0 ? NAN : line->groups->rows[expert].figures.sqnr_db);
+    set_real(item, "weight", row->metrics.weight_sqnr_db);
+    set_real(item, "input", row->metrics.input_sqnr_db);
+    set_real(item, "token", row->metrics.worst_token_sqnr_db);
+    set_real(item, "expert", expert < 0 ? NAN : line->groups->rows[expert].metrics.sqnr_db);
     set_real(item, "time", row->gemm_us);
     if (line->trace->count || row->verdict[0] || row->requested_kernel[0] || replicated)
         json_object_set_new(item, "run", json_of_run(line));

@@ -7,7 +7,7 @@
 
 #include "runner/say.h"
 
-enum { BAR_WIDTH = 24, MOST_ITEMS_TO_LIST = 100 };
+enum { BAR_WIDTH = 24, MAX_ITEMS_TO_LIST = 100 };
 
 static const double BAR_SECONDS = 0.1, LOG_SECONDS = 5;
 
@@ -19,9 +19,9 @@ fp4_progress fp4_progress_start(int64_t total)
         .total = total, .start = fp4_now(), .on_terminal = isatty(STDERR_FILENO) && !dumb};
 }
 
-static fp4_words time_left(const fp4_progress *progress)
+static fp4_short_text time_left(const fp4_progress *progress)
 {
-    fp4_words words = {""};
+    fp4_short_text words = {""};
     const double elapsed = fp4_now() - progress->start;
     if (progress->finished == 0 || progress->finished == progress->total || elapsed < 2)
         return words;
@@ -49,11 +49,11 @@ void fp4_progress_tick(fp4_progress *progress)
 
 static bool is_worth_a_line(const fp4_progress *progress)
 {
-    return progress->total <= MOST_ITEMS_TO_LIST || progress->finished == progress->total ||
+    return progress->total <= MAX_ITEMS_TO_LIST || progress->finished == progress->total ||
            fp4_now() - progress->last_shown >= LOG_SECONDS;
 }
 
-void fp4_progress_add(fp4_progress *progress, const fp4_row *row)
+void fp4_progress_add(fp4_progress *progress, const fp4_result_row *row)
 {
     const bool failed = fp4_row_is(row, FP4_FAILED);
     progress->finished++;
@@ -67,7 +67,7 @@ void fp4_progress_add(fp4_progress *progress, const fp4_row *row)
     if (row->overflows > 0)
         fp4_say(
             "warning: %s %s: %s overflowed; scale the input down or, from fp16, change output_type",
-            row->layer, row->recipe, fp4_counted(row->overflows, "output").text);
+            row->layer, row->recipe, fp4_format_count(row->overflows, "output").text);
 }
 
 void fp4_progress_end(const fp4_progress *progress)

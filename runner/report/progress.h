@@ -13,7 +13,7 @@ typedef struct {
 fp4_progress fp4_progress_start(int64_t total);
 
 /* Counts a finished item. A failure or an overflow is told of at once. */
-void fp4_progress_add(fp4_progress *progress, const fp4_row *row);
+void fp4_progress_add(fp4_progress *progress, const fp4_result_row *row);
 
 /* Keeps the bar's clock going. */
 void fp4_progress_tick(fp4_progress *progress);

@@ -15,19 +15,19 @@ static const double INPUT_RATIO = 10, MIDDLE_RATIO = 30;
 /* Rounding a block's scale down clips over 3 % of any data. */
 static const double CLIPPED_SHARE = 0.08, FLUSHED_SHARE = 0.01;
 
-enum { MOST_CLAUSES = 4 };
+enum { MAX_CLAUSES = 4 };
 
 /* Comparisons with an absent figure are false, so it adds no clause. */
 typedef struct {
     const fp4_line *line;
-    const fp4_figures *figures;
+    const fp4_metrics *metrics;
     fp4_reason reason;
     int clauses;
 } draft;
 
 FP4_PRINTF(2, 3) static void add(draft *self, const char *format, ...)
 {
-    if (self->clauses == MOST_CLAUSES) return;
+    if (self->clauses == MAX_CLAUSES) return;
     char clause[96], *text = self->reason.text;
     va_list args;
     va_start(args, format);
@@ -44,8 +44,8 @@ int64_t fp4_worst_expert(const fp4_line *line)
     double lowest = INFINITY;
     for (int64_t g = 0; !line->group && line->groups->rows && g < line->groups->count; g++) {
         const fp4_group_row *group = &line->groups->rows[g];
-        if (group->rows > 0 && group->figures.sqnr_db < lowest) {
-            lowest = group->figures.sqnr_db;
+        if (group->rows > 0 && group->metrics.sqnr_db < lowest) {
+            lowest = group->metrics.sqnr_db;
             worst = g;
         }
     }
@@ -54,10 +54,10 @@ int64_t fp4_worst_expert(const fp4_line *line)
 
 static void judge_output(draft *self)
 {
-    const double sqnr = self->figures->sqnr_db, shortfall = self->line->gaussian_db - sqnr;
+    const double sqnr = self->metrics->sqnr_db, shortfall = self->line->gaussian_db - sqnr;
     const int64_t overflows = self->line->row->overflows;
     if (overflows > 0 && !self->line->group)
-        add(self, "%s overflowed", fp4_counted(overflows, "output").text);
+        add(self, "%s overflowed", fp4_format_count(overflows, "output").text);
     else if (overflows > 0 && !(sqnr > -INFINITY))
         add(self, "its outputs overflowed");
     else if (sqnr == -INFINITY)
@@ -70,30 +70,30 @@ static void judge_output(draft *self)
 static void judge_parts(draft *self)
 {
     const fp4_line *line = self->line;
-    const fp4_figures *figures = self->figures;
-    if (isnan(line->gaussian_db) || !isfinite(figures->sqnr_db)) return;
-    const double usual = fmin(line->gaussian_db, figures->sqnr_db);
+    const fp4_metrics *metrics = self->metrics;
+    if (isnan(line->gaussian_db) || !isfinite(metrics->sqnr_db)) return;
+    const double usual = fmin(line->gaussian_db, metrics->sqnr_db);
     const int64_t expert = fp4_worst_expert(line);
     const fp4_group_row *group = expert < 0 ? NULL : &line->groups->rows[expert];
-    if (group && group->figures.sqnr_db < usual - EXPERT_DB)
-        add(self, "expert %" PRId64 " has %.1f dB on %s", expert, group->figures.sqnr_db,
-            fp4_counted(group->rows, "token").text);
-    if (figures->worst_token_sqnr_db < usual - TOKEN_DB)
-        add(self, "token %" PRId64 " has %.1f dB", figures->worst_token,
-            figures->worst_token_sqnr_db);
+    if (group && group->metrics.sqnr_db < usual - EXPERT_DB)
+        add(self, "expert %" PRId64 " has %.1f dB on %s", expert, group->metrics.sqnr_db,
+            fp4_format_count(group->rows, "token").text);
+    if (metrics->worst_token_sqnr_db < usual - TOKEN_DB)
+        add(self, "token %" PRId64 " has %.1f dB", metrics->worst_token,
+            metrics->worst_token_sqnr_db);
 }
 
 /* Names the operand that is furthest below its own format's yardstick. */
 static void blame_operand(draft *self)
 {
     const fp4_yardstick yardstick = fp4_yardstick_for(self->line->row);
-    const fp4_figures *figures = self->figures;
+    const fp4_metrics *metrics = self->metrics;
     const struct {
         const char *subject;
         double db, gaussian_db;
-    } operands[] = {{"the weights have", figures->weight_sqnr_db, yardstick.weight_db},
-                    {"the input has", figures->input_sqnr_db, yardstick.input_db},
-                    {"the middle has", figures->middle_sqnr_db, yardstick.input_db}};
+    } operands[] = {{"the weights have", metrics->weight_sqnr_db, yardstick.weight_db},
+                    {"the input has", metrics->input_sqnr_db, yardstick.input_db},
+                    {"the middle has", metrics->middle_sqnr_db, yardstick.input_db}};
     int worst = -1;
     double furthest = OPERAND_DB;
     for (int i = 0; i < FP4_COUNT(operands); i++) {
@@ -127,21 +127,21 @@ static void blame_channel(draft *self, const char *operand, int64_t channel, dou
 /* Outliers do no harm where they are not quantized. */
 static void blame_channels(draft *self)
 {
-    const fp4_figures *figures = self->figures;
+    const fp4_metrics *metrics = self->metrics;
     if (fp4_yardstick_for(self->line->row).input_db == INFINITY) return;
-    if (figures->channel_ratio >= INPUT_RATIO)
-        blame_channel(self, "input", figures->channel, figures->channel_ratio);
-    if (figures->middle_channel_ratio >= MIDDLE_RATIO)
-        blame_channel(self, "middle", figures->middle_channel, figures->middle_channel_ratio);
+    if (metrics->channel_ratio >= INPUT_RATIO)
+        blame_channel(self, "input", metrics->channel, metrics->channel_ratio);
+    if (metrics->middle_channel_ratio >= MIDDLE_RATIO)
+        blame_channel(self, "middle", metrics->middle_channel, metrics->middle_channel_ratio);
 }
 
 /* Lost values come first, since they are errors for certain; a large channel only may be. */
 static void find_causes(draft *self)
 {
-    const fp4_figures *figures = self->figures;
+    const fp4_metrics *metrics = self->metrics;
     const int symptoms = self->clauses;
-    blame_shares(self, "input", figures->input_clipped, figures->input_flushed);
-    blame_shares(self, "weight", figures->weight_clipped, figures->weight_flushed);
+    blame_shares(self, "input", metrics->input_clipped, metrics->input_flushed);
+    blame_shares(self, "weight", metrics->weight_clipped, metrics->weight_flushed);
     blame_channels(self);
     blame_operand(self);
     if (self->clauses == symptoms) add(self, "no operand stands out");
@@ -150,14 +150,14 @@ static void find_causes(draft *self)
 /* An outlier is named here too, since its large signal can make the SQNR look better than it is. */
 static void describe_sound_line(draft *self)
 {
-    const double margin = self->figures->sqnr_db - self->line->gaussian_db;
-    if (self->figures->sqnr_db == INFINITY)
+    const double margin = self->metrics->sqnr_db - self->line->gaussian_db;
+    if (self->metrics->sqnr_db == INFINITY)
         add(self, "exact");
     else if (margin > OUTPUT_DB)
         add(self, "%.1f dB above Gaussian", margin);
     else if (!isnan(margin))
         add(self, "within %.0f dB of Gaussian: the format's own error", OUTPUT_DB);
-    else if (!isnan(self->figures->sqnr_db))
+    else if (!isnan(self->metrics->sqnr_db))
         add(self, "no yardstick for this recipe");
     blame_channels(self);
 }
@@ -165,14 +165,14 @@ static void describe_sound_line(draft *self)
 fp4_reason fp4_reason_for(const fp4_line *line)
 {
     if (fp4_line_is_idle(line)) return (fp4_reason){.text = FP4_NO_TOKENS};
-    draft self = {.line = line, .figures = fp4_line_figures(line)};
+    draft self = {.line = line, .metrics = fp4_line_metrics(line)};
     if (!fp4_row_is(line->row, FP4_DONE)) return self.reason;
     judge_output(&self);
     judge_parts(&self);
     self.reason.bad = self.clauses > 0;
     if (!self.reason.bad)
         describe_sound_line(&self);
-    else if (isfinite(self.figures->sqnr_db))
+    else if (isfinite(self.metrics->sqnr_db))
         find_causes(&self);
     return self.reason;
 }

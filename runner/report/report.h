@@ -8,7 +8,7 @@
 #include "runner/say.h"
 
 /* The table, then what failed, then the counts. */
-void fp4_print_table(const fp4_row *rows, int64_t count);
+void fp4_print_table(const fp4_result_row *rows, int64_t count);
 
 /* Likewise. The worst lines, and experts, come with their reasons in place of their times. */
 void fp4_print_view(const fp4_view *view);
@@ -26,7 +26,7 @@ json_t *fp4_json_of(fp4_field_kind kind, const void *value);
 void fp4_print_element(json_t *object, int64_t index);
 
 /* What a run that ended with these rows exits with. */
-fp4_exit fp4_rows_exit(const fp4_row *rows, int64_t count);
+fp4_exit fp4_exit_for_rows(const fp4_result_row *rows, int64_t count);
 
 /* --- A result as one HTML page that needs no other file. Its markup, style and script are in
  * page/. */

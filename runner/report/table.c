@@ -86,7 +86,7 @@ static void put_number(char *cell, int decimals, double value)
     if (!isnan(value)) snprintf(cell, FP4_CELL_SIZE, "%.*f", decimals, value);
 }
 
-static void put_shape(char *cell, const fp4_row *row)
+static void put_shape(char *cell, const fp4_result_row *row)
 {
     const int used =
         snprintf(cell, FP4_CELL_SIZE, "%" PRId64 "x%" PRId64 "x%" PRId64, row->m, row->n, row->k);
@@ -132,8 +132,8 @@ static void write_cell(const void *context, int64_t index, int column, char *cel
 {
     const fp4_view *view = context;
     const fp4_line *line = &view->lines[index];
-    const fp4_row *row = line->row;
-    const fp4_figures *figures = fp4_line_figures(line);
+    const fp4_result_row *row = line->row;
+    const fp4_metrics *metrics = fp4_line_metrics(line);
     if (!is_shown(view, column)) return;
     switch (column) {
     case LAYER: put_text(cell, row->layer); break;
@@ -144,11 +144,11 @@ static void write_cell(const void *context, int64_t index, int column, char *cel
     case STATUS: put_status(cell, view, line); break;
     case KERNEL: put_text(cell, row->kernel); break;
     case SHAPE: put_shape(cell, row); break;
-    case SQNR: put_number(cell, 1, figures->sqnr_db); break;
-    case GAUSSIAN: put_number(cell, 1, isnan(figures->sqnr_db) ? NAN : line->gaussian_db); break;
-    case WEIGHT_SQNR: put_number(cell, 1, figures->weight_sqnr_db); break;
-    case INPUT_SQNR: put_number(cell, 1, figures->input_sqnr_db); break;
-    case MIDDLE_SQNR: put_number(cell, 1, figures->middle_sqnr_db); break;
+    case SQNR: put_number(cell, 1, metrics->sqnr_db); break;
+    case GAUSSIAN: put_number(cell, 1, isnan(metrics->sqnr_db) ? NAN : line->gaussian_db); break;
+    case WEIGHT_SQNR: put_number(cell, 1, metrics->weight_sqnr_db); break;
+    case INPUT_SQNR: put_number(cell, 1, metrics->input_sqnr_db); break;
+    case MIDDLE_SQNR: put_number(cell, 1, metrics->middle_sqnr_db); break;
     case GEMM: put_number(cell, 1, row->gemm_us); break;
     case P5: put_number(cell, 1, row->gemm_p5_us); break;
     case P95: put_number(cell, 1, row->gemm_p95_us); break;
@@ -174,17 +174,17 @@ static int64_t count_with(const fp4_view *view, const char *status)
     return found;
 }
 
-static void print_remark(const char *kind, const fp4_row *row, int64_t more, const char *text)
+static void print_note(const char *kind, const fp4_result_row *row, int64_t more, const char *text)
 {
     fp4_error line;
     char others[48] = "";
     if (more > 0)
-        snprintf(others, sizeof others, " and the next %s", fp4_counted(more, "row").text);
+        snprintf(others, sizeof others, " and the next %s", fp4_format_count(more, "row").text);
     fp4_error_set(&line, "%s: %s %s%s: %s", kind, row->layer, row->recipe, others, text);
     puts(fp4_make_printable(line.text));
 }
 
-static fp4_error rejection(const fp4_row *row)
+static fp4_error rejection(const fp4_result_row *row)
 {
     fp4_error words;
     fp4_error_set(&words, "rank %" PRId64 " on %s%s%s%s%s: %s", row->rank, row->host,
@@ -193,19 +193,19 @@ static fp4_error rejection(const fp4_row *row)
     return words;
 }
 
-static void print_remarks(const fp4_line *items, int64_t count)
+static void print_notes(const fp4_line *items, int64_t count)
 {
     for (const fp4_line *item = items, *last = items; item < items + count; item = ++last) {
-        const fp4_row *row = item->row;
+        const fp4_result_row *row = item->row;
         while (last + 1 < items + count && strcmp(last[1].row->notes, row->notes) == 0) last++;
-        if (row->notes[0]) print_remark("note", row, last - item, row->notes);
+        if (row->notes[0]) print_note("note", row, last - item, row->notes);
     }
     for (const fp4_line *item = items; item < items + count; item++) {
-        const fp4_row *row = item->row;
-        if (row->error[0]) print_remark(row->status, row, 0, row->error);
+        const fp4_result_row *row = item->row;
+        if (row->error[0]) print_note(row->status, row, 0, row->error);
         if (row->overflows > 0)
-            print_remark("overflow", row, 0, fp4_counted(row->overflows, "output").text);
-        if (fp4_row_is_rejected(row)) print_remark(row->verdict, row, 0, rejection(row).text);
+            print_note("overflow", row, 0, fp4_format_count(row->overflows, "output").text);
+        if (fp4_row_is_rejected(row)) print_note(row->verdict, row, 0, rejection(row).text);
     }
 }
 
@@ -217,12 +217,12 @@ void fp4_print_view(const fp4_view *view)
         grid[SORTED] = (fp4_column){view->sort->name, view->sort->kind != FP4_FIELD_TEXT};
     if (view->count > 0) fp4_print_grid(grid, COLUMN_COUNT, view->count, write_cell, view);
     /* Of all items that match, so that the worst lines do not hide a failure. */
-    print_remarks(view->items, view->item_count);
+    print_notes(view->items, view->item_count);
     printf("%" PRId64 " done, %" PRId64 " failed, %" PRId64 " pending\n",
            count_with(view, FP4_DONE), count_with(view, FP4_FAILED), count_with(view, FP4_PENDING));
 }
 
-void fp4_print_table(const fp4_row *rows, int64_t count)
+void fp4_print_table(const fp4_result_row *rows, int64_t count)
 {
     fp4_line *lines = fp4_calloc(count, sizeof *lines);
     for (int64_t i = 0; i < count; i++) lines[i] = (fp4_line){.row = &rows[i], .expert = -1};
@@ -234,10 +234,10 @@ void fp4_print_table(const fp4_row *rows, int64_t count)
     free(lines);
 }
 
-fp4_exit fp4_rows_exit(const fp4_row *rows, int64_t count)
+fp4_exit fp4_exit_for_rows(const fp4_result_row *rows, int64_t count)
 {
     bool pending = false, undone = false;
-    for (const fp4_row *row = rows; row < rows + count; row++) {
+    for (const fp4_result_row *row = rows; row < rows + count; row++) {
         if (fp4_is_fault(fp4_row_failure(row))) return FP4_EXIT_FAULT;
         pending |= fp4_row_is(row, FP4_PENDING) || strcmp(row->verdict, FP4_PENDING) == 0;
         undone |= !fp4_row_is(row, FP4_DONE) || fp4_row_is_rejected(row);

@@ -21,9 +21,9 @@ static void add_table(fp4_view *view, const fp4_table *table, int owner)
 static void list_fields(fp4_view *view)
 {
     if (view->by_expert) {
-        add_field(view, "layer", FP4_FIELD_TEXT, FP4_OF_ROW, offsetof(fp4_row, layer));
-        add_field(view, "recipe", FP4_FIELD_TEXT, FP4_OF_ROW, offsetof(fp4_row, recipe));
-        add_field(view, "status", FP4_FIELD_TEXT, FP4_OF_ROW, offsetof(fp4_row, status));
+        add_field(view, "layer", FP4_FIELD_TEXT, FP4_OF_ROW, offsetof(fp4_result_row, layer));
+        add_field(view, "recipe", FP4_FIELD_TEXT, FP4_OF_ROW, offsetof(fp4_result_row, recipe));
+        add_field(view, "status", FP4_FIELD_TEXT, FP4_OF_ROW, offsetof(fp4_result_row, status));
         add_field(view, "expert", FP4_FIELD_INTEGER, FP4_OF_LINE, offsetof(fp4_line, expert));
         add_table(view, &fp4_groups_table, FP4_OF_GROUP);
     } else {
@@ -78,7 +78,7 @@ static fp4_status check_pattern(const fp4_results *results, const char *pattern,
                                 fp4_error *err)
 {
     fp4_nearest nearest = {.wanted = pattern};
-    for (const fp4_row *row = results->rows; row < results->rows + results->count; row++) {
+    for (const fp4_result_row *row = results->rows; row < results->rows + results->count; row++) {
         const char *name = of_layers ? row->layer : row->recipe;
         if (fp4_name_matches(pattern, name)) return FP4_OK;
         fp4_nearest_offer(&nearest, name);
@@ -98,7 +98,7 @@ static fp4_status find_items(fp4_view *view, const fp4_results *results,
         if (check_pattern(results, recipes->items[i], false, err)) return FP4_ERR_INPUT;
     view->items = fp4_calloc(results->count, sizeof *view->items);
     for (int64_t i = 0; i < results->count; i++) {
-        const fp4_row *row = &results->rows[i];
+        const fp4_result_row *row = &results->rows[i];
         if (is_wanted(layers, row->layer) && is_wanted(recipes, row->recipe))
             view->items[view->item_count++] = (fp4_line){row,
                                                          &results->groups[i],
@@ -116,7 +116,7 @@ static fp4_status find_items(fp4_view *view, const fp4_results *results,
 /* What --worst goes by. An output that overflowed may have no SQNR, and is the worst of all. */
 static double quality(const fp4_line *line)
 {
-    const double sqnr = fp4_line_figures(line)->sqnr_db;
+    const double sqnr = fp4_line_metrics(line)->sqnr_db;
     if (!fp4_row_is(line->row, FP4_DONE) || fp4_line_is_idle(line)) return NAN;
     return isnan(sqnr) && line->row->overflows > 0 ? -INFINITY : sqnr;
 }
@@ -197,7 +197,7 @@ static void put_in_order(fp4_view *view)
     if (view->sort) qsort_r(view->lines, view->count, sizeof *view->lines, by_field, view);
 }
 
-bool fp4_has_replicas(const fp4_row *rows, int64_t count)
+bool fp4_has_replicas(const fp4_result_row *rows, int64_t count)
 {
     for (int64_t i = 0; i < count; i++)
         if (rows[i].replica > 0) return true;

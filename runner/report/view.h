@@ -17,7 +17,7 @@ typedef struct {
 
 /* An item, or one of its experts. */
 typedef struct {
-    const fp4_row *row;
+    const fp4_result_row *row;
     const fp4_groups *groups;   /* the item's */
     const fp4_group_row *group; /* NULL for a whole item */
     int64_t expert;             /* likewise -1 */
@@ -47,7 +47,7 @@ fp4_status fp4_view_make(fp4_view *view, const fp4_results *results, const char 
                          const fp4_selection *selection, fp4_error *err);
 void fp4_view_free(fp4_view *view);
 
-bool fp4_has_replicas(const fp4_row *rows, int64_t count);
+bool fp4_has_replicas(const fp4_result_row *rows, int64_t count);
 
 const void *fp4_line_value(const fp4_line *line, const fp4_line_field *field);
 
@@ -56,9 +56,9 @@ static inline bool fp4_view_has_reasons(const fp4_view *view)
     return view->worst > 0 || view->by_expert;
 }
 
-static inline const fp4_figures *fp4_line_figures(const fp4_line *line)
+static inline const fp4_metrics *fp4_line_metrics(const fp4_line *line)
 {
-    return line->group ? &line->group->figures : &line->row->figures;
+    return line->group ? &line->group->metrics : &line->row->metrics;
 }
 
 /* Whether it is an expert that no token reached. */
@@ -74,7 +74,7 @@ typedef struct {
     double weight_db, input_db, output_db;
 } fp4_yardstick;
 
-fp4_yardstick fp4_yardstick_for(const fp4_row *row);
+fp4_yardstick fp4_yardstick_for(const fp4_result_row *row);
 
 /* --- Whether a line's error is bad for its op and formats, and why. docs/reports.md has the rules.
  */

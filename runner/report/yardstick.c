@@ -26,12 +26,12 @@ static double look_up(const entry *entries, int count, const char *name)
 }
 
 /* Files that lack the operands' recipes had only built-in ones. */
-static double operand_db(const fp4_row *row, const char *recipe)
+static double operand_db(const fp4_result_row *row, const char *recipe)
 {
     return look_up(formats, FP4_COUNT(formats), recipe[0] ? recipe : row->recipe);
 }
 
-fp4_yardstick fp4_yardstick_for(const fp4_row *row)
+fp4_yardstick fp4_yardstick_for(const fp4_result_row *row)
 {
     const double weight = operand_db(row, row->weight_recipe);
     const double input = operand_db(row, row->input_recipe);

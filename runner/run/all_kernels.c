@@ -10,10 +10,9 @@ static void assume_plain_values(fp4_operand *operand)
     for (int i = 0; i < operand->count; i++) operand->ranges[i].amax = fp4_to_bf16(1);
 }
 
-static bool fits(const fp4_kernel *kernel, const fp4_device *device, const fp4_item *item,
-                 int stage)
+static bool fits(const fp4_kernel *kernel, const fp4_device *device, const fp4_item *item, int gemm)
 {
-    fp4_problem problem = fp4_stage_problem(item->layer, stage);
+    fp4_problem problem = fp4_gemm_problem(item->layer, gemm);
     problem.format = item->recipe->weights->format;
     for (int i = 0; i < problem.sides * problem.group_count; i++) {
         const fp4_group *group = &problem.groups[i % problem.group_count];
@@ -34,7 +33,7 @@ const char *fp4_kernel_that_fits(const void *context, const fp4_item *item, int 
     const fp4_device *device = context;
     if (fp4_recipes_are_mixed(item->recipe->inputs, item->recipe->weights)) return NULL;
     for (const fp4_kernel *const *row = device->backend->kernels; *row; row++)
-        if (fits(*row, device, item, 0) && fits(*row, device, item, item->layer->stage_count - 1) &&
+        if (fits(*row, device, item, 0) && fits(*row, device, item, item->layer->gemm_count - 1) &&
             index-- == 0)
             return (*row)->name;
     return NULL;

@@ -1,4 +1,4 @@
-/* Finds the column of a stage's input that stands out most. */
+/* Finds the column of a GEMM's input that stands out most. */
 #include "runner/run/compute.h"
 
 static int ascending(const void *a, const void *b)
@@ -7,28 +7,28 @@ static int ascending(const void *a, const void *b)
 }
 
 /* Sorts `maxima`. */
-static void record(fp4_bf16 *maxima, int64_t k, int stage, fp4_figures *figures)
+static void record(fp4_bf16 *maxima, int64_t k, int gemm, fp4_metrics *metrics)
 {
     int64_t top = 0;
     for (int64_t i = 0; i < k; i++)
         if (maxima[i] > maxima[top]) top = i;
     if (k == 0 || maxima[top] == 0) return;
     qsort(maxima, k, sizeof *maxima, ascending);
-    *(stage ? &figures->middle_channel : &figures->channel) = top;
-    *(stage ? &figures->middle_channel_ratio : &figures->channel_ratio) =
+    *(gemm ? &metrics->middle_channel : &metrics->channel) = top;
+    *(gemm ? &metrics->middle_channel_ratio : &metrics->channel_ratio) =
         (double)fp4_from_bf16(maxima[k - 1]) / fp4_from_bf16(maxima[k / 2]);
 }
 
 /* Every group's column maxima in turn, for free(). */
-static fp4_status fetch_maxima(const fp4_pass *exact, int stage, fp4_bf16 **maxima, fp4_error *err)
+static fp4_status fetch_maxima(const fp4_pass *exact, int gemm, fp4_bf16 **maxima, fp4_error *err)
 {
-    const fp4_layer *layer = exact->how.loaded->layer;
-    const fp4_group *groups = layer->stages[stage].groups;
-    fp4_pool pool = {.device = exact->how.pool->device};
+    const fp4_layer_plan *layer = exact->quant.loaded->layer;
+    const fp4_group *groups = layer->gemms[gemm].groups;
+    fp4_pool pool = {.device = exact->quant.pool->device};
     int64_t count = 0;
     for (int g = 0; g < layer->group_count; g++) count += groups[g].k;
-    if (exact->column_maxima[stage]) {
-        *maxima = memcpy(fp4_calloc(count, sizeof **maxima), exact->column_maxima[stage],
+    if (exact->column_maxima[gemm]) {
+        *maxima = memcpy(fp4_calloc(count, sizeof **maxima), exact->column_maxima[gemm],
                          count * sizeof **maxima);
         return FP4_OK;
     }
@@ -36,7 +36,7 @@ static fp4_status fetch_maxima(const fp4_pass *exact, int stage, fp4_bf16 **maxi
     fp4_status status = fp4_pool_check(&pool, err);
     for (const fp4_group *group = groups; !status && group < groups + layer->group_count;
          next += group++->k) {
-        const fp4_bf16 *from = fp4_pass_inputs(exact, stage)->matrices[group->input].values +
+        const fp4_bf16 *from = fp4_pass_inputs(exact, gemm)->matrices[group->input].values +
                                group->first_row * group->k;
         const fp4_step step = {FP4_STEP_COLUMN_MAXIMA, 1, group->k, next, from, .height = group->m};
         pool.device->backend->map(pool.device, &step);
@@ -47,14 +47,14 @@ static fp4_status fetch_maxima(const fp4_pass *exact, int stage, fp4_bf16 **maxi
     return status;
 }
 
-fp4_status fp4_find_channels(const fp4_pass *exact, fp4_figures *whole, fp4_group_row *groups,
+fp4_status fp4_find_channels(const fp4_pass *exact, fp4_metrics *whole, fp4_group_row *groups,
                              fp4_error *err)
 {
-    const fp4_layer *layer = exact->how.loaded->layer;
-    for (int stage = 0; stage < layer->stage_count; stage++) {
-        const fp4_group *shapes = layer->stages[stage].groups;
+    const fp4_layer_plan *layer = exact->quant.loaded->layer;
+    for (int gemm = 0; gemm < layer->gemm_count; gemm++) {
+        const fp4_group *shapes = layer->gemms[gemm].groups;
         fp4_bf16 *maxima = NULL, *joint = NULL;
-        const fp4_status status = fetch_maxima(exact, stage, &maxima, err);
+        const fp4_status status = fetch_maxima(exact, gemm, &maxima, err);
         if (status) return status;
         int64_t widest = 0, at = 0;
         for (int g = 0; g < layer->group_count; g++) widest = fp4_max(widest, shapes[g].k);
@@ -62,9 +62,9 @@ fp4_status fp4_find_channels(const fp4_pass *exact, fp4_figures *whole, fp4_grou
         for (int g = 0; g < layer->group_count; at += shapes[g++].k) {
             for (int64_t i = 0; i < shapes[g].k; i++)
                 joint[i] = (fp4_bf16)fp4_max(joint[i], maxima[at + i]);
-            record(maxima + at, shapes[g].k, stage, &groups[g].figures);
+            record(maxima + at, shapes[g].k, gemm, &groups[g].metrics);
         }
-        record(joint, widest, stage, whole);
+        record(joint, widest, gemm, whole);
         free(joint);
         free(maxima);
     }

@@ -14,124 +14,126 @@ static void record_baseline(const fp4_prepared *shared, fp4_outcome *outcome)
     memcpy(outcome->samples[1], shared->baseline_us, count * sizeof(double));
 }
 
-static fp4_status record_roofline(fp4_computer *computer, const fp4_kernel *kernel, fp4_row *row,
-                                  fp4_error *err)
+static fp4_status record_roofline(fp4_compute_state *state, const fp4_kernel *kernel,
+                                  fp4_result_row *row, fp4_error *err)
 {
-    if (!computer->has_roofline) {
+    if (!state->has_roofline) {
         const fp4_status status =
-            fp4_roofline_measure(&computer->station->device, &computer->roofline, err);
+            fp4_roofline_measure(&state->rank_ctx->device, &state->roofline, err);
         if (status) return status;
-        computer->has_roofline = true;
+        state->has_roofline = true;
     }
-    row->peak_gbps = computer->roofline.gbps;
-    row->peak_tflops = computer->roofline.tflops * kernel->rate;
+    row->peak_gbps = state->roofline.gbps;
+    row->peak_tflops = state->roofline.tflops * kernel->rate;
     if (!isnan(row->peak_tflops))
         row->roofline = fmax(row->tflops / row->peak_tflops, row->gbps / row->peak_gbps);
     return FP4_OK;
 }
 
-static fp4_status record_speed(fp4_computer *computer, const fp4_prepared *shared,
-                               const fp4_meter *meter, fp4_outcome *outcome, fp4_error *err)
+static fp4_status record_speed(fp4_compute_state *state, const fp4_prepared *shared,
+                               const fp4_timing_totals *totals, fp4_outcome *outcome,
+                               fp4_error *err)
 {
     const int repeats = shared->timing.repeats;
-    const fp4_summary gemm_us = fp4_summarize(meter->samples_us, (int)fp4_max(repeats, 1));
-    fp4_row *row = &outcome->row;
-    row->weight_quantize_us = meter->times.weight_quantize_us;
-    row->input_quantize_us = meter->times.input_quantize_us;
-    row->input_and_gemm_us = meter->times.input_and_gemm_us;
+    const fp4_summary gemm_us = fp4_summarize(totals->samples_us, (int)fp4_max(repeats, 1));
+    fp4_result_row *row = &outcome->row;
+    row->weight_quantize_us = totals->times.weight_quantize_us;
+    row->input_quantize_us = totals->times.input_quantize_us;
+    row->input_and_gemm_us = totals->times.input_and_gemm_us;
     row->gemm_us = gemm_us.median;
-    row->tflops = 1e-6 * meter->flops / row->gemm_us;
-    row->gbps = 1e-3 * meter->bytes / row->gemm_us;
+    row->tflops = 1e-6 * totals->flops / row->gemm_us;
+    row->gbps = 1e-3 * totals->bytes / row->gemm_us;
     if (repeats == 0) return FP4_OK;
 
     row->gemm_p5_us = gemm_us.p5;
     row->gemm_p95_us = gemm_us.p95;
     FP4_SET_TEXT(row->cache, fp4_cache_names[outcome->item->layer->settings->timing.cache]);
-    if (outcome->trace) fp4_record_endurance(&meter->endurance, row);
+    if (outcome->trace) fp4_record_sustained_run(&totals->sustained, row);
     if (shared->baseline) record_baseline(shared, outcome);
-    return record_roofline(computer, meter->kernel, row, err);
+    return record_roofline(state, totals->kernel, row, err);
 }
 
-static void record_choices(const fp4_pass *pass, fp4_row *row)
+static void record_choices(const fp4_pass *pass, fp4_result_row *row)
 {
-    if (pass->meter.kernel) FP4_SET_TEXT(row->kernel, pass->meter.kernel->name);
-    if (row->requested_kernel[0] && pass->meter.kernel &&
+    if (pass->totals.kernel) FP4_SET_TEXT(row->kernel, pass->totals.kernel->name);
+    if (row->requested_kernel[0] && pass->totals.kernel &&
         strcmp(row->kernel, row->requested_kernel))
         fp4_row_note(row, "the requested kernel does not take these values");
-    if (fp4_is_streamed(pass->how.loaded)) row->pieces = pass->meter.products;
-    if (fp4_is_streamed(pass->how.loaded)) fp4_row_note(row, "ran in pieces, for want of memory");
-    FP4_SET_TEXT(row->tiling, pass->meter.tiling);
-    for (int i = 0; pass->how.recipe->input_amax && i < pass->input.source->count; i++)
+    if (fp4_is_chunked(pass->quant.loaded)) row->pieces = pass->totals.products;
+    if (fp4_is_chunked(pass->quant.loaded)) fp4_row_note(row, "ran in pieces, for want of memory");
+    FP4_SET_TEXT(row->tiling, pass->totals.tiling);
+    for (int i = 0; pass->quant.recipe->input_amax && i < pass->input.source->count; i++)
         row->input_amax = fmax(row->input_amax, pass->input.amax[i]);
-    if (pass->how.fell_back && pass->how.recipe->may_fall_back)
+    if (pass->quant.fell_back && pass->quant.recipe->may_fall_back)
         fp4_row_note(row, "dynamic scale where calibration was empty");
 }
 
 static fp4_status keep_quantized(fp4_pass *pass, fp4_error *err)
 {
-    const int stages = pass->how.loaded->layer->stage_count;
-    const fp4_named_recipe *recipe = pass->how.recipe;
-    fp4_status status =
-        fp4_recipe_is_fp4(recipe->inputs) ? fp4_need_result(&pass->how, &pass->input, err) : FP4_OK;
-    for (int s = 0; !status && s < stages && fp4_recipe_is_fp4(recipe->weights); s++)
-        status = fp4_need_result(&pass->how, &pass->weights[s], err);
+    const int gemm_count = pass->quant.loaded->layer->gemm_count;
+    const fp4_named_recipe *recipe = pass->quant.recipe;
+    fp4_status status = fp4_recipe_is_fp4(recipe->inputs)
+                            ? fp4_ensure_converted(&pass->quant, &pass->input, err)
+                            : FP4_OK;
+    for (int s = 0; !status && s < gemm_count && fp4_recipe_is_fp4(recipe->weights); s++)
+        status = fp4_ensure_converted(&pass->quant, &pass->weights[s], err);
     return status;
 }
 
-static fp4_meter start_meter(const fp4_computer *computer, const fp4_timing *timing,
-                             fp4_outcome *outcome)
+static fp4_timing_totals start_totals(const fp4_compute_state *state, const fp4_timing *timing,
+                                      fp4_outcome *outcome)
 {
     const fp4_item *item = outcome->item;
-    const fp4_layer *layer = item->layer;
+    const fp4_layer_plan *layer = item->layer;
     const int points = fp4_trace_points(layer->settings);
     outcome->samples[0] = fp4_arena_array(&outcome->arena, timing->repeats, sizeof(double));
     if (points) outcome->trace = fp4_arena_array(&outcome->arena, points, sizeof *outcome->trace);
     for (int i = 0; i < points; i++) fp4_table_clear(&fp4_trace_table, &outcome->trace[i]);
-    return (fp4_meter){timing,
-                       item->kernel ? item->kernel : computer->station->kernel,
-                       item->kernel != NULL,
-                       outcome->samples[0],
-                       {layer->settings->timing.duration / layer->stage_count,
-                        points / layer->stage_count, outcome->trace}};
+    return (fp4_timing_totals){timing,
+                               item->kernel ? item->kernel : state->rank_ctx->kernel,
+                               item->kernel != NULL,
+                               outcome->samples[0],
+                               {layer->settings->timing.duration / layer->gemm_count,
+                                points / layer->gemm_count, outcome->trace}};
 }
 
-static fp4_status compute(fp4_computer *computer, const fp4_prepared *shared, fp4_outcome *outcome,
-                          fp4_error *err)
+static fp4_status compute(fp4_compute_state *state, const fp4_prepared *shared,
+                          fp4_outcome *outcome, fp4_error *err)
 {
-    const fp4_layer *layer = outcome->item->layer;
+    const fp4_layer_plan *layer = outcome->item->layer;
     const fp4_settings *settings = layer->settings;
     outcome->groups = fp4_arena_array(&outcome->arena, layer->group_count, sizeof(fp4_group_row));
     memcpy(outcome->groups, shared->groups, layer->group_count * sizeof(fp4_group_row));
-    outcome->row.figures = shared->whole.figures;
-    fp4_pass pass = {.how = {shared->loaded, outcome->item->recipe, &outcome->pool, &outcome->arena,
-                             &outcome->spool},
-                     .meter = start_meter(computer, &shared->timing, outcome),
+    outcome->row.metrics = shared->whole.metrics;
+    fp4_pass pass = {.quant = {shared->loaded, outcome->item->recipe, &outcome->pool,
+                               &outcome->arena, &outcome->tempfile},
+                     .totals = start_totals(state, &shared->timing, outcome),
                      .keeps_bytes = fp4_item_saves(outcome->item) & FP4_SAVE_QUANTIZED};
     fp4_status status = fp4_pass_run(&pass, settings->output_type, err);
     record_choices(&pass, &outcome->row);
-    if (!status) status = record_speed(computer, shared, &pass.meter, outcome, err);
+    if (!status) status = record_speed(state, shared, &pass.totals, outcome, err);
     if (!status && settings->accuracy)
         status =
-            fp4_measure_pass(&pass, &shared->exact, &outcome->row.figures, outcome->groups, err);
+            fp4_measure_pass(&pass, &shared->exact, &outcome->row.metrics, outcome->groups, err);
     if (!status && pass.keeps_bytes) status = keep_quantized(&pass, err);
     if (!status) fp4_outcome_pack(outcome, &pass);
     fp4_pass_close(&pass);
     return status;
 }
 
-fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, const fp4_item *item,
+fp4_outcome *fp4_compute(fp4_compute_state *state, const fp4_prepared *shared, const fp4_item *item,
                          bool first)
 {
     const fp4_loaded *loaded = shared->loaded;
-    fp4_outcome *outcome = fp4_outcome_new(computer->station, item);
-    outcome->spool.beside = loaded->stream.spool.beside;
+    fp4_outcome *outcome = fp4_outcome_new(state->rank_ctx, item);
+    outcome->tempfile.beside = loaded->chunking.tempfile.beside;
     outcome->row.read_s = first ? loaded->read_s : 0;
     outcome->row.read_bytes = first ? (int64_t)fp4_layer_read_bytes(loaded->layer) : 0;
     fp4_error err = loaded->failure;
     const fp4_status status =
-        loaded->status ? loaded->status : compute(computer, shared, outcome, &err);
+        loaded->status ? loaded->status : compute(state, shared, outcome, &err);
     if (status == FP4_ERR_MEMORY && shared->timing.repeats > 0)
         fp4_error_prefix(&err, "a layer with `timing` cannot run in pieces");
-    fp4_row_settle(&outcome->row, status, &err);
+    fp4_row_set_status(&outcome->row, status, &err);
     return outcome;
 }

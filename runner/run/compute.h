@@ -8,15 +8,15 @@
 #include "runner/run/outcome.h"
 #include "runner/run/pass.h"
 
-/* --- The error figures of a layer and of its groups. The device sums over each row, and the host
+/* --- The error metrics of a layer and of its groups. The device sums over each row, and the host
  * adds the rows up. */
 
 /* Fills in the channels that stand out, which no recipe changes. */
-fp4_status fp4_find_channels(const fp4_pass *exact, fp4_figures *whole, fp4_group_row *groups,
+fp4_status fp4_find_channels(const fp4_pass *exact, fp4_metrics *whole, fp4_group_row *groups,
                              fp4_error *err);
 
 /* Fills in the rest. `exact` is the unquantized pass, in fp32. */
-fp4_status fp4_measure_pass(fp4_pass *pass, const fp4_pass *exact, fp4_figures *whole,
+fp4_status fp4_measure_pass(fp4_pass *pass, const fp4_pass *exact, fp4_metrics *whole,
                             fp4_group_row *groups, fp4_error *err);
 
 /* --- The work on a loaded layer that all its recipes share. */
@@ -25,7 +25,7 @@ typedef struct {
     const fp4_loaded *loaded;
     fp4_timing timing;
     fp4_pass exact;      /* unquantized, in fp32; run only if something needs it */
-    fp4_group_row whole; /* these two have the figures that no recipe changes */
+    fp4_group_row whole; /* these two have the metrics that no recipe changes */
     fp4_group_row *groups;
     const char *baseline; /* NULL if none was timed */
     double *baseline_us;  /* its samples */
@@ -36,17 +36,17 @@ typedef struct {
 void fp4_prepare(fp4_prepared *shared, fp4_loaded *loaded);
 void fp4_prepared_close(fp4_prepared *shared);
 
-/* --- Computes one item on the device, with its figures. */
+/* --- Computes one item on the device, with its metrics. */
 
-/* Start one as {.station = station}. */
+/* Start one as {.rank_ctx = rank_ctx}. */
 typedef struct {
-    const fp4_station *station;
+    const fp4_rank_context *rank_ctx;
     bool has_roofline; /* it is measured for the first layer that has `timing` */
     fp4_roofline roofline;
-} fp4_computer;
+} fp4_compute_state;
 
 /* The outcome's row is done, or failed. The layer's `first` accounts for reading it. */
-fp4_outcome *fp4_compute(fp4_computer *computer, const fp4_prepared *shared, const fp4_item *item,
+fp4_outcome *fp4_compute(fp4_compute_state *state, const fp4_prepared *shared, const fp4_item *item,
                          bool first);
 
 #endif

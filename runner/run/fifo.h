@@ -11,24 +11,24 @@ typedef struct {
     void **items;
     int capacity, first, count;
     bool closed;
-} fp4_queue;
+} fp4_fifo;
 
-void fp4_queue_init(fp4_queue *queue, int capacity);
-void fp4_queue_destroy(fp4_queue *queue);
+void fp4_fifo_init(fp4_fifo *fifo, int capacity);
+void fp4_fifo_destroy(fp4_fifo *fifo);
 
 /* Waits for room. */
-void fp4_queue_put(fp4_queue *queue, void *item);
+void fp4_fifo_put(fp4_fifo *fifo, void *item);
 
 /* Waits for an item. NULL once the queue is closed and empty. */
-void *fp4_queue_take(fp4_queue *queue);
+void *fp4_fifo_take(fp4_fifo *fifo);
 
 /* Likewise, but NULL too if nothing has come within that time. */
-void *fp4_queue_take_within(fp4_queue *queue, long microseconds);
+void *fp4_fifo_take_within(fp4_fifo *fifo, long microseconds);
 
 /* Whether it is closed and empty. */
-bool fp4_queue_has_ended(fp4_queue *queue);
+bool fp4_fifo_has_ended(fp4_fifo *fifo);
 
 /* Says that nothing more will be put. */
-void fp4_queue_close(fp4_queue *queue);
+void fp4_fifo_close(fp4_fifo *fifo);
 
 #endif

@@ -4,7 +4,7 @@
 #include "runner/plan/plan.h"
 
 /* From an index in the [.., N, K] weights that kernels see to the one in the stored tensor. */
-static fp4_dims stored_index(const fp4_layer *layer, const fp4_argument *argument, int t,
+static fp4_dims stored_index(const fp4_layer_plan *layer, const fp4_argument *argument, int t,
                              int64_t flat)
 {
     const fp4_dims dims = fp4_argument_dims(argument, t);

@@ -6,85 +6,86 @@
 #include "runner/ranks/signals.h"
 
 /* Kernels for one format take plain operands as they are. */
-static fp4_status take_operand(const fp4_treatment *how, fp4_conversion *conversion, bool mixed,
-                               const fp4_meter *meter, fp4_operand *operand, double *us,
-                               fp4_error *err)
+static fp4_status take_operand(const fp4_quant_context *quant, fp4_conversion *conversion,
+                               bool mixed, const fp4_timing_totals *totals, fp4_operand *operand,
+                               double *us, fp4_error *err)
 {
     *operand = *conversion->source;
     if (mixed ? fp4_is_untouched(conversion) : fp4_conversion_is_plain(conversion)) return FP4_OK;
-    fp4_status status = fp4_need_result(how, conversion, err);
+    fp4_status status = fp4_ensure_converted(quant, conversion, err);
     *operand = conversion->result;
     const fp4_timed work = {.run = fp4_conversion_repeat, .context = conversion, .turns = 1};
-    if (!status && meter->timing)
-        status = fp4_time_briefly(how->pool->device, work, meter->timing, us, err);
+    if (!status && totals->timing)
+        status = fp4_time_briefly(quant->pool->device, work, totals->timing, us, err);
     return status;
 }
 
-static fp4_status time_product(const fp4_product *product, fp4_meter *meter, fp4_error *err)
+static fp4_status time_product(const fp4_product *product, fp4_timing_totals *totals,
+                               fp4_error *err)
 {
-    const int count = (int)fp4_max(meter->timing->repeats, 1);
+    const int count = (int)fp4_max(totals->timing->repeats, 1);
     double *samples = fp4_calloc(count, sizeof *samples);
     fp4_times times = {0};
-    fp4_status status = fp4_time_product(product, meter->timing, &times, samples, err);
-    if (!status && meter->timing->repeats > 0) status = fp4_spot_check(product, err);
-    if (!status && meter->endurance.trace)
-        status = fp4_sustain(product, meter->timing, &meter->endurance, samples, err);
-    for (int i = 0; i < count; i++) meter->samples_us[i] += samples[i];
-    meter->times.weight_quantize_us += times.weight_quantize_us;
-    meter->times.input_quantize_us += times.input_quantize_us;
-    meter->times.input_and_gemm_us += times.input_and_gemm_us;
+    fp4_status status = fp4_time_product(product, totals->timing, &times, samples, err);
+    if (!status && totals->timing->repeats > 0) status = fp4_spot_check(product, err);
+    if (!status && totals->sustained.trace)
+        status = fp4_sustain(product, totals->timing, &totals->sustained, samples, err);
+    for (int i = 0; i < count; i++) totals->samples_us[i] += samples[i];
+    totals->times.weight_quantize_us += times.weight_quantize_us;
+    totals->times.input_quantize_us += times.input_quantize_us;
+    totals->times.input_and_gemm_us += times.input_and_gemm_us;
     free(samples);
     return status;
 }
 
-static fp4_status multiply(const fp4_treatment *how, const fp4_problem *problem, bool mixed,
-                           fp4_meter *meter, void **output, fp4_error *err)
+static fp4_status multiply(const fp4_quant_context *quant, const fp4_problem *problem, bool mixed,
+                           fp4_timing_totals *totals, void **output, fp4_error *err)
 {
-    const fp4_device *device = how->pool->device;
+    const fp4_device *device = quant->pool->device;
     const fp4_kernel *kernel = device->backend->mixed;
     fp4_status status = FP4_OK;
     if (!mixed) {
-        status = fp4_kernel_choose(device, problem, meter->wanted, &kernel, err);
-        if (status && meter->may_stand_in)
+        status = fp4_kernel_choose(device, problem, totals->wanted, &kernel, err);
+        if (status && totals->may_substitute)
             status = fp4_kernel_choose(device, problem, NULL, &kernel, err);
-    } else if (!fp4_kernel_is_named(kernel, meter->wanted))
+    } else if (!fp4_kernel_is_named(kernel, totals->wanted))
         status = fp4_fail(err, FP4_ERR_INPUT,
                           "kernel %s needs both operands in one FP4 format; leave out --kernel",
-                          meter->wanted);
-    if (!status) *output = fp4_pool_take(how->pool, fp4_output_bytes(problem));
-    if (!status) status = fp4_pool_check(how->pool, err);
+                          totals->wanted);
+    if (!status) *output = fp4_pool_take(quant->pool, fp4_output_bytes(problem));
+    if (!status) status = fp4_pool_check(quant->pool, err);
     if (status) return status;
 
     fp4_product product;
     status = fp4_product_open(&product, device, kernel, problem, FP4_BEST_VARIANT, *output, err);
-    if (!meter->kernel) memcpy(meter->tiling, product.call.plan.tiling, sizeof meter->tiling);
-    if (!meter->kernel) meter->kernel = kernel;
+    if (!totals->kernel) memcpy(totals->tiling, product.call.plan.tiling, sizeof totals->tiling);
+    if (!totals->kernel) totals->kernel = kernel;
     if (!status)
         status =
-            meter->timing ? time_product(&product, meter, err) : fp4_product_run(&product, err);
+            totals->timing ? time_product(&product, totals, err) : fp4_product_run(&product, err);
     fp4_product_close(&product);
-    fp4_pulse();
+    fp4_note_activity();
     return status;
 }
 
 /* Kernels add no bias, and have two of the activations. Otherwise they leave fp32 sums. */
-static bool needs_finish(const fp4_loaded *loaded, const fp4_stage *stage)
+static bool needs_finish(const fp4_loaded *loaded, const fp4_gemm_plan *gemm)
 {
-    const bool dual = stage->sides == 2;
-    return loaded->biases[stage->biases] ||
+    const bool dual = gemm->sides == 2;
+    return loaded->biases[gemm->biases] ||
            (dual && (loaded->biases[FP4_UP_BIAS] ||
                      loaded->layer->settings->activation == FP4_SWIGLU_CLAMPED));
 }
 
 /* With K padded for the rotation and, if `apart`, the up sides as further plain groups. */
-static void set_groups(const fp4_treatment *how, fp4_problem *problem, bool apart)
+static void set_groups(const fp4_quant_context *quant, fp4_problem *problem, bool apart)
 {
     const int count = problem->group_count, copies = apart ? problem->sides : 1;
     const int64_t outputs = fp4_output_count(problem);
-    fp4_group *groups = fp4_arena_array(how->arena, (size_t)copies * count, sizeof *groups);
+    fp4_group *groups = fp4_arena_array(quant->arena, (size_t)copies * count, sizeof *groups);
     for (int g = 0; g < copies * count; g++) {
         groups[g] = problem->groups[g % count];
-        groups[g].k = fp4_round_up(groups[g].k, fp4_max(how->recipe->hadamard, 1));
+        groups[g].k = fp4_round_up(groups[g].k, fp4_max(quant->recipe->hadamard, 1));
         groups[g].output += g / count * outputs;
     }
     problem->groups = groups;
@@ -93,18 +94,18 @@ static void set_groups(const fp4_treatment *how, fp4_problem *problem, bool apar
     if (apart) problem->output_type = FP4_FP32;
 }
 
-static fp4_status finish(const fp4_treatment *how, const fp4_stage *stage, const fp4_problem *whole,
-                         const float *sums, void **output, fp4_error *err)
+static fp4_status finish(const fp4_quant_context *quant, const fp4_gemm_plan *gemm,
+                         const fp4_problem *whole, const float *sums, void **output, fp4_error *err)
 {
-    const fp4_device *device = how->pool->device;
-    const float *bias = how->loaded->biases[stage->biases];
-    const float *up_bias = stage->sides == 2 ? how->loaded->biases[FP4_UP_BIAS] : NULL;
-    char *to = *output = fp4_pool_take(how->pool, fp4_output_bytes(whole));
-    const fp4_status status = fp4_pool_check(how->pool, err);
+    const fp4_device *device = quant->pool->device;
+    const float *bias = quant->loaded->biases[gemm->biases];
+    const float *up_bias = gemm->sides == 2 ? quant->loaded->biases[FP4_UP_BIAS] : NULL;
+    char *to = *output = fp4_pool_take(quant->pool, fp4_output_bytes(whole));
+    const fp4_status status = fp4_pool_check(quant->pool, err);
     if (status) return status;
     for (const fp4_group *group = whole->groups; group < whole->groups + whole->group_count;
          group++) {
-        const float *up = stage->sides == 2 ? sums + fp4_output_count(whole) + group->output : NULL;
+        const float *up = gemm->sides == 2 ? sums + fp4_output_count(whole) + group->output : NULL;
         const fp4_step step = {FP4_STEP_FINISH,
                                group->m,
                                group->n,
@@ -119,29 +120,29 @@ static fp4_status finish(const fp4_treatment *how, const fp4_stage *stage, const
     return device->backend->finish(device, err);
 }
 
-fp4_status fp4_run_stage(const fp4_treatment *how, int stage, fp4_conversion *inputs,
-                         fp4_conversion *weights, fp4_type type, fp4_meter *meter, void **output,
-                         fp4_error *err)
+fp4_status fp4_run_gemm(const fp4_quant_context *quant, int gemm, fp4_conversion *inputs,
+                        fp4_conversion *weights, fp4_type type, fp4_timing_totals *totals,
+                        void **output, fp4_error *err)
 {
-    const fp4_stage *own = &how->loaded->layer->stages[stage];
+    const fp4_gemm_plan *own = &quant->loaded->layer->gemms[gemm];
     const bool mixed = fp4_recipes_are_mixed(inputs->recipe, weights->recipe);
-    const bool apart = needs_finish(how->loaded, own);
-    fp4_problem whole = fp4_stage_problem(how->loaded->layer, stage);
+    const bool apart = needs_finish(quant->loaded, own);
+    fp4_problem whole = fp4_gemm_problem(quant->loaded->layer, gemm);
     whole.format = weights->recipe->format;
     whole.output_type = type;
     fp4_problem problem = whole;
-    set_groups(how, &problem, apart);
+    set_groups(quant, &problem, apart);
 
     double input_us = 0, weight_us = 0;
-    fp4_status status = take_operand(how, inputs, mixed, meter, &problem.inputs, &input_us, err);
+    fp4_status status = take_operand(quant, inputs, mixed, totals, &problem.inputs, &input_us, err);
     if (!status)
-        status = take_operand(how, weights, mixed, meter, &problem.weights, &weight_us, err);
-    meter->times.weight_quantize_us += weight_us;
-    meter->times.input_quantize_us += input_us;
-    meter->times.input_and_gemm_us += input_us;
-    meter->products++;
-    meter->flops += fp4_problem_flops(&whole);
-    meter->bytes += mixed ? NAN : fp4_problem_bytes(&whole);
-    if (!status) status = multiply(how, &problem, mixed, meter, output, err);
-    return status || !apart ? status : finish(how, own, &whole, *output, output, err);
+        status = take_operand(quant, weights, mixed, totals, &problem.weights, &weight_us, err);
+    totals->times.weight_quantize_us += weight_us;
+    totals->times.input_quantize_us += input_us;
+    totals->times.input_and_gemm_us += input_us;
+    totals->products++;
+    totals->flops += fp4_problem_flops(&whole);
+    totals->bytes += mixed ? NAN : fp4_problem_bytes(&whole);
+    if (!status) status = multiply(quant, &problem, mixed, totals, output, err);
+    return status || !apart ? status : finish(quant, own, &whole, *output, output, err);
 }

@@ -20,7 +20,7 @@ static void *carve(char **block, int64_t bytes)
     return piece;
 }
 
-static bool needs_rearranging(const fp4_layer *layer, const fp4_argument *argument)
+static bool needs_rearranging(const fp4_layer_plan *layer, const fp4_argument *argument)
 {
     return argument->transposed ||
            (argument->fused && layer->settings->gate_up_order == FP4_INTERLEAVED);
@@ -60,7 +60,7 @@ static char *take_block(fp4_loaded *loaded, const fp4_argument *argument, int si
     return fp4_pool_take(&loaded->pool, bytes);
 }
 
-/* The sides of a stage that one argument holds: itself, and the next if the two are fused. */
+/* The sides of a GEMM that one argument holds: itself, and the next if the two are fused. */
 static int sides_in(const fp4_argument *argument)
 {
     return argument->fused ? 2 : 1;
@@ -91,7 +91,7 @@ static void lay_out(fp4_loaded *loaded, fp4_transfer *transfer, fp4_role role)
     free(stored);
 }
 
-/* Gives a tensor's matrices, in `given`, their own bytes. */
+/* Gives a tensor's matrices, in `prequantized`, their stored codes. */
 static fp4_status load_bytes(fp4_loaded *loaded, fp4_role role, int t, char **block, fp4_error *err)
 {
     const fp4_argument *argument = &loaded->layer->arguments[role];
@@ -110,7 +110,7 @@ static fp4_status load_bytes(fp4_loaded *loaded, fp4_role role, int t, char **bl
     if (!status) status = device->backend->upload(device, codes, host, bytes, err);
     for (int side = 0; side < sides_in(argument); side++)
         for (int i = 0; i < matrices; i++) {
-            fp4_matrix *to = &loaded->given[role == FP4_DOWN]
+            fp4_matrix *to = &loaded->prequantized[role == FP4_DOWN]
                                   .matrices[fp4_matrix_index(loaded->layer, role + side, t) + i];
             const int64_t first = i * all_rows / matrices;
             to->codes = take_matrix(loaded, argument + side, codes + first * wide, to->rows, wide,
@@ -124,21 +124,21 @@ static fp4_status load_bytes(fp4_loaded *loaded, fp4_role role, int t, char **bl
     return status;
 }
 
-bool fp4_outline_given(fp4_loaded *loaded, int stage)
+bool fp4_shape_prequantized(fp4_loaded *loaded, int gemm)
 {
-    const fp4_operand *weights = &loaded->weights[stage];
-    if (fp4_stored_size(fp4_stage_stored(loaded->layer, stage)) > 0) return false;
+    const fp4_operand *weights = &loaded->weights[gemm];
+    if (fp4_stored_size(fp4_gemm_stored_type(loaded->layer, gemm)) > 0) return false;
     for (int i = 0; i < weights->count; i++)
-        fp4_operand_add(&loaded->given[stage], NULL, weights->matrices[i].rows,
+        fp4_operand_add(&loaded->prequantized[gemm], NULL, weights->matrices[i].rows,
                         weights->matrices[i].k);
     return true;
 }
 
-static fp4_status load_given(fp4_loaded *loaded, int stage, fp4_error *err)
+static fp4_status load_prequantized(fp4_loaded *loaded, int gemm, fp4_error *err)
 {
-    const fp4_stage *own = &loaded->layer->stages[stage];
+    const fp4_gemm_plan *own = &loaded->layer->gemms[gemm];
     fp4_status status = FP4_OK;
-    if (!fp4_outline_given(loaded, stage)) return FP4_OK;
+    if (!fp4_shape_prequantized(loaded, gemm)) return FP4_OK;
     for (fp4_role role = own->weights; !status && role < own->weights + own->sides; role++) {
         const fp4_argument *argument = &loaded->layer->arguments[role];
         if (argument->second) continue;
@@ -152,7 +152,7 @@ static fp4_status load_given(fp4_loaded *loaded, int stage, fp4_error *err)
 
 static fp4_status plan_gather(fp4_loaded *loaded, fp4_error *err)
 {
-    const fp4_routing *routing = &loaded->layer->routing;
+    const fp4_routing_plan *routing = &loaded->layer->routing;
     const fp4_matrix *input = loaded->input.matrices;
     fp4_status status = FP4_OK;
     fp4_step step = {FP4_STEP_GATHER, routing->rows, input->k, .from = input->values};
@@ -164,7 +164,7 @@ static fp4_status plan_gather(fp4_loaded *loaded, fp4_error *err)
     return status;
 }
 
-fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer *layer)
+fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer_plan *layer)
 {
     const double start = fp4_now();
     fp4_loaded *loaded = fp4_calloc(1, sizeof *loaded);
@@ -176,7 +176,8 @@ fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer *layer)
     if (loaded->pool.refused) transfer->chunk_count = 0;
     fp4_status status = fp4_transfer_run(transfer, err);
     if (!status) status = fp4_pool_check(&loaded->pool, err);
-    for (int s = 0; !status && s < layer->stage_count; s++) status = load_given(loaded, s, err);
+    for (int s = 0; !status && s < layer->gemm_count; s++)
+        status = load_prequantized(loaded, s, err);
     if (!status && layer->settings->topk_ids) status = plan_gather(loaded, err);
     loaded->status = status ? status : fp4_load_small_tensors(loaded, err);
     loaded->read_s = fp4_now() - start;
@@ -185,12 +186,12 @@ fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer *layer)
 
 void fp4_loaded_free(fp4_loaded *loaded)
 {
-    fp4_operand *operands[] = {&loaded->input,      &loaded->calibration, &loaded->gathered,
-                               &loaded->weights[0], &loaded->weights[1],  &loaded->given[0],
-                               &loaded->given[1]};
+    fp4_operand *operands[] = {
+        &loaded->input,      &loaded->calibration,     &loaded->gathered,       &loaded->weights[0],
+        &loaded->weights[1], &loaded->prequantized[0], &loaded->prequantized[1]};
     for (int i = 0; i < FP4_COUNT(operands); i++) fp4_operand_free(operands[i]);
     fp4_pool_release(&loaded->pool);
-    fp4_spool_release(&loaded->stream.spool);
+    fp4_tempfile_release(&loaded->chunking.tempfile);
     free(loaded->steps);
     free(loaded);
 }

@@ -11,16 +11,16 @@
 typedef struct {
     double budget; /* bytes of device memory */
     int threads;
-    fp4_spool spool;
-} fp4_stream;
+    fp4_mapped_tempfile tempfile;
+} fp4_chunking;
 
 /* Pointers are to device memory. An operand that the layer lacks has no matrices. */
 typedef struct {
-    const fp4_layer *layer;
+    const fp4_layer_plan *layer;
     fp4_operand input, calibration;
     fp4_operand gathered;                /* the input's rows, sorted by expert */
-    fp4_operand weights[2];              /* for each stage, as [N, K] */
-    fp4_operand given[2];                /* their own bytes, if they were stored quantized */
+    fp4_operand weights[2];              /* for each GEMM, as [N, K] */
+    fp4_operand prequantized[2];         /* their stored codes, if they were stored quantized */
     const float *biases[FP4_ROLE_COUNT]; /* every group's in turn */
     const int64_t *slot_rows;
     const float *slot_weights;
@@ -28,7 +28,7 @@ typedef struct {
     fp4_step *steps; /* that the computing thread must run before the operands hold their values */
     int step_count;
     fp4_pool pool;
-    fp4_stream stream; /* zeroed if the layer is whole on the device */
+    fp4_chunking chunking; /* zeroed if the layer is whole on the device */
     double read_s;
     fp4_status status; /* a failure here fails all the layer's items */
     fp4_error failure;
@@ -36,16 +36,16 @@ typedef struct {
 } fp4_loaded;
 
 /* No other thread may use HDF5 meanwhile. Free the layer whatever its status. */
-fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer *layer);
+fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer_plan *layer);
 void fp4_loaded_free(fp4_loaded *loaded);
 
-static inline bool fp4_is_streamed(const fp4_loaded *loaded)
+static inline bool fp4_is_chunked(const fp4_loaded *loaded)
 {
-    return loaded->stream.budget > 0;
+    return loaded->chunking.budget > 0;
 }
 
-/* If a stage's weights are stored quantized, gives `given` their shapes. */
-bool fp4_outline_given(fp4_loaded *loaded, int stage);
+/* If a GEMM's weights are stored quantized, gives `prequantized` their shapes. */
+bool fp4_shape_prequantized(fp4_loaded *loaded, int gemm);
 
 /* The operand that holds a role's matrices. */
 static inline fp4_operand *fp4_operand_for(fp4_loaded *loaded, fp4_role role)
@@ -55,7 +55,7 @@ static inline fp4_operand *fp4_operand_for(fp4_loaded *loaded, fp4_role role)
 }
 
 /* The first matrix of a tensor, in that operand. */
-static inline int fp4_matrix_index(const fp4_layer *layer, fp4_role role, int tensor)
+static inline int fp4_matrix_index(const fp4_layer_plan *layer, fp4_role role, int tensor)
 {
     return role == FP4_UP ? layer->group_count + tensor : tensor;
 }

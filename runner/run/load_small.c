@@ -48,7 +48,7 @@ static fp4_status load_bias(fp4_loaded *loaded, fp4_role role, fp4_error *err)
 
 fp4_status fp4_load_small_tensors(fp4_loaded *loaded, fp4_error *err)
 {
-    const fp4_layer *layer = loaded->layer;
+    const fp4_layer_plan *layer = loaded->layer;
     const fp4_argument *weights = &layer->arguments[FP4_TOPK_WEIGHTS];
     const int64_t slots = layer->routing.tokens * layer->routing.slots;
     fp4_status status = FP4_OK;

@@ -1,11 +1,11 @@
 #include "runner/run/outcome.h"
 
-fp4_outcome *fp4_outcome_new(const fp4_station *station, const fp4_item *item)
+fp4_outcome *fp4_outcome_new(const fp4_rank_context *rank_ctx, const fp4_item *item)
 {
     fp4_outcome *outcome = fp4_calloc(1, sizeof *outcome);
-    *outcome = (fp4_outcome){.item = item, .pool.device = &station->device};
+    *outcome = (fp4_outcome){.item = item, .pool.device = &rank_ctx->device};
     fp4_item_row(item, &outcome->row);
-    fp4_row_sign(&outcome->row, &station->ranks[station->world.rank]);
+    fp4_row_set_rank(&outcome->row, &rank_ctx->ranks[rank_ctx->world.rank]);
     return outcome;
 }
 
@@ -16,8 +16,9 @@ static const float *scalars(fp4_outcome *outcome, const fp4_dataset *dataset,
     const int64_t count = fp4_dims_count(&dataset->dims);
     float *values = fp4_arena_array(&outcome->arena, count, sizeof *values);
     for (int64_t i = 0; i < count; i++)
-        values[i] = dataset->part == FP4_PART_AMAX ? from->amax[first + i]
-                                                   : from->result.matrices[first + i].tensor.decode;
+        values[i] = dataset->kind == FP4_DATASET_AMAX
+                        ? from->amax[first + i]
+                        : from->result.matrices[first + i].tensor.decode;
     return values;
 }
 
@@ -29,26 +30,27 @@ static const double *thinned(double *samples, int64_t count, int64_t kept)
 
 static const void *source_of(fp4_outcome *outcome, const fp4_pass *pass, const fp4_dataset *dataset)
 {
-    const fp4_layer *layer = outcome->item->layer;
+    const fp4_layer_plan *layer = outcome->item->layer;
     const fp4_role role = dataset->argument;
     const fp4_conversion *from =
         role == FP4_INPUT ? &pass->input : &pass->weights[role == FP4_DOWN];
     const int index = fp4_matrix_index(layer, role, dataset->tensor);
     const int64_t repeats = layer->settings->timing.repeats;
-    switch (dataset->part) {
-    case FP4_PART_OUTPUT:
-        return (char *)outcome->output + fp4_last_stage(layer)->groups[index].output *
+    switch (dataset->kind) {
+    case FP4_DATASET_OUTPUT:
+        return (char *)outcome->output + fp4_last_gemm(layer)->groups[index].output *
                                              fp4_type_size(layer->settings->output_type);
-    case FP4_PART_CODES: return from->result.matrices[index].codes;
-    case FP4_PART_SCALES: return from->result.matrices[index].scales;
-    case FP4_PART_TENSOR_SCALE:
-    case FP4_PART_AMAX: return scalars(outcome, dataset, from, index);
-    case FP4_PART_MIDDLE_AMAX: return pass->middle.amax;
-    case FP4_PART_GEMM_SAMPLES: return thinned(outcome->samples[0], repeats, dataset->dims.size[0]);
-    case FP4_PART_BASELINE_SAMPLES:
+    case FP4_DATASET_CODES: return from->result.matrices[index].codes;
+    case FP4_DATASET_SCALES: return from->result.matrices[index].scales;
+    case FP4_DATASET_TENSOR_SCALE:
+    case FP4_DATASET_AMAX: return scalars(outcome, dataset, from, index);
+    case FP4_DATASET_MIDDLE_AMAX: return pass->middle.amax;
+    case FP4_DATASET_GEMM_SAMPLES:
+        return thinned(outcome->samples[0], repeats, dataset->dims.size[0]);
+    case FP4_DATASET_BASELINE_SAMPLES:
         return thinned(outcome->samples[1], repeats, dataset->dims.size[0]);
-    case FP4_PART_TRACE: return outcome->trace;
-    case FP4_PART_GROUPS: return outcome->groups;
+    case FP4_DATASET_TRACE: return outcome->trace;
+    case FP4_DATASET_GROUPS: return outcome->groups;
     }
     return NULL;
 }
@@ -56,16 +58,16 @@ static const void *source_of(fp4_outcome *outcome, const fp4_pass *pass, const f
 void fp4_outcome_pack(fp4_outcome *outcome, const fp4_pass *pass)
 {
     outcome->output = pass->output;
-    outcome->on_device = !fp4_is_streamed(pass->how.loaded);
+    outcome->on_device = !fp4_is_chunked(pass->quant.loaded);
     fp4_dataset *datasets = fp4_item_datasets(outcome->item, &outcome->payload_count);
     outcome->payloads =
         fp4_arena_array(&outcome->arena, outcome->payload_count, sizeof(fp4_payload));
     for (int i = 0; i < outcome->payload_count; i++) {
-        const fp4_part part = datasets[i].part;
+        const fp4_dataset_kind kind = datasets[i].kind;
         outcome->payloads[i] = (fp4_payload){
-            .part = part,
+            .kind = kind,
             .from = source_of(outcome, pass, &datasets[i]),
-            .on_device = outcome->on_device && part <= FP4_PART_SCALES,
+            .on_device = outcome->on_device && kind <= FP4_DATASET_SCALES,
             .bytes = fp4_dataset_bytes(&datasets[i]),
         };
     }
@@ -76,6 +78,6 @@ void fp4_outcome_free(fp4_outcome *outcome)
 {
     fp4_pool_release(&outcome->pool);
     fp4_arena_free(&outcome->arena);
-    fp4_spool_release(&outcome->spool);
+    fp4_tempfile_release(&outcome->tempfile);
     free(outcome);
 }

@@ -8,7 +8,7 @@
 
 /* The bytes of one of the item's datasets. */
 typedef struct {
-    fp4_part part;
+    fp4_dataset_kind kind;
     const void *from;
     bool on_device;
     int64_t bytes;
@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     const fp4_item *item;
     bool ends_task;
-    fp4_row row;
+    fp4_result_row row;
 
     void *output;
     bool on_device;     /* whether that is, with the codes and the scales */
@@ -28,10 +28,10 @@ typedef struct {
     int payload_count;
     fp4_pool pool;
     fp4_arena arena;
-    fp4_spool spool;
+    fp4_mapped_tempfile tempfile;
 } fp4_outcome;
 
-fp4_outcome *fp4_outcome_new(const fp4_station *station, const fp4_item *item);
+fp4_outcome *fp4_outcome_new(const fp4_rank_context *rank_ctx, const fp4_item *item);
 
 /* Lists the payloads, after which the outcome no longer needs the pass. */
 void fp4_outcome_pack(fp4_outcome *outcome, const fp4_pass *pass);

@@ -1,6 +1,6 @@
 /* A rank's three threads, which overlap reading, computing and writing.
  *
- *   tasks  --> load --> loaded --> compute --> outcomes --> write --> receipts
+ *   tasks  --> load --> loaded --> compute --> outcomes --> write --> messages
  *                ^------------------------ permits -----------'
  *
  * A layer takes a permit before it is read, which bounds the memory. One that is timed, or that is
@@ -11,32 +11,32 @@
 #include "runner/plan/plan.h"
 #include "runner/record/result_file.h"
 
-enum { FP4_LAYERS_IN_FLIGHT = 3, FP4_MOST_TASKS = 2 * FP4_LAYERS_IN_FLIGHT };
+enum { FP4_LAYERS_IN_FLIGHT = 3, FP4_MAX_TASKS = 2 * FP4_LAYERS_IN_FLIGHT };
 
 typedef struct fp4_pipeline fp4_pipeline;
 
 /* From now on only the pipeline may use HDF5 and the device. */
-fp4_pipeline *fp4_pipeline_start(const fp4_station *station, const fp4_result_file *file);
+fp4_pipeline *fp4_pipeline_start(const fp4_rank_context *rank_ctx, const fp4_result_file *file);
 
 void fp4_pipeline_add(fp4_pipeline *pipeline, const fp4_task *task);
 
-/* Answers a receipt that says `ready`. */
+/* Answers a message that says `ready`. */
 void fp4_pipeline_go(fp4_pipeline *pipeline);
 
 typedef struct {
-    uint64_t pulse; /* changes as long as its work moves */
-    int64_t item;   /* the latest that it has begun on; -1 if it has nothing to do */
+    uint64_t activity_count; /* changes as long as its work moves */
+    int64_t item;            /* the latest that it has begun on; -1 if it has nothing to do */
 } fp4_activity;
 
 fp4_activity fp4_pipeline_activity(fp4_pipeline *pipeline);
 
-/* The next receipt, for free(); NULL if none has come within that time. */
-fp4_receipt *fp4_pipeline_receipt(fp4_pipeline *pipeline, long microseconds);
+/* The next message, for free(); NULL if none has come within that time. */
+fp4_result_message *fp4_pipeline_next_message(fp4_pipeline *pipeline, long microseconds);
 
 /* Drops the work that has not begun. */
 void fp4_pipeline_stop(fp4_pipeline *pipeline);
 
-/* Whether it has stopped, and its last receipt is taken. Only then may it be freed. */
+/* Whether it has stopped, and its last message is taken. Only then may it be freed. */
 bool fp4_pipeline_has_ended(fp4_pipeline *pipeline);
 void fp4_pipeline_free(fp4_pipeline *pipeline);
 

@@ -40,8 +40,8 @@ static fp4_status time_baseline(fp4_prepared *shared, fp4_error *err)
     double *samples = fp4_arena_array(&shared->arena, count, sizeof *samples);
     fp4_status status = FP4_OK;
     shared->baseline_us = fp4_arena_array(&shared->arena, count, sizeof *samples);
-    for (int s = loaded->layer->stage_count - 1; !status && s >= 0; s--) { /* the first names it */
-        fp4_problem problem = fp4_stage_problem(loaded->layer, s);
+    for (int s = loaded->layer->gemm_count - 1; !status && s >= 0; s--) { /* the first names it */
+        fp4_problem problem = fp4_gemm_problem(loaded->layer, s);
         problem.inputs = *fp4_pass_inputs(&shared->exact, s);
         problem.weights = loaded->weights[s];
         status = fp4_time_baseline(loaded->pool.device, &problem, &shared->timing,
@@ -55,27 +55,27 @@ void fp4_prepare(fp4_prepared *shared, fp4_loaded *loaded)
 {
     static const fp4_named_recipe unquantized = {"none", &fp4_recipes[FP4_RULE_NONE],
                                                  &fp4_recipes[FP4_RULE_NONE]};
-    const fp4_layer *layer = loaded->layer;
+    const fp4_layer_plan *layer = loaded->layer;
     const fp4_settings *settings = layer->settings;
-    *shared = (fp4_prepared){
-        .loaded = loaded,
-        .timing = {.warmup = (int)settings->timing.warmup,
-                   .repeats = (int)settings->timing.repeats,
-                   .cold = settings->timing.cache == FP4_CACHE_COLD},
-        .exact.how = {loaded, &unquantized, &loaded->pool, &shared->arena, &loaded->stream.spool}};
+    *shared = (fp4_prepared){.loaded = loaded,
+                             .timing = {.warmup = (int)settings->timing.warmup,
+                                        .repeats = (int)settings->timing.repeats,
+                                        .cold = settings->timing.cache == FP4_CACHE_COLD},
+                             .exact.quant = {loaded, &unquantized, &loaded->pool, &shared->arena,
+                                             &loaded->chunking.tempfile}};
     fp4_table_clear(&fp4_groups_table, &shared->whole);
     shared->groups = fp4_arena_array(&shared->arena, layer->group_count, sizeof *shared->groups);
     for (int g = 0; g < layer->group_count; g++)
-        shared->groups[g] = (fp4_group_row){layer->stages[0].groups[g].m, shared->whole.figures};
+        shared->groups[g] = (fp4_group_row){layer->gemms[0].groups[g].m, shared->whole.metrics};
 
     fp4_error *err = &loaded->failure;
     fp4_status status =
-        loaded->status || fp4_is_streamed(loaded) ? loaded->status : scan(loaded, err);
-    const bool needs_middle = settings->timing.baseline && layer->stage_count > 1;
+        loaded->status || fp4_is_chunked(loaded) ? loaded->status : scan(loaded, err);
+    const bool needs_middle = settings->timing.baseline && layer->gemm_count > 1;
     if (!status && (settings->accuracy || needs_middle))
         status = fp4_pass_run(&shared->exact, FP4_FP32, err);
     if (!status && settings->accuracy)
-        status = fp4_find_channels(&shared->exact, &shared->whole.figures, shared->groups, err);
+        status = fp4_find_channels(&shared->exact, &shared->whole.metrics, shared->groups, err);
     if (!status && settings->timing.baseline) status = time_baseline(shared, err);
     loaded->status = status;
 }

@@ -7,21 +7,21 @@
 #include "runner/ranks/signals.h"
 #include "runner/say.h"
 
-enum { MOST_IN_A_SERIES = 4096, LEAST_KEPT = 16, RESTS_PER_LOOK = 50 };
+enum { MAX_IN_A_SERIES = 4096, MIN_KEPT = 16, RUN_TO_CHECK_RATIO = 50 };
 
 static const double SERIES_S = 0.1;
 
 typedef struct {
     const fp4_product *product;
-    fp4_endurance *run;
+    fp4_sustained_run *run;
     int wanted; /* samples in all */
     double *kept;
     int64_t kept_count;
-    double start, series_start, next_look;
+    double start, series_start, next_check;
     uint64_t first_output;
     fp4_status status;
     fp4_error *err;
-} sitting;
+} sustained_state;
 
 static const char *const throttles[] = {"power", "heat", "hardware", "setting"}; /* by bit */
 
@@ -35,9 +35,9 @@ static void name_throttles(char text[32], unsigned bits, const char *more)
     memcpy(text, names, sizeof names);
 }
 
-static void record_point(sitting *self, double elapsed, double gemm_us)
+static void record_point(sustained_state *self, double elapsed, double gemm_us)
 {
-    const fp4_endurance *run = self->run;
+    const fp4_sustained_run *run = self->run;
     const fp4_device *device = self->product->call.device;
     const int index = (int)fmin(elapsed / run->seconds * run->points, run->points - 1);
     fp4_trace_row *point = &run->trace[run->products * run->points + index];
@@ -52,7 +52,7 @@ static void record_point(sitting *self, double elapsed, double gemm_us)
 }
 
 /* The device idles meanwhile, so this comes seldom. */
-static uint64_t look_at_output(sitting *self)
+static uint64_t hash_output(sustained_state *self)
 {
     const fp4_call *call = &self->product->call;
     const int64_t bytes = fp4_output_bytes(call->problem);
@@ -61,14 +61,14 @@ static uint64_t look_at_output(sitting *self)
     self->status = fp4_fetch(call->device, call->output, bytes, &copy, self->err);
     const uint64_t hash = copy ? XXH3_64bits(copy, bytes) : 0;
     free(copy);
-    self->next_look = fp4_now() + RESTS_PER_LOOK * (fp4_now() - start);
+    self->next_check = fp4_now() + RUN_TO_CHECK_RATIO * (fp4_now() - start);
     return hash;
 }
 
-static void keep_samples(sitting *self, const double *samples_us, int count)
+static void keep_samples(sustained_state *self, const double *samples_us, int count)
 {
     const double share = 2 * self->wanted * SERIES_S / self->run->seconds;
-    const int kept = (int)fmin(count, fmax(share, LEAST_KEPT));
+    const int kept = (int)fmin(count, fmax(share, MIN_KEPT));
     for (int i = 0; i < kept; i++) {
         self->kept = fp4_grow(self->kept, self->kept_count, sizeof *self->kept);
         self->kept[self->kept_count++] = samples_us[(int64_t)i * count / kept];
@@ -77,7 +77,7 @@ static void keep_samples(sitting *self, const double *samples_us, int count)
 
 static int read_series(void *context, const double *samples_us, int count)
 {
-    sitting *self = context;
+    sustained_state *self = context;
     const double now = fp4_now(), took = now - self->series_start;
     if (count == 0) self->start = now;
     if (count > 0) {
@@ -85,20 +85,20 @@ static int read_series(void *context, const double *samples_us, int count)
         record_point(self, now - self->start, fp4_summarize(samples_us, count).median);
     }
     const bool ends = now - self->start >= self->run->seconds && self->kept_count >= self->wanted;
-    if (ends || now >= self->next_look)
-        self->run->unequal_repeats += look_at_output(self) != self->first_output;
-    fp4_pulse();
+    if (ends || now >= self->next_check)
+        self->run->unequal_repeats += hash_output(self) != self->first_output;
+    fp4_note_activity();
     if (!self->status && !ends && fp4_stop_is_asked()) self->status = FP4_STOPPED;
     if (ends || self->status) return 0;
     self->series_start = fp4_now();
-    return (int)fmin(fmax(count * SERIES_S / took, 1), MOST_IN_A_SERIES);
+    return (int)fmin(fmax(count * SERIES_S / took, 1), MAX_IN_A_SERIES);
 }
 
-fp4_status fp4_sustain(const fp4_product *product, const fp4_timing *timing, fp4_endurance *run,
+fp4_status fp4_sustain(const fp4_product *product, const fp4_timing *timing, fp4_sustained_run *run,
                        double *samples_us, fp4_error *err)
 {
-    sitting self = {product, run, timing->repeats, .err = err};
-    self.first_output = look_at_output(&self);
+    sustained_state self = {product, run, timing->repeats, .err = err};
+    self.first_output = hash_output(&self);
     fp4_status status =
         self.status ? self.status : fp4_time_sustained(product, timing, read_series, &self, err);
     if (!status) status = self.status;
@@ -109,7 +109,7 @@ fp4_status fp4_sustain(const fp4_product *product, const fp4_timing *timing, fp4
     return status;
 }
 
-void fp4_record_endurance(const fp4_endurance *run, fp4_row *row)
+void fp4_record_sustained_run(const fp4_sustained_run *run, fp4_result_row *row)
 {
     double clock = 0, power = 0;
     int count = 0;

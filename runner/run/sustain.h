@@ -12,14 +12,14 @@ typedef struct {
     fp4_trace_row *trace;
     int products;            /* that have run */
     int64_t unequal_repeats; /* times that the output was looked at, and differed from the first */
-} fp4_endurance;
+} fp4_sustained_run;
 
 /* After fp4_time_product(), whose samples it replaces by as many from all over the duration.
  * FP4_STOPPED if the run is asked to stop meanwhile. */
-fp4_status fp4_sustain(const fp4_product *product, const fp4_timing *timing, fp4_endurance *run,
+fp4_status fp4_sustain(const fp4_product *product, const fp4_timing *timing, fp4_sustained_run *run,
                        double *samples_us, fp4_error *err);
 
 /* Puts the sensors' summary into the row. */
-void fp4_record_endurance(const fp4_endurance *run, fp4_row *row);
+void fp4_record_sustained_run(const fp4_sustained_run *run, fp4_result_row *row);
 
 #endif

@@ -37,7 +37,7 @@ static fp4_status move(const fp4_device *device, const struct fp4_chunk *piece, 
     const bool direct = fp4_device_is_host(device);
     const fp4_status status = piece->tensor->source->read(piece->tensor, piece->first, piece->count,
                                                           direct ? piece->to : staging, err);
-    fp4_pulse();
+    fp4_note_activity();
     if (status || direct) return status;
     return device->backend->upload(device, piece->to, staging, piece->count * sizeof *staging, err);
 }

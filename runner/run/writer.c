@@ -9,7 +9,7 @@
 enum {
     PAGE = 64 << 10, /* the largest that GPU nodes have */
     CHUNK = 4 << 20,
-    FULL_RECEIPT = 4 << 20,
+    FULL_MESSAGE_BYTES = 4 << 20,
 };
 
 typedef struct {
@@ -17,38 +17,38 @@ typedef struct {
     int64_t overflows;
 } digest;
 
-static fp4_receipt *current_receipt(fp4_writer *writer)
+static fp4_result_message *current_message(fp4_writer *writer)
 {
-    if (writer->receipt) return writer->receipt;
-    writer->receipt = fp4_calloc(1, sizeof(fp4_receipt));
-    writer->receipt->size = offsetof(fp4_receipt, fragments);
-    writer->receipt->item = -1;
-    return writer->receipt;
+    if (writer->message) return writer->message;
+    writer->message = fp4_calloc(1, sizeof(fp4_result_message));
+    writer->message->size = offsetof(fp4_result_message, fragments);
+    writer->message->item = -1;
+    return writer->message;
 }
 
-static void hand_in(fp4_writer *writer)
+static void send_message(fp4_writer *writer)
 {
-    fp4_queue_put(writer->receipts, writer->receipt);
-    writer->receipt = NULL;
+    fp4_fifo_put(writer->messages, writer->message);
+    writer->message = NULL;
 }
 
 static void add_fragment(fp4_writer *writer, const char *from, int64_t bytes, int64_t offset)
 {
     if (bytes <= 0) return;
     const fp4_fragment fragment = {offset, bytes};
-    const int64_t used = current_receipt(writer)->size,
+    const int64_t used = current_message(writer)->size,
                   size = used + (int64_t)sizeof fragment + bytes;
-    writer->receipt = fp4_resize(writer->receipt, size);
-    memcpy(mempcpy((char *)writer->receipt + used, &fragment, sizeof fragment), from, bytes);
-    writer->receipt->size = size;
-    if (size >= FULL_RECEIPT) hand_in(writer);
+    writer->message = fp4_resize(writer->message, size);
+    memcpy(mempcpy((char *)writer->message + used, &fragment, sizeof fragment), from, bytes);
+    writer->message->size = size;
+    if (size >= FULL_MESSAGE_BYTES) send_message(writer);
 }
 
 /* Writes bytes of the dataset that lies from `start` to `end`, or leaves them to rank 0. */
-static fp4_status place(fp4_writer *writer, const char *from, int64_t bytes, int64_t offset,
-                        int64_t start, int64_t end, fp4_error *err)
+static fp4_status write_pages(fp4_writer *writer, const char *from, int64_t bytes, int64_t offset,
+                              int64_t start, int64_t end, fp4_error *err)
 {
-    const int64_t page = writer->station->world.rank == 0 ? 1 : PAGE, stop = offset + bytes;
+    const int64_t page = writer->rank_ctx->world.rank == 0 ? 1 : PAGE, stop = offset + bytes;
     const int64_t low = fp4_min(fp4_max(fp4_round_up(start, page), offset), stop);
     const int64_t high = fp4_max(fp4_min(end / page * page, stop), low);
     add_fragment(writer, from, low - offset, offset);
@@ -64,19 +64,19 @@ static fp4_status place(fp4_writer *writer, const char *from, int64_t bytes, int
 static void add_to_digest(digest *sums, const fp4_payload *payload, fp4_type type, const void *from,
                           int64_t bytes)
 {
-    if (payload->part == FP4_PART_OUTPUT) {
+    if (payload->kind == FP4_DATASET_OUTPUT) {
         XXH3_64bits_update(&sums->output, from, bytes);
         sums->overflows += fp4_count_overflows(from, bytes / fp4_type_size(type), type);
-    } else if (payload->part <= FP4_PART_AMAX) {
+    } else if (payload->kind <= FP4_DATASET_AMAX) {
         XXH3_64bits_update(&sums->quantized, from, bytes);
     }
 }
 
 /* A negative `offset` only adds the payload to the digest. */
-static fp4_status pass(fp4_writer *writer, const fp4_payload *payload, int64_t offset,
-                       fp4_type type, digest *sums, fp4_error *err)
+static fp4_status write_payload(fp4_writer *writer, const fp4_payload *payload, int64_t offset,
+                                fp4_type type, digest *sums, fp4_error *err)
 {
-    const fp4_device *device = &writer->station->device;
+    const fp4_device *device = &writer->rank_ctx->device;
     fp4_status status = FP4_OK;
     for (int64_t done = 0; !status && done < payload->bytes; done += CHUNK) {
         const int64_t bytes = fp4_min(CHUNK, payload->bytes - done);
@@ -85,22 +85,21 @@ static fp4_status pass(fp4_writer *writer, const fp4_payload *payload, int64_t o
             status = device->backend->download(device, writer->staging, from, bytes, err);
             from = writer->staging;
         }
-        fp4_pulse();
+        fp4_note_activity();
         if (!status) add_to_digest(sums, payload, type, from, bytes);
         if (!status && offset >= 0)
-            status =
-                place(writer, from, bytes, offset + done, offset, offset + payload->bytes, err);
+            status = write_pages(writer, from, bytes, offset + done, offset,
+                                 offset + payload->bytes, err);
     }
     return status;
 }
 
-static fp4_status pass_all(fp4_writer *writer, const fp4_outcome *outcome, digest *sums,
-                           fp4_error *err)
+static fp4_status write_payloads(fp4_writer *writer, const fp4_outcome *outcome, digest *sums,
+                                 fp4_error *err)
 {
-    const fp4_device *device = &writer->station->device;
+    const fp4_device *device = &writer->rank_ctx->device;
     const fp4_result_file *file = writer->file;
-    const int64_t *offsets =
-        file->offsets + file->first_dataset[outcome->item - file->agenda->items];
+    const int64_t *offsets = file->offsets + file->first_dataset[outcome->item - file->plan->items];
     const fp4_type type = outcome->item->layer->settings->output_type;
     if (!writer->staging) writer->staging = device->backend->alloc_staging(device, CHUNK);
     if (!writer->staging)
@@ -109,13 +108,13 @@ static fp4_status pass_all(fp4_writer *writer, const fp4_outcome *outcome, diges
 
     fp4_status status = FP4_OK;
     if (!(fp4_item_saves(outcome->item) & FP4_SAVE_OUTPUT)) {
-        const fp4_payload unsaved = {FP4_PART_OUTPUT, outcome->output, outcome->on_device,
+        const fp4_payload unsaved = {FP4_DATASET_OUTPUT, outcome->output, outcome->on_device,
                                      fp4_layer_output_count(outcome->item->layer) *
                                          fp4_type_size(type)};
-        status = pass(writer, &unsaved, -1, type, sums, err);
+        status = write_payload(writer, &unsaved, -1, type, sums, err);
     }
     for (int i = 0; !status && i < outcome->payload_count; i++)
-        status = pass(writer, &outcome->payloads[i], offsets[i], type, sums, err);
+        status = write_payload(writer, &outcome->payloads[i], offsets[i], type, sums, err);
     return status;
 }
 
@@ -126,7 +125,7 @@ static fp4_status save(fp4_writer *writer, fp4_outcome *outcome, fp4_error *err)
     XXH3_64bits_reset(&sums.output);
     XXH3_64bits_reset(&sums.quantized);
     writer->unsynced = false;
-    fp4_status status = pass_all(writer, outcome, &sums, err);
+    fp4_status status = write_payloads(writer, outcome, &sums, err);
     outcome->row.write_s = fp4_now() - start;
     if (!status && writer->unsynced) status = fp4_sync(writer->file->fd, writer->file->path, err);
     if (status) return status;
@@ -141,17 +140,17 @@ void fp4_write_outcome(fp4_writer *writer, fp4_outcome *outcome)
 {
     fp4_error err;
     if (fp4_row_is(&outcome->row, FP4_DONE))
-        fp4_row_settle(&outcome->row, save(writer, outcome, &err), &err);
-    fp4_receipt *receipt = current_receipt(writer);
+        fp4_row_set_status(&outcome->row, save(writer, outcome, &err), &err);
+    fp4_result_message *message = current_message(writer);
     if (!fp4_row_is(&outcome->row, FP4_PENDING))
-        receipt->item = outcome->item - writer->file->agenda->items;
-    receipt->ends_task = outcome->ends_task;
-    receipt->row = outcome->row;
-    hand_in(writer);
+        message->item = outcome->item - writer->file->plan->items;
+    message->ends_task = outcome->ends_task;
+    message->row = outcome->row;
+    send_message(writer);
 }
 
 void fp4_writer_close(fp4_writer *writer)
 {
-    const fp4_device *device = &writer->station->device;
+    const fp4_device *device = &writer->rank_ctx->device;
     if (writer->staging) device->backend->release_staging(device, writer->staging);
 }

@@ -11,15 +11,15 @@
 
 /* Start one with the first three fields. */
 typedef struct {
-    const fp4_station *station;
+    const fp4_rank_context *rank_ctx;
     const fp4_result_file *file;
-    fp4_queue *receipts;
+    fp4_fifo *messages;
     void *staging;
-    fp4_receipt *receipt; /* the one being filled */
+    fp4_result_message *message; /* the one being filled */
     bool unsynced;
 } fp4_writer;
 
-/* Puts one or more receipts into the queue, the last with the item's row. */
+/* Puts one or more messages into the queue, the last with the item's row. */
 void fp4_write_outcome(fp4_writer *writer, fp4_outcome *outcome);
 
 void fp4_writer_close(fp4_writer *writer);

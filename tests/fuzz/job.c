@@ -27,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     fp4_job job;
     fp4_job_read(&job, &request);
-    REQUIRE(job.layer_count > 0 || job.complaints.kept > 0);
+    REQUIRE(job.layer_count > 0 || job.diagnostics.count > 0);
     const char *objection = config_error_text(&job.config); /* our own scan finds all others */
     REQUIRE(!objection || strstr(objection, "duplicate"));
     const bool opens_nothing = job.input_count == 0;
@@ -35,9 +35,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     fp4_job_free(&job);
 
     if (opens_nothing && small) {
-        fp4_agenda agenda;
-        REQUIRE(!fp4_agenda_make(&agenda, &request) || agenda.item_count > 0);
-        fp4_agenda_free(&agenda);
+        fp4_job_plan plan;
+        REQUIRE(!fp4_plan_job(&plan, &request) || plan.item_count > 0);
+        fp4_job_plan_free(&plan);
     }
     free((void *)assignment);
     return 0;

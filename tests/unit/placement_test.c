@@ -7,60 +7,61 @@
 
 enum { RANKS = 8 };
 
-static fp4_seat seats[RANKS];
+static fp4_placement placements[RANKS];
 
-static void seat_ranks(int hosts, int cpus, int step, int gpus)
+static void place_ranks(int hosts, int cpus, int step, int gpus)
 {
     for (int rank = 0; rank < RANKS; rank++) {
-        snprintf(seats[rank].host, sizeof seats[rank].host, "node%d", rank % hosts);
-        seats[rank].gpu_count = gpus;
-        for (int gpu = 0; gpu < gpus; gpu++) seats[rank].gpus[gpu] = gpu;
-        for (int cpu = 0; cpu < cpus; cpu++) CPU_SET(rank * step + cpu, &seats[rank].cpus);
+        snprintf(placements[rank].host, sizeof placements[rank].host, "node%d", rank % hosts);
+        placements[rank].gpu_count = gpus;
+        for (int gpu = 0; gpu < gpus; gpu++) placements[rank].gpus[gpu] = gpu;
+        for (int cpu = 0; cpu < cpus; cpu++) CPU_SET(rank * step + cpu, &placements[rank].cpus);
     }
 }
 
-Test(seats, ranks_that_see_every_gpu_take_them_in_turn_on_each_host)
+Test(placements, ranks_that_see_every_gpu_take_them_in_turn_on_each_host)
 {
     for (int gpus = 2; gpus <= 4; gpus += 2) {
-        seat_ranks(2, 16, 0, gpus);
+        place_ranks(2, 16, 0, gpus);
         for (int rank = 0; rank < RANKS; rank++) {
-            cr_expect_eq(fp4_seat_device(seats, RANKS, rank), rank / 2 % gpus);
-            cr_expect_eq(fp4_seat_threads(seats, RANKS, rank), 4);
+            cr_expect_eq(fp4_placement_device(placements, RANKS, rank), rank / 2 % gpus);
+            cr_expect_eq(fp4_placement_threads(placements, RANKS, rank), 4);
         }
     }
 }
 
-Test(seats, a_rank_that_was_given_its_own_keeps_them)
+Test(placements, a_rank_that_was_given_its_own_keeps_them)
 {
-    seat_ranks(1, 3, 3, 1);
-    for (int rank = 0; rank < RANKS; rank++) seats[rank].gpus[0] = rank;
+    place_ranks(1, 3, 3, 1);
+    for (int rank = 0; rank < RANKS; rank++) placements[rank].gpus[0] = rank;
     for (int rank = 0; rank < RANKS; rank++) {
-        cr_expect_eq(fp4_seat_device(seats, RANKS, rank), 0);
-        cr_expect_eq(fp4_seat_threads(seats, RANKS, rank), 3);
+        cr_expect_eq(fp4_placement_device(placements, RANKS, rank), 0);
+        cr_expect_eq(fp4_placement_threads(placements, RANKS, rank), 3);
     }
 }
 
 /* Rank r sees GPUs r + 1 and r, but the last sees only its own, so all must take their second. */
-Test(seats, ranks_make_way_where_what_they_see_overlaps)
+Test(placements, ranks_make_way_where_what_they_see_overlaps)
 {
-    seat_ranks(1, 1, 1, 2);
+    place_ranks(1, 1, 1, 2);
     for (int rank = 0; rank < RANKS; rank++)
-        seats[rank].gpus[0] = rank + 1, seats[rank].gpus[1] = rank;
-    seats[RANKS - 1].gpus[0] = RANKS - 1;
-    seats[RANKS - 1].gpu_count = 1;
+        placements[rank].gpus[0] = rank + 1, placements[rank].gpus[1] = rank;
+    placements[RANKS - 1].gpus[0] = RANKS - 1;
+    placements[RANKS - 1].gpu_count = 1;
     for (int rank = 0; rank < RANKS; rank++)
-        cr_expect_eq(seats[rank].gpus[fp4_seat_device(seats, RANKS, rank)], (uint64_t)rank);
+        cr_expect_eq(placements[rank].gpus[fp4_placement_device(placements, RANKS, rank)],
+                     (uint64_t)rank);
 }
 
-Test(seats, a_crowded_rank_still_has_a_thread)
+Test(placements, a_crowded_rank_still_has_a_thread)
 {
-    seat_ranks(1, 2, 0, 1);
-    cr_expect_eq(fp4_seat_threads(seats, RANKS, 5), 1);
+    place_ranks(1, 2, 0, 1);
+    cr_expect_eq(fp4_placement_threads(placements, RANKS, 5), 1);
 }
 
-Test(seats, threads_keep_to_the_cpus_near_their_device)
+Test(placements, threads_keep_to_the_cpus_near_their_device)
 {
-    fp4_seat seat = fp4_own_seat(NULL, 0);
+    fp4_placement placement = fp4_own_placement(NULL, 0);
     if (access("/sys/bus/pci/devices", F_OK) != 0) cr_skip_test("no PCI bus");
     char folder[] = "/tmp/fp4run-XXXXXX", list[64], pci[64];
     cr_assert_not_null(mkdtemp(folder));
@@ -71,10 +72,10 @@ Test(seats, threads_keep_to_the_cpus_near_their_device)
         FILE *file = fopen(list, "w");
         fprintf(file, "1000-1010,%d\n", found ? near : 1020);
         fclose(file);
-        cr_expect_eq(fp4_sit_near(&seat, pci), found);
+        cr_expect_eq(fp4_bind_near_gpu(&placement, pci), found);
     }
     remove(list);
     remove(folder);
-    seat = fp4_own_seat(NULL, 0);
-    cr_expect(CPU_COUNT(&seat.cpus) == 1 && CPU_ISSET(near, &seat.cpus));
+    placement = fp4_own_placement(NULL, 0);
+    cr_expect(CPU_COUNT(&placement.cpus) == 1 && CPU_ISSET(near, &placement.cpus));
 }

@@ -28,7 +28,7 @@ Test(rows, follow_zipf)
 {
     int64_t counts[4];
     const int64_t wanted[] = {48000, 24000, 16000, 12000}; /* 1 : 1/2 : 1/3 : 1/4 */
-    fp4_rows_draw(1, 1.0, 100000, 4, counts);
+    fp4_draw_group_sizes(1, 1.0, 100000, 4, counts);
     qsort(counts, 4, sizeof *counts, descending);
     for (int g = 0; g < 4; g++) cr_expect_lt(llabs(counts[g] - wanted[g]), 700);
     cr_expect_eq(counts[0] + counts[1] + counts[2] + counts[3], 100000);
@@ -37,7 +37,7 @@ Test(rows, follow_zipf)
 Test(rows, add_up_even_where_they_are_drawn_several_at_a_time)
 {
     int64_t counts[2];
-    fp4_rows_draw(1, 0, 10000000019, 2, counts);
+    fp4_draw_group_sizes(1, 0, 10000000019, 2, counts);
     cr_expect_eq(counts[0] + counts[1], 10000000019);
 }
 
