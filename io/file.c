@@ -60,6 +60,14 @@ fp4_status fp4_sync(int fd, const char *path, fp4_error *err)
     return fdatasync(fd) == 0 ? FP4_OK : fp4_disk_failure(path, "sync", err);
 }
 
+void fp4_sync_folder(const char *path)
+{
+    const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0) return;
+    fsync(fd);
+    close(fd);
+}
+
 void fp4_start_writeback(int fd, int64_t bytes, int64_t offset)
 {
     enum { WORTH_A_REQUEST = 1 << 20 };
@@ -87,6 +95,24 @@ char *fp4_follow_links(const char *path)
         free(folder);
     }
     return found;
+}
+
+fp4_status fp4_check_unchanged(int fd, const char *path, const struct stat *opened, fp4_error *err)
+{
+    struct stat now;
+    if (fstat(fd, &now) == 0 && now.st_size == opened->st_size &&
+        now.st_mtim.tv_sec == opened->st_mtim.tv_sec &&
+        now.st_mtim.tv_nsec == opened->st_mtim.tv_nsec)
+        return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "%s: it changed during the run; run again once it is at rest", path);
+}
+
+fp4_status fp4_check_absent(const char *path, fp4_error *err)
+{
+    struct stat about;
+    if (lstat(path, &about) != 0) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "%s: it exists; remove it, or choose another name", path);
 }
 
 fp4_status fp4_check_can_create(const char *path, fp4_error *err)
@@ -129,12 +155,9 @@ fp4_status fp4_publish(const char *temporary, const char *path, fp4_error *err)
     if (status) return status;
     if (rename(temporary, path) != 0) return fp4_disk_failure(path, "rename", err);
 
-    char *name = fp4_folder_of(path);
-    const int folder = open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    free(name);
-    if (folder < 0) return FP4_OK;
-    fsync(folder); /* some file systems cannot sync a folder, and need not */
-    close(folder);
+    char *folder = fp4_folder_of(path);
+    fp4_sync_folder(folder);
+    free(folder);
     return FP4_OK;
 }
 

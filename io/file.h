@@ -3,6 +3,7 @@
 #define FP4_IO_FILE_H
 
 #include <stdint.h>
+#include <sys/stat.h>
 
 #include "quant/error.h"
 
@@ -12,6 +13,10 @@ fp4_status fp4_read_at(int fd, const char *path, void *to, int64_t bytes, int64_
 fp4_status fp4_write_at(int fd, const char *path, const void *from, int64_t bytes, int64_t offset,
                         fp4_error *err);
 fp4_status fp4_sync(int fd, const char *path, fp4_error *err);
+
+/* Makes a folder's list of names durable. It reports no error, since some file systems cannot sync
+ * a folder and do not need to. */
+void fp4_sync_folder(const char *path);
 
 /* Starts bytes on their way to the disk, so that a later sync has less to wait for. */
 void fp4_start_writeback(int fd, int64_t bytes, int64_t offset);
@@ -30,6 +35,12 @@ char *fp4_folder_of(const char *path);
 
 /* What a symbolic link leads to, whether or not that exists; otherwise `path`. For free(). */
 char *fp4_follow_links(const char *path);
+
+/* FP4_ERR_INPUT if the open file's size or modification time is no longer that in `opened`. */
+fp4_status fp4_check_unchanged(int fd, const char *path, const struct stat *opened, fp4_error *err);
+
+/* FP4_ERR_INPUT if anything is at `path`, even a broken link. */
+fp4_status fp4_check_absent(const char *path, fp4_error *err);
 
 /* FP4_ERR_INPUT unless a new file could be made at `path`. */
 fp4_status fp4_check_can_create(const char *path, fp4_error *err);

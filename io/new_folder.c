@@ -11,19 +11,12 @@
 #include "io/file.h"
 #include "quant/alloc.h"
 
-static fp4_status check_absent(const char *path, fp4_error *err)
-{
-    struct stat about;
-    if (lstat(path, &about) != 0) return FP4_OK;
-    return fp4_fail(err, FP4_ERR_INPUT, "%s: it exists; remove it, or choose another name", path);
-}
-
 fp4_status fp4_folder_begin(const char *path, fp4_new_folder *folder, fp4_error *err)
 {
     int length = (int)strlen(path);
     while (length > 1 && path[length - 1] == '/') length--;
     *folder = (fp4_new_folder){.path = fp4_text("%.*s", length, path)};
-    fp4_status status = check_absent(folder->path, err);
+    fp4_status status = fp4_check_absent(folder->path, err);
     if (!status) status = fp4_check_can_create(folder->path, err);
     if (status) return status;
     char *temporary = fp4_text("%s.%d.partial", folder->path, getpid());
@@ -36,25 +29,16 @@ fp4_status fp4_folder_begin(const char *path, fp4_new_folder *folder, fp4_error 
     return status;
 }
 
-/* Some file systems cannot sync a folder, and need not. */
-static void sync_folder(const char *path)
-{
-    const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0) return;
-    fsync(fd);
-    close(fd);
-}
-
 /* rename() replaces nothing but an empty folder, so nothing is lost even in a race. */
 static fp4_status publish(const fp4_new_folder *folder, fp4_error *err)
 {
-    sync_folder(folder->temporary);
-    const fp4_status status = check_absent(folder->path, err);
+    fp4_sync_folder(folder->temporary);
+    const fp4_status status = fp4_check_absent(folder->path, err);
     if (status) return status;
     if (rename(folder->temporary, folder->path) != 0)
         return fp4_disk_failure(folder->path, "rename", err);
     char *above = fp4_folder_of(folder->path);
-    sync_folder(above);
+    fp4_sync_folder(above);
     free(above);
     return FP4_OK;
 }

@@ -1,6 +1,6 @@
 #include "io/text.h"
 
-#include <stdio.h>
+#include <string.h>
 
 #include "quant/alloc.h"
 
@@ -45,4 +45,21 @@ fp4_short_text fp4_format_count(long long count, const char *noun)
     fp4_short_text words;
     snprintf(words.text, sizeof words.text, "%lld %s%s", count, noun, count == 1 ? "" : "s");
     return words;
+}
+
+int fp4_compare_texts(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+FILE *fp4_open_text(char **text, size_t *size)
+{
+    FILE *out = open_memstream(text, size);
+    if (!out) fp4_no_memory();
+    return out;
+}
+
+void fp4_close_text(FILE *out)
+{
+    if (ferror(out) || fclose(out) != 0) fp4_no_memory();
 }

@@ -2,6 +2,8 @@
 #ifndef FP4_IO_TEXT_H
 #define FP4_IO_TEXT_H
 
+#include <stdio.h>
+
 /* Returned by value, so that it can stand in an argument list. */
 typedef struct {
     char text[32];
@@ -16,5 +18,13 @@ fp4_short_text fp4_format_bytes(double bytes);
 
 /* "1 layer", "2 layers" */
 fp4_short_text fp4_format_count(long long count, const char *noun);
+
+/* Compares two `char *` by their texts, for qsort() and bsearch(). */
+int fp4_compare_texts(const void *a, const void *b);
+
+/* A FILE that writes into memory. After fp4_close_text(), the caller frees *text. A lack of memory
+ * is handled as in quant/alloc.h, so neither call can fail. */
+FILE *fp4_open_text(char **text, size_t *size);
+void fp4_close_text(FILE *out);
 
 #endif

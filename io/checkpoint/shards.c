@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "io/checkpoint/checkpoint.h"
+#include "io/text.h"
 #include "quant/alloc.h"
 
 enum { MAX_SHARDS = 10000 };
@@ -9,11 +10,6 @@ static void add(fp4_shards *shards, char *path)
 {
     shards->paths = fp4_grow(shards->paths, shards->count, sizeof path);
     shards->paths[shards->count++] = path;
-}
-
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
 static fp4_status read_map(const char *folder, const char *index, json_t *map, json_t *seen,
@@ -37,7 +33,7 @@ static fp4_status read_map(const char *folder, const char *index, json_t *map, j
     }
     if (shards->count == 0)
         return fp4_fail(err, FP4_ERR_INPUT, "%s: it has no weight_map; download it again", index);
-    qsort(shards->paths, shards->count, sizeof *shards->paths, by_text);
+    qsort(shards->paths, shards->count, sizeof *shards->paths, fp4_compare_texts);
     return FP4_OK;
 }
 

@@ -37,7 +37,7 @@ typedef struct {
     fp4_original_tensor *originals; /* sorted by name */
     int original_count;
 
-    fp4_saved_file *result;
+    fp4_result_reader result;
     const fp4_result_row **layers, **spared; /* exported, and under the limit */
     int layer_count, spared_count;
     fp4_format format;

@@ -7,14 +7,12 @@
 
 enum { MIN_CACHE_BYTES = 128 << 20, MIN_CACHE_SLOTS = 10007, MAX_CACHE_SLOTS = 1 << 22 };
 
-static fp4_status read_dims(hid_t space, fp4_dims *dims, fp4_error *err)
+static fp4_status check_shape(hid_t dataset, fp4_dims *dims, fp4_error *err)
 {
-    hsize_t sizes[H5S_MAX_RANK];
-    dims->rank = H5Sget_simple_extent_dims(space, sizes, NULL);
-    if (dims->rank < 1 || dims->rank > FP4_MAX_RANK)
-        return fp4_fail(err, FP4_ERR_INPUT, "it has %d dimensions; store it with 1 to %d",
-                        dims->rank, FP4_MAX_RANK);
-    for (int i = 0; i < dims->rank; i++) dims->size[i] = (int64_t)sizes[i];
+    const int rank = fp4_hdf5_read_dims(dataset, dims);
+    if (dims->rank == 0)
+        return fp4_fail(err, FP4_ERR_INPUT, "it has %d dimensions; store it with 1 to %d", rank,
+                        FP4_MAX_RANK);
     if (fp4_dims_fit(dims)) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT, "it has more than 2^44 elements; split it");
 }
@@ -55,12 +53,11 @@ static fp4_status check_storage(hid_t dataset, hid_t creation, const fp4_dims *d
 
 fp4_status fp4_input_examine(hid_t dataset, bool integers, fp4_tensor *tensor, fp4_error *err)
 {
-    const hid_t space = H5Dget_space(dataset), creation = H5Dget_create_plist(dataset);
-    fp4_status status = read_dims(space, &tensor->dims, err);
+    const hid_t creation = H5Dget_create_plist(dataset);
+    fp4_status status = check_shape(dataset, &tensor->dims, err);
     if (!status) status = fp4_input_read_type(dataset, integers, tensor, err);
     if (!status) status = check_storage(dataset, creation, &tensor->dims, err);
     fp4_hdf5_close(creation);
-    fp4_hdf5_close(space);
     return status;
 }
 

@@ -149,3 +149,24 @@ bool fp4_hdf5_read_number(hid_t object, const char *name, double *number)
     fp4_hdf5_close(attribute);
     return read;
 }
+
+int64_t fp4_hdf5_read_integer(hid_t object, const char *name, int64_t absent)
+{
+    int64_t value = absent;
+    const hid_t attribute = H5Aopen(object, name, H5P_DEFAULT), space = H5Aget_space(attribute);
+    if (H5Sget_simple_extent_npoints(space) == 1) H5Aread(attribute, H5T_NATIVE_INT64, &value);
+    fp4_hdf5_close(space);
+    fp4_hdf5_close(attribute);
+    return value;
+}
+
+int fp4_hdf5_read_dims(hid_t dataset, fp4_dims *dims)
+{
+    hsize_t sizes[H5S_MAX_RANK];
+    const hid_t space = H5Dget_space(dataset);
+    const int rank = H5Sget_simple_extent_dims(space, sizes, NULL);
+    fp4_hdf5_close(space);
+    *dims = (fp4_dims){.rank = rank < 0 || rank > FP4_MAX_RANK ? 0 : rank};
+    for (int i = 0; i < dims->rank; i++) dims->size[i] = (int64_t)sizes[i];
+    return rank;
+}

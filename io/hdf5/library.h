@@ -38,6 +38,13 @@ void fp4_hdf5_close(hid_t id);
 hid_t fp4_hdf5_float_type(fp4_type type);
 hid_t fp4_hdf5_text_type(size_t size);
 
+/* Returns the dataset's rank, or -1 if it is no dataset. Its shape goes into *dims, which gets rank
+ * 0 if it cannot hold that shape. The caller checks the sizes with fp4_dims_fit(). */
+int fp4_hdf5_read_dims(hid_t dataset, fp4_dims *dims);
+
+/* An attribute that holds one integer, or else `absent`. */
+int64_t fp4_hdf5_read_integer(hid_t object, const char *name, int64_t absent);
+
 /* False if the object has no such attribute, or it is not one string. */
 bool fp4_hdf5_read_text(hid_t object, const char *name, char *text, size_t size);
 

@@ -46,17 +46,6 @@ static fp4_status locate(const hdf5_source *self, hid_t dataset, fp4_tensor *ten
     return fp4_fail(err, FP4_ERR_INPUT, "%s", fp4_hdf5_explain(FP4_HDF5_CUT_SHORT));
 }
 
-static fp4_status check_unchanged(const hdf5_source *self, fp4_error *err)
-{
-    struct stat now;
-    if (fstat(self->fd, &now) == 0 && now.st_size == self->opened.st_size &&
-        now.st_mtim.tv_sec == self->opened.st_mtim.tv_sec &&
-        now.st_mtim.tv_nsec == self->opened.st_mtim.tv_nsec)
-        return FP4_OK;
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "%s: it changed during the run; run again once it is at rest", self->base.path);
-}
-
 static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
 {
     hdf5_source *self = (hdf5_source *)tensor->source;
@@ -103,11 +92,12 @@ static fp4_status read_raw(const fp4_tensor *tensor, int64_t first, int64_t coun
 static fp4_status read_floats(const fp4_tensor *tensor, int64_t first, int64_t count, fp4_bf16 *out,
                               fp4_error *err)
 {
+    const hdf5_source *self = (const hdf5_source *)tensor->source;
     const int size = fp4_stored_size(tensor->stored);
     void *wide = size > (int)sizeof *out ? fp4_calloc(count, size) : NULL;
     void *raw = wide ? wide : out;
     fp4_status status = read_raw(tensor, first, count, raw, err);
-    if (!status) status = check_unchanged((hdf5_source *)tensor->source, err);
+    if (!status) status = fp4_check_unchanged(self->fd, self->base.path, &self->opened, err);
     if (!status) fp4_stored_to_bf16(tensor, raw, count, out);
     free(wide);
     return status;

@@ -8,48 +8,18 @@
 
 enum { LONGEST_SOURCE = 4096 };
 
-struct fp4_saved_file {
-    const char *path;
-    hid_t id;
-};
-
-fp4_status fp4_saved_open(const char *path, fp4_saved_file **file, fp4_error *err)
-{
-    hid_t id;
-    const fp4_status status = fp4_hdf5_open(path, &id, err);
-    if (status) return status;
-    *file = fp4_calloc(1, sizeof **file);
-    **file = (fp4_saved_file){path, id};
-    return FP4_OK;
-}
-
-void fp4_saved_close(fp4_saved_file *file)
-{
-    if (file) fp4_hdf5_close(file->id);
-    free(file);
-}
-
-bool fp4_saved_exists(const fp4_saved_file *file, const char *path)
-{
-    return H5Lexists(file->id, path, H5P_DEFAULT) > 0;
-}
-
-static fp4_status damaged(const fp4_saved_file *file, const char *path, fp4_error *err)
+static fp4_status damaged(const fp4_result_reader *reader, const char *path, fp4_error *err)
 {
     return fp4_fail(err, FP4_ERR_INPUT, "%s: %s is damaged; run the job again with --fresh",
-                    file->path, path);
+                    reader->path, path);
 }
 
 /* Of rank 0 if there is no such dataset. */
 static fp4_dims dims_of(hid_t group, const char *name)
 {
-    const hid_t dataset = H5Dopen2(group, name, H5P_DEFAULT), space = H5Dget_space(dataset);
-    const int rank = H5Sget_simple_extent_ndims(space);
-    hsize_t sizes[FP4_MAX_RANK];
-    fp4_dims dims = {0};
-    if (rank > 0 && rank <= FP4_MAX_RANK) dims.rank = H5Sget_simple_extent_dims(space, sizes, NULL);
-    for (int i = 0; i < dims.rank; i++) dims.size[i] = (int64_t)sizes[i];
-    fp4_hdf5_close(space);
+    const hid_t dataset = H5Dopen2(group, name, H5P_DEFAULT);
+    fp4_dims dims;
+    fp4_hdf5_read_dims(dataset, &dims);
     fp4_hdf5_close(dataset);
     return dims;
 }
@@ -68,20 +38,9 @@ static float number_in(hid_t group, const char *name, hsize_t index)
     return number;
 }
 
-float fp4_saved_number(const fp4_saved_file *file, const char *path, int64_t group)
+float fp4_saved_number(const fp4_result_reader *reader, const char *path, int64_t group)
 {
-    return number_in(file->id, path, group);
-}
-
-/* 0 if the group lacks it. */
-static int64_t true_k(hid_t group)
-{
-    const hid_t attribute = H5Aopen(group, "k", H5P_DEFAULT), space = H5Aget_space(attribute);
-    int64_t k = 0;
-    if (H5Sget_simple_extent_npoints(space) == 1) H5Aread(attribute, H5T_NATIVE_INT64, &k);
-    fp4_hdf5_close(space);
-    fp4_hdf5_close(attribute);
-    return k;
+    return number_in(reader->file, path, group);
 }
 
 /* The format shows in how many bytes of codes there are to a scale. */
@@ -91,7 +50,7 @@ static bool read_shape(hid_t group, fp4_saved_operand *saved)
     if (codes.rank < 1 || scales.rank != codes.rank || !fp4_dims_fit(&codes) ||
         !fp4_dims_fit(&scales) || fp4_dims_rows(&codes) != fp4_dims_rows(&scales))
         return false;
-    const int64_t k = true_k(group), blocks = fp4_dims_columns(&scales);
+    const int64_t k = fp4_hdf5_read_integer(group, "k", 0), blocks = fp4_dims_columns(&scales);
     const int64_t padded = 2 * fp4_dims_columns(&codes);
     saved->format = padded == blocks * FP4_NVFP4_BLOCK ? FP4_NVFP4 : FP4_MXFP4;
     saved->dims = fp4_dims_with_columns(codes, k);
@@ -99,10 +58,10 @@ static bool read_shape(hid_t group, fp4_saved_operand *saved)
            padded == blocks * fp4_block_size(saved->format);
 }
 
-fp4_status fp4_saved_describe(const fp4_saved_file *file, const char *path,
+fp4_status fp4_saved_describe(const fp4_result_reader *reader, const char *path,
                               fp4_saved_operand *saved, fp4_error *err)
 {
-    const hid_t group = H5Gopen2(file->id, path, H5P_DEFAULT);
+    const hid_t group = H5Gopen2(reader->file, path, H5P_DEFAULT);
     char source[LONGEST_SOURCE] = "";
     *saved = (fp4_saved_operand){.path = fp4_text("%s", path),
                                  .tensor_scale = number_in(group, "tensor_scale", 0),
@@ -111,7 +70,7 @@ fp4_status fp4_saved_describe(const fp4_saved_file *file, const char *path,
         read_shape(group, saved) && fp4_hdf5_read_text(group, "source", source, sizeof source);
     saved->source = fp4_text("%s", source);
     fp4_hdf5_close(group);
-    return whole ? FP4_OK : damaged(file, path, err);
+    return whole ? FP4_OK : damaged(reader, path, err);
 }
 
 static bool read_rows(hid_t group, const char *name, int64_t first, int64_t count, int64_t columns,
@@ -129,14 +88,15 @@ static bool read_rows(hid_t group, const char *name, int64_t first, int64_t coun
     return read;
 }
 
-fp4_status fp4_saved_read(const fp4_saved_file *file, const fp4_saved_operand *saved, int64_t first,
-                          int64_t count, uint8_t *codes, uint8_t *scales, fp4_error *err)
+fp4_status fp4_saved_read(const fp4_result_reader *reader, const fp4_saved_operand *saved,
+                          int64_t first, int64_t count, uint8_t *codes, uint8_t *scales,
+                          fp4_error *err)
 {
     const int64_t blocks = fp4_row_blocks(saved->format, fp4_dims_columns(&saved->dims));
     const int64_t bytes = blocks * fp4_block_size(saved->format) / 2;
-    const hid_t group = H5Gopen2(file->id, saved->path, H5P_DEFAULT);
+    const hid_t group = H5Gopen2(reader->file, saved->path, H5P_DEFAULT);
     const bool read = read_rows(group, "codes", first, count, bytes, codes) &&
                       read_rows(group, "scales", first, count, blocks, scales);
     fp4_hdf5_close(group);
-    return read ? FP4_OK : damaged(file, saved->path, err);
+    return read ? FP4_OK : damaged(reader, saved->path, err);
 }

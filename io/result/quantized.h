@@ -2,11 +2,9 @@
 #ifndef FP4_IO_RESULT_QUANTIZED_H
 #define FP4_IO_RESULT_QUANTIZED_H
 
-#include "io/dims.h"
+#include "io/result/reader.h"
 #include "quant/block.h"
 #include "quant/error.h"
-
-typedef struct fp4_saved_file fp4_saved_file;
 
 /* One group such as /quantized/LAYER/RECIPE/gate, which holds codes and scales. */
 typedef struct {
@@ -17,21 +15,16 @@ typedef struct {
     float tensor_scale, amax; /* of the first matrix, if they are stacked */
 } fp4_saved_operand;
 
-/* On FP4_OK the caller closes *file. Closing NULL does nothing. */
-fp4_status fp4_saved_open(const char *path, fp4_saved_file **file, fp4_error *err);
-void fp4_saved_close(fp4_saved_file *file);
-
-bool fp4_saved_exists(const fp4_saved_file *file, const char *path);
-
 /* A group's number in a dataset that has one for each, or one for all. NaN if there is none. */
-float fp4_saved_number(const fp4_saved_file *file, const char *path, int64_t group);
+float fp4_saved_number(const fp4_result_reader *reader, const char *path, int64_t group);
 
 /* Free its path and source either way. */
-fp4_status fp4_saved_describe(const fp4_saved_file *file, const char *path,
+fp4_status fp4_saved_describe(const fp4_result_reader *reader, const char *path,
                               fp4_saved_operand *saved, fp4_error *err);
 
 /* `count` rows of a matrix, from the `first`. */
-fp4_status fp4_saved_read(const fp4_saved_file *file, const fp4_saved_operand *saved, int64_t first,
-                          int64_t count, uint8_t *codes, uint8_t *scales, fp4_error *err);
+fp4_status fp4_saved_read(const fp4_result_reader *reader, const fp4_saved_operand *saved,
+                          int64_t first, int64_t count, uint8_t *codes, uint8_t *scales,
+                          fp4_error *err);
 
 #endif

@@ -28,33 +28,20 @@ bool fp4_reader_has(const fp4_result_reader *reader, const char *name)
 
 int64_t fp4_reader_attribute(const fp4_result_reader *reader, const char *name)
 {
-    int64_t value = -1;
-    const hid_t attribute = H5Aopen(reader->file, name, H5P_DEFAULT);
-    const hid_t space = H5Aget_space(attribute);
-    if (H5Sget_simple_extent_npoints(space) == 1) H5Aread(attribute, H5T_NATIVE_INT64, &value);
-    fp4_hdf5_close(space);
-    fp4_hdf5_close(attribute);
-    return value;
+    return fp4_hdf5_read_integer(reader->file, name, -1);
 }
 
-static bool read_dims(hid_t dataset, fp4_dims *dims)
+static bool has_usable_shape(hid_t dataset, fp4_dims *dims)
 {
-    hsize_t sizes[FP4_MAX_RANK];
-    const hid_t space = H5Dget_space(dataset);
-    const int rank = H5Sget_simple_extent_ndims(space);
-    const bool known =
-        rank >= 0 && rank <= FP4_MAX_RANK && H5Sget_simple_extent_dims(space, sizes, NULL) >= 0;
-    fp4_hdf5_close(space);
-    dims->rank = known ? rank : 0;
-    for (int i = 0; i < dims->rank; i++) dims->size[i] = (int64_t)(sizes[i] & INT64_MAX);
-    return known && fp4_dims_fit(dims);
+    const int rank = fp4_hdf5_read_dims(dataset, dims);
+    return rank == dims->rank && fp4_dims_fit(dims);
 }
 
 fp4_dataset_info fp4_reader_find(const fp4_result_reader *reader, const char *name)
 {
     fp4_dataset_info info = {.element = FP4_ELEMENT_COUNT, .offset = -1};
     const hid_t dataset = H5Dopen2(reader->file, name, H5P_DEFAULT);
-    if (dataset >= 0 && read_dims(dataset, &info.dims)) {
+    if (dataset >= 0 && has_usable_shape(dataset, &info.dims)) {
         const hid_t type = H5Dget_type(dataset);
         for (info.element = 0; info.element < FP4_ELEMENT_COUNT; info.element++)
             if (H5Tequal(type, reader->types[info.element]) > 0) break;
@@ -76,7 +63,8 @@ fp4_status fp4_reader_read(const fp4_result_reader *reader, const char *name, in
 {
     fp4_dims dims;
     const hid_t dataset = H5Dopen2(reader->file, name, H5P_DEFAULT);
-    const bool read = read_dims(dataset, &dims) && fp4_hdf5_read(dataset, &dims, first, count, to);
+    const bool read =
+        has_usable_shape(dataset, &dims) && fp4_hdf5_read(dataset, &dims, first, count, to);
     fp4_hdf5_close(dataset);
     if (read) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT, "%s: dataset %s cannot be read; run its item again",

@@ -180,11 +180,6 @@ fp4_status fp4_safetensors_read(const fp4_safetensors *file, const fp4_safetenso
 {
     const fp4_status status =
         fp4_read_at(file->fd, file->path, to, bytes, tensor->offset + first, err);
-    struct stat now;
-    if (fstat(file->fd, &now) == 0 && now.st_size == file->opened.st_size &&
-        now.st_mtim.tv_sec == file->opened.st_mtim.tv_sec &&
-        now.st_mtim.tv_nsec == file->opened.st_mtim.tv_nsec)
-        return status;
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "%s: it changed during the run; run again once it is at rest", file->path);
+    /* A change to the file is the better explanation, also of a read that has failed. */
+    return fp4_check_unchanged(file->fd, file->path, &file->opened, err) ? FP4_ERR_INPUT : status;
 }

@@ -147,11 +147,10 @@ static char *command_line(int argc, char **argv)
 {
     char *line = NULL;
     size_t size;
-    FILE *out = open_memstream(&line, &size);
-    if (!out) fp4_no_memory();
+    FILE *out = fp4_open_text(&line, &size);
     fputs("fp4run", out);
     for (int i = 0; i < argc; i++) put_quoted(out, argv[i]);
-    fclose(out);
+    fp4_close_text(out);
     return line;
 }
 

@@ -75,10 +75,7 @@ static fp4_status read_request(const fp4_command_line *arguments, request *all, 
     fp4_status status = FP4_OK;
     for (int i = 1; !status && i < operands->count; i++)
         status = add_tensor(all, operands->items[i], arena, err);
-    struct stat about;
-    if (!status && lstat(all->path, &about) == 0)
-        return fp4_fail(err, FP4_ERR_INPUT, "%s: it exists; remove it, or choose another name",
-                        all->path);
+    if (!status) status = fp4_check_absent(all->path, err);
     return status ? status : fp4_check_can_create(all->path, err);
 }
 

@@ -9,18 +9,6 @@ typedef enum { WHOLE, FRONT, BACK, ENTRY_KINDS } entry_kind;
 
 static const char *const proj_settings[] = {"gate", "up", "gate_up", "down"};
 
-static FILE *open_text(char **text, size_t *size)
-{
-    FILE *out = open_memstream(text, size);
-    if (!out) fp4_no_memory();
-    return out;
-}
-
-static void close_text(FILE *out)
-{
-    if (fclose(out) != 0) fp4_no_memory();
-}
-
 static void put_path(FILE *out, const char *setting, const char *path)
 {
     fprintf(out, "%s = \"", setting);
@@ -82,12 +70,12 @@ static char *layer_body(const fp4_model_layout *layout, const fp4_ffn *block, en
     if (block->has_middle == (which == WHOLE)) return NULL;
     char *text;
     size_t size;
-    FILE *out = open_text(&text, &size);
+    FILE *out = fp4_open_text(&text, &size);
     fprintf(out, "op = \"%s\";", ops[which]);
     if (which != BACK) fprintf(out, " activation = \"%s\";", layout->model.activation);
     put_inputs(out, layout, block, which);
     put_weights(out, layout, block, which);
-    close_text(out);
+    fp4_close_text(out);
     return text;
 }
 
@@ -183,10 +171,10 @@ char *fp4_generate_job(const fp4_model_layout *layout, const fp4_job_paths *path
 {
     char *text;
     size_t size;
-    FILE *out = open_text(&text, &size);
+    FILE *out = fp4_open_text(&text, &size);
     put_head(out, layout, paths);
     put_layers(out, layout);
     put_left_out(out, layout);
-    close_text(out);
+    fp4_close_text(out);
     return text;
 }

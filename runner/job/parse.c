@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "io/text.h"
 #include "quant/alloc.h"
 
 typedef struct {
@@ -15,18 +16,6 @@ typedef struct {
 } parser;
 
 static bool take_text(parser *self, const char *path, const char *text);
-
-static FILE *open_buffer(char **text, size_t *size)
-{
-    FILE *stream = open_memstream(text, size);
-    if (!stream) fp4_no_memory();
-    return stream;
-}
-
-static void close_buffer(FILE *stream)
-{
-    if (ferror(stream) || fclose(stream) != 0) fp4_no_memory();
-}
 
 static bool diagnose_at(parser *self, fp4_location location, fp4_error *err)
 {
@@ -116,9 +105,9 @@ static bool parse(parser *self, config_t *config, const char *text)
 {
     char *plain = NULL;
     size_t size;
-    self->syntax.out = open_buffer(&plain, &size);
+    self->syntax.out = fp4_open_text(&plain, &size);
     const bool taken = take_text(self, self->diagnostics->path, text);
-    close_buffer(self->syntax.out);
+    fp4_close_text(self->syntax.out);
     self->diagnostics->locations = self->syntax.locations;
     const bool parsed = taken && config_read_string(config, plain);
     free(plain);
@@ -140,9 +129,9 @@ char *fp4_job_parse(config_t *config, fp4_diagnostics *diagnostics)
         return NULL;
     }
     size_t size;
-    self.whole = open_buffer(&whole, &size);
+    self.whole = fp4_open_text(&whole, &size);
     const bool parsed = parse(&self, config, text);
-    close_buffer(self.whole);
+    fp4_close_text(self.whole);
     free(text);
     if (parsed) return whole;
     free(whole);

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include "io/result/tables.h"
+#include "io/text.h"
 
 bool fp4_name_matches(const char *pattern, const char *name)
 {
@@ -32,11 +33,6 @@ static const char *shard_output(fp4_job *job)
                                                 job->shard, job->shards, job->output + stem));
 }
 
-static int by_text(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static void keep_matching(fp4_job *job, const fp4_texts *patterns, bool *used)
 {
     fp4_texts *omitted = &job->omitted;
@@ -53,7 +49,7 @@ static void keep_matching(fp4_job *job, const fp4_texts *patterns, bool *used)
             omitted->items[omitted->count++] = name;
     }
     job->layer_count = kept;
-    qsort(omitted->items, omitted->count, sizeof *omitted->items, by_text);
+    qsort(omitted->items, omitted->count, sizeof *omitted->items, fp4_compare_texts);
 }
 
 void fp4_select_layers(fp4_job *job, const fp4_job_request *request)
@@ -74,5 +70,6 @@ void fp4_select_layers(fp4_job *job, const fp4_job_request *request)
 
 bool fp4_job_omits(const fp4_job *job, const char *layer)
 {
-    return bsearch(&layer, job->omitted.items, job->omitted.count, sizeof layer, by_text) != NULL;
+    return bsearch(&layer, job->omitted.items, job->omitted.count, sizeof layer,
+                   fp4_compare_texts) != NULL;
 }

@@ -96,10 +96,9 @@ static void label_shard(fp4_file_builder *builder, const fp4_job *job)
 {
     char *text = NULL;
     size_t size;
-    FILE *out = open_memstream(&text, &size);
-    if (!out) fp4_no_memory();
+    FILE *out = fp4_open_text(&text, &size);
     config_write(&job->config, out);
-    fclose(out);
+    fp4_close_text(out);
     fp4_builder_set_integer(builder, "/", "job_checksum", (int64_t)(XXH3_64bits(text, size) >> 1));
     fp4_builder_set_integer(builder, "/", "shard", job->shard);
     fp4_builder_set_integer(builder, "/", "shards", job->shards);

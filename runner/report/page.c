@@ -97,8 +97,7 @@ static void put_json(FILE *out, json_t *value)
 static char *page_text(const fp4_view *view, const char *title, size_t *size)
 {
     char *text = NULL;
-    FILE *out = open_memstream(&text, size);
-    if (!out) fp4_no_memory();
+    FILE *out = fp4_open_text(&text, size);
     fprintf(out, "%s{\"title\":", (const char *)fp4_page_head);
     put_json(out, fp4_json_of(FP4_FIELD_TEXT, title));
     fputs(",\"items\":[", out);
@@ -107,7 +106,7 @@ static char *page_text(const fp4_view *view, const char *title, size_t *size)
         put_json(out, json_of_item(&view->lines[i], view->replicated));
     }
     fprintf(out, "]}%s", (const char *)fp4_page_tail);
-    if (ferror(out) || fclose(out) != 0) fp4_no_memory();
+    fp4_close_text(out);
     return text;
 }
 
