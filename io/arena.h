@@ -1,4 +1,5 @@
-/* Owns the many small blocks that a job and its plan are made of, and frees them together. */
+/* An arena owns many small allocations, such as those of a job and its plan, and frees them
+ * together. */
 #ifndef FP4_IO_ARENA_H
 #define FP4_IO_ARENA_H
 
@@ -11,7 +12,7 @@ typedef struct {
     size_t count;
 } fp4_arena;
 
-/* Takes over a block from malloc(), and returns it. */
+/* Makes the arena the owner of a block from malloc(), and returns the block. */
 static inline void *fp4_arena_keep(fp4_arena *arena, void *block)
 {
     arena->blocks = fp4_grow(arena->blocks, arena->count, sizeof block);

@@ -24,17 +24,18 @@ bool fp4_dims_fit(const fp4_dims *dims);
 
 int64_t fp4_dims_count(const fp4_dims *dims);
 
-/* The last size, and the product of the others. The rank is 1 or more. */
+/* These view a shape of rank 1 or more as a matrix: its last size is the number of columns, and the
+ * product of the others is the number of rows. */
 int64_t fp4_dims_columns(const fp4_dims *dims);
 int64_t fp4_dims_rows(const fp4_dims *dims);
 
 /* The same shape with another last size. */
 fp4_dims fp4_dims_with_columns(fp4_dims dims, int64_t columns);
 
-/* The index in each dimension of the element that is `flat` from the start. */
+/* Converts a flat row-major index into an index for each dimension. */
 fp4_dims fp4_dims_locate(const fp4_dims *dims, int64_t flat);
 
-/* "[8, 4096]" */
+/* Formats a shape as "[8, 4096]". */
 fp4_dims_text fp4_dims_format(const fp4_dims *dims);
 
 /* Reads "8x4096". False if the text is no such shape, or the shape does not fit. */

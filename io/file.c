@@ -46,7 +46,7 @@ fp4_status fp4_write_at(int fd, const char *path, const void *from, int64_t byte
                         fp4_error *err)
 {
     for (int64_t done = 0; done < bytes;) {
-        errno = ENOSPC; /* for a call that moves nothing and gives no reason */
+        errno = ENOSPC; /* reported if pwrite() returns 0, which sets no errno */
         const ssize_t moved = pwrite(fd, (const char *)from + done, bytes - done, offset + done);
         if (moved < 0 && errno == EINTR) continue;
         if (moved <= 0) return fp4_disk_failure(path, "write", err);
@@ -117,7 +117,7 @@ fp4_status fp4_check_absent(const char *path, fp4_error *err)
 
 fp4_status fp4_check_can_create(const char *path, fp4_error *err)
 {
-    enum { LONGEST_NAME = NAME_MAX - 24 }; /* temporary names are longer */
+    enum { LONGEST_NAME = NAME_MAX - 24 }; /* leaves room for a temporary suffix */
     struct stat about;
     const size_t length = strlen(basename(path));
     if (length == 0 || length > LONGEST_NAME || (stat(path, &about) == 0 && S_ISDIR(about.st_mode)))
@@ -185,7 +185,8 @@ static bool is_still_there(const fp4_lock *lock)
 fp4_status fp4_lock_take(fp4_lock *lock, const char *path, fp4_error *err)
 {
     *lock = (fp4_lock){.path = fp4_text("%s.lock", path), .fd = -1};
-    /* The last holder removes the file, so a lock on one that has just gone counts for nothing. */
+    /* A holder removes the lock file when it is done. If that happens between our open() and our
+     * lock, we have locked a deleted file, and must try again. */
     for (int attempt = 0; attempt < 8; attempt++) {
         lock->fd = open(lock->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
         if (lock->fd < 0) return fp4_disk_failure(lock->path, "create", err);
@@ -205,7 +206,7 @@ fp4_status fp4_lock_take(fp4_lock *lock, const char *path, fp4_error *err)
 void fp4_lock_release(fp4_lock *lock)
 {
     if (lock->path && lock->fd >= 0) {
-        if (lseek(lock->fd, 0, SEEK_END) == 0) unlink(lock->path); /* else it is not ours */
+        if (lseek(lock->fd, 0, SEEK_END) == 0) unlink(lock->path); /* our lock files are empty */
         close(lock->fd);
     }
     free(lock->path);

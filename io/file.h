@@ -7,7 +7,7 @@
 
 #include "quant/error.h"
 
-/* These loop, since one system call may move less than it was given. `path` is for messages. */
+/* These loop, since one system call may transfer fewer bytes than asked. `path` is for messages. */
 fp4_status fp4_read_at(int fd, const char *path, void *to, int64_t bytes, int64_t offset,
                        fp4_error *err);
 fp4_status fp4_write_at(int fd, const char *path, const void *from, int64_t bytes, int64_t offset,
@@ -18,22 +18,24 @@ fp4_status fp4_sync(int fd, const char *path, fp4_error *err);
  * a folder and do not need to. */
 void fp4_sync_folder(const char *path);
 
-/* Starts bytes on their way to the disk, so that a later sync has less to wait for. */
+/* Starts writing a range to the disk without waiting, so that a later sync has less to wait for. */
 void fp4_start_writeback(int fd, int64_t bytes, int64_t offset);
 
-/* Claims disk space for all of a sparse file, so that a full disk shows before any work. */
+/* Allocates disk space for all of a sparse file, so that a full disk is noticed before any work. */
 fp4_status fp4_reserve(int fd, const char *path, fp4_error *err);
 
-/* FP4_ERR_DISK, with errno's words. */
+/* Returns FP4_ERR_DISK with the message "PATH: cannot DOING it", followed by errno's text. */
 fp4_status fp4_disk_failure(const char *path, const char *doing, fp4_error *err);
 
-/* errno's words after a failed open(), with `fix` or a better one. */
+/* Returns FP4_ERR_INPUT for a failed open(), with errno's text and the advice `fix`. If the process
+ * has run out of file descriptors, it gives advice on that instead. */
 fp4_status fp4_open_failure(const char *path, const char *fix, fp4_error *err);
 
-/* The folder that holds `path`, for free(). */
+/* The folder that holds `path`. The caller frees it. */
 char *fp4_folder_of(const char *path);
 
-/* What a symbolic link leads to, whether or not that exists; otherwise `path`. For free(). */
+/* The target of a symbolic link, whether or not that exists, or else a copy of `path`. The caller
+ * frees it. */
 char *fp4_follow_links(const char *path);
 
 /* FP4_ERR_INPUT if the open file's size or modification time is no longer that in `opened`. */
@@ -48,8 +50,8 @@ fp4_status fp4_check_can_create(const char *path, fp4_error *err);
 /* Reserves the disk space of a finished file and gives it its real name, durably. */
 fp4_status fp4_publish(const char *temporary, const char *path, fp4_error *err);
 
-/* Every rank marks the file that it writes, until it closes `fd`. The ranks of a killed run may
- * outlive its lock, and this is how the next run knows. */
+/* Every rank marks the result file as in use until it closes `fd`. Ranks of a killed run may
+ * outlive rank 0 and its lock, and the mark tells the next run that they may still write. */
 void fp4_mark_in_use(int fd);
 bool fp4_is_in_use(const char *path);
 
@@ -60,13 +62,13 @@ typedef struct {
     int unsupported; /* errno, where the file system has no locks; the caller may go on */
 } fp4_lock;
 
-/* FP4_ERR_INPUT if another process holds it. Release it either way; so too a zeroed one. */
+/* Returns FP4_ERR_INPUT if another process holds the lock. The caller releases it whatever the
+ * status. Releasing a zeroed lock does nothing. */
 fp4_status fp4_lock_take(fp4_lock *lock, const char *path, fp4_error *err);
 void fp4_lock_release(fp4_lock *lock);
 
-/* --- Files that people take for HDF5 or safetensors. */
-
-/* What the file is, by its first bytes, and the way out; or NULL. */
+/* Recognizes files that are often mistaken for HDF5 or safetensors by their first bytes. Returns a
+ * sentence on what the file is and what to do about it, or NULL. */
 const char *fp4_explain_foreign(const char *path);
 
 #endif

@@ -10,7 +10,8 @@
 #include "io/file.h"
 #include "quant/alloc.h"
 
-/* Every value but the first follows a comma or a bracket that is not in a string. */
+/* Counts values without parsing: every one but the first follows a comma or an opening bracket that
+ * is not in a string. */
 static bool has_too_many_values(const char *text, int64_t length)
 {
     int values = 0;
@@ -66,7 +67,7 @@ static fp4_status load_object(int fd, const char *path, json_t **object, fp4_err
 fp4_status fp4_json_load(const char *path, json_t **object, fp4_error *err)
 {
     *object = NULL;
-    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe must not hold us up */
+    const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* never block on a pipe */
     if (fd < 0)
         return fp4_fail(err, FP4_ERR_INPUT, "%s: %s; download the whole checkpoint", path,
                         strerror(errno));

@@ -1,4 +1,5 @@
-/* JSON from a checkpoint, within limits: Jansson needs up to 300 bytes for a value of 3. */
+/* Reads a checkpoint's JSON. Its size is limited, because Jansson needs up to 300 bytes of memory
+ * for a value that takes 3 bytes of text. */
 #ifndef FP4_IO_JSON_H
 #define FP4_IO_JSON_H
 
@@ -9,15 +10,16 @@
 
 enum {
     FP4_LONGEST_JSON = 100000000,  /* the safetensors library's own limit on a header */
-    FP4_MAX_JSON_VALUES = 2000000, /* a tensor has 8 in a header, and 1 in an index */
+    FP4_MAX_JSON_VALUES = 2000000, /* a tensor takes 8 values in a header, and 1 in an index */
 };
 
-/* Parses a part of a file. On FP4_OK, *value is for json_decref(), or is NULL and *why says where
- * the text is no JSON. */
+/* Parses a byte range of a file. On FP4_OK the caller releases *value with json_decref(), unless it
+ * is NULL: then the text is not JSON, and *why says where. */
 fp4_status fp4_json_read(int fd, const char *path, int64_t offset, int64_t length, size_t flags,
                          json_t **value, json_error_t *why, fp4_error *err);
 
-/* The object in a JSON file, for json_decref(). It may have a byte-order mark. */
+/* Parses a file that holds one JSON object, with or without a byte-order mark. The caller releases
+ * *object with json_decref(). */
 fp4_status fp4_json_load(const char *path, json_t **object, fp4_error *err);
 
 #endif

@@ -14,8 +14,8 @@ struct fp4_mapping {
     size_t bytes;
 };
 
-/* Sets errno on failure. The space is claimed first, since a full disk would otherwise be SIGBUS.
- */
+/* Sets errno on failure. The disk space is allocated first, since otherwise a full disk would raise
+ * SIGBUS at some later write. */
 static void *map_new_file(const char *beside, int64_t bytes)
 {
     char *name = fp4_text("%s.spool-XXXXXX", beside);
@@ -36,7 +36,7 @@ void *fp4_tempfile_alloc(fp4_mapped_tempfile *tempfile, int64_t bytes, fp4_statu
                          fp4_error *err)
 {
     if (*status) return NULL;
-    void *memory = map_new_file(tempfile->beside, ++bytes); /* nothing empty can be mapped */
+    void *memory = map_new_file(tempfile->beside, ++bytes); /* mmap() refuses a size of 0 */
     if (memory == MAP_FAILED) {
         *status = fp4_fail(err, FP4_ERR_MEMORY,
                            "out of memory, and %.1f MiB cannot be kept beside %s either: %s; make "

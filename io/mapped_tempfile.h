@@ -1,4 +1,5 @@
-/* Host memory that lies in unnamed files, so that there may be more of it than the host has. */
+/* Host memory that is mapped from unlinked temporary files, so that it may exceed the host's
+ * RAM. */
 #ifndef FP4_IO_MAPPED_TEMPFILE_H
 #define FP4_IO_MAPPED_TEMPFILE_H
 
@@ -6,18 +7,19 @@
 
 #include "quant/error.h"
 
-/* Start one as {.beside = path}, of a file in the folder that it is to use. */
+/* Initialize one as {.beside = path}. Its files are created in the folder that holds `path`. */
 typedef struct {
     const char *beside;
     struct fp4_mapping *blocks;
     int count;
 } fp4_mapped_tempfile;
 
-/* Zeroed memory. Does nothing once *status is a failure; its own is FP4_ERR_MEMORY. */
+/* Returns zeroed memory, or NULL with *status set to FP4_ERR_MEMORY. If *status is already a
+ * failure, it does nothing and returns NULL. */
 void *fp4_tempfile_alloc(fp4_mapped_tempfile *tempfile, int64_t bytes, fp4_status *status,
                          fp4_error *err);
 
-/* Leaves what was touched to the page cache, so that it does not count as the process's own. */
+/* Drops the pages from the process's resident memory. Their contents stay in the files. */
 void fp4_tempfile_evict(const fp4_mapped_tempfile *tempfile);
 
 void fp4_tempfile_release(fp4_mapped_tempfile *tempfile);

@@ -7,7 +7,7 @@
 
 enum { LONGEST = 255, SHORTEST_PREFIX = 3 };
 
-/* Levenshtein's distance, whatever the letters' case. */
+/* The Levenshtein distance, ignoring letter case. */
 static int distance(const char *a, const char *b)
 {
     const int length = (int)strnlen(b, LONGEST);

@@ -2,7 +2,7 @@
 #ifndef FP4_IO_NEAREST_H
 #define FP4_IO_NEAREST_H
 
-/* Start one as {.wanted = name}, and offer it every known name. */
+/* Initialize one as {.wanted = name}, then call fp4_nearest_offer() with every known name. */
 typedef struct {
     const char *wanted;
     int distance;

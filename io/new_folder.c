@@ -29,7 +29,8 @@ fp4_status fp4_folder_begin(const char *path, fp4_new_folder *folder, fp4_error 
     return status;
 }
 
-/* rename() replaces nothing but an empty folder, so nothing is lost even in a race. */
+/* If another process creates `path` after the check, nothing is lost: rename() replaces only an
+ * empty folder. */
 static fp4_status publish(const fp4_new_folder *folder, fp4_error *err)
 {
     fp4_sync_folder(folder->temporary);

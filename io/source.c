@@ -43,7 +43,7 @@ static void swap_bytes(uint8_t *raw, int64_t count, int size)
         }
 }
 
-/* Puts the bytes in our order, and marks the values that are missing. */
+/* Converts the values to the host's byte order, and replaces fill values with NaN. */
 static void normalize_stored(const fp4_tensor *tensor, void *raw, int64_t count)
 {
     float *floats = raw;
@@ -55,7 +55,8 @@ static void normalize_stored(const fp4_tensor *tensor, void *raw, int64_t count)
     }
 }
 
-/* Rounding to fp32 on the way could make a tie of what is not one. Rounding to odd cannot. */
+/* Rounding to nearest fp32 first could turn a value near a bf16 tie into an exact tie. Rounding to
+ * odd fp32 cannot, so the second rounding is then correct. */
 fp4_bf16 fp4_double_to_bf16(double x)
 {
     const float nearest = (float)x;

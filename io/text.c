@@ -4,7 +4,7 @@
 
 #include "quant/alloc.h"
 
-/* The bytes in a well-formed character that is not a control; otherwise 0. */
+/* The length in bytes of the next character, or 0 if it is a control or is not valid UTF-8. */
 static int printable_length(const unsigned char *text)
 {
     static const unsigned min[] = {0, 0, 0xA0, 0x800, 0x10000};

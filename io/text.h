@@ -13,10 +13,10 @@ typedef struct {
  * terminal or break a JSON document. Returns `text`. */
 char *fp4_make_printable(char *text);
 
-/* "1.5 GiB" */
+/* Formats a size, such as "1.5 GiB". */
 fp4_short_text fp4_format_bytes(double bytes);
 
-/* "1 layer", "2 layers" */
+/* Formats a count with its noun, such as "1 layer" or "2 layers". */
 fp4_short_text fp4_format_count(long long count, const char *noun);
 
 /* Compares two `char *` by their texts, for qsort() and bsearch(). */

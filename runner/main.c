@@ -86,15 +86,16 @@ static fp4_exit dispatch(int argc, char **argv)
     return FP4_EXIT_DONE;
 }
 
-/* Any thread may get here, so it cannot tell MPI. A launcher ends the other ranks. */
+/* Any thread may get here, and only the main thread may call MPI, so this exits without telling
+ * MPI. The launcher then ends the other ranks. */
 static void die_of_no_memory(void)
 {
     fputs("fp4run: out of host memory; ask for more, or split the job\n", stderr);
     _exit(FP4_EXIT_FAULT);
 }
 
-/* Every input, shard and source of a virtual dataset stays open, and 1024 is a common soft limit.
- */
+/* Raises the limit on open files, which is often 1024, because every input file, checkpoint shard
+ * and source of a virtual dataset stays open. */
 static void allow_many_files(void)
 {
     struct rlimit files;

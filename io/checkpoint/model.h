@@ -1,4 +1,4 @@
-/* What `fp4run init` needs to know of the model in a checkpoint. */
+/* The feed-forward blocks of the model in a checkpoint, from which `fp4run init` writes a job. */
 #ifndef FP4_IO_CHECKPOINT_MODEL_H
 #define FP4_IO_CHECKPOINT_MODEL_H
 
@@ -6,13 +6,13 @@
 #include "io/checkpoint/checkpoint.h"
 #include "quant/error.h"
 
-/* --- What a checkpoint's config.json says of its feed-forward blocks. */
+/* --- The model's family and sizes, from its config.json. */
 
 typedef struct {
     const char *type;
-    const char *gate_up_order; /* of fused experts; NULL if it has none */
+    const char *gate_up_order; /* of fused experts; NULL if the family has none */
     bool transposed;           /* fused experts are [E, K, N], unless they are quantized */
-    const char *activation;    /* in place of the one that config.json names */
+    const char *activation;    /* if not NULL, it overrides the one in config.json */
 } fp4_model_family;
 
 typedef struct {
@@ -25,7 +25,7 @@ typedef struct {
 
 fp4_status fp4_read_model_config(const char *folder, fp4_model_config *model, fp4_error *err);
 
-/* --- Finds a checkpoint's feed-forward blocks by their tensors' names. */
+/* --- The model's feed-forward blocks, which are found by the names of their tensors. */
 
 typedef enum {
     FP4_PROJ_GATE,
@@ -35,10 +35,11 @@ typedef enum {
     FP4_PROJ_COUNT
 } fp4_projection;
 
-/* A tensor's name is the survey's prefix, the layer's number, a dot, the stem and a part's name. */
+/* One convention for naming a block's tensors. A full name is the layout's prefix, the layer's
+ * number, a dot, the stem, and the name of the projection's weight or bias. */
 typedef struct {
     const char *stem;                           /* with {g} if each expert has its own tensors */
-    const char *const *weights, *const *biases; /* by part; NULL for one that it lacks */
+    const char *const *weights, *const *biases; /* by fp4_projection; NULL where there is none */
     bool routed, shared; /* a shared expert is a dense block beside the routed ones */
 } fp4_ffn_naming;
 
@@ -47,32 +48,33 @@ typedef struct {
     int layer;
     fp4_stored stored[FP4_PROJ_COUNT];
     bool biased[FP4_PROJ_COUNT], transposed;
-    bool has_middle, has_topk_weights; /* among the activations */
+    bool has_middle, has_topk_weights; /* whether the captured activations include these */
 } fp4_ffn;
 
 typedef struct {
     fp4_arena arena;
-    fp4_source *weights, *activations; /* the second may be NULL */
+    fp4_source *weights, *activations; /* `activations` is NULL if none were captured */
     fp4_model_config model;
     const char *prefix; /* such as "model.layers." */
     fp4_ffn *blocks;
     int block_count;
-    int unrecorded; /* blocks that are left out, since the activations lack them */
-    bool *used;     /* for each of the checkpoint's entries */
+    int unrecorded; /* how many blocks are left out because no input was captured for them */
+    bool *used;     /* for each of the checkpoint's entries, whether a block uses it */
 } fp4_model_layout;
 
-/* `activations` may be NULL. Free the survey either way. */
+/* Finds the blocks of the checkpoint in `folder`. `activations` is the path of captured
+ * activations, or NULL. The caller frees the layout whatever the status. */
 fp4_status fp4_layout_read(fp4_model_layout *layout, const char *folder, const char *activations,
                            fp4_error *err);
 void fp4_layout_free(fp4_model_layout *layout);
 
-/* Whether an entry is a matrix, or as large as one, and belongs to no block. */
+/* Whether a checkpoint entry belongs to no block, although it is a matrix or a large vector. */
 bool fp4_layout_omits(const fp4_model_layout *layout, int entry);
 
 /* Whether each expert has tensors of its own, and not a slice of stacked ones. */
 bool fp4_naming_is_per_expert(const fp4_ffn_naming *naming);
 
-/* Where scripts/capture.py puts a block's activations, after "/layers/I". */
+/* The subgroup of "/layers/I" in which scripts/capture.py stores such a block's activations. */
 const char *fp4_capture_subgroup(const fp4_ffn_naming *naming);
 
 #endif

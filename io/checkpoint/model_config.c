@@ -17,7 +17,7 @@ static const fp4_model_family families[] = {
     {"gpt_oss", "interleaved", .transposed = true, .activation = "swiglu_clamped"},
 };
 
-/* The first of two settings that is there and not null. `other` may be NULL. */
+/* Returns the setting `name`, or `other` if that is absent or null. `other` may be NULL. */
 static const json_t *either(const json_t *config, const char *name, const char *other)
 {
     const json_t *value = json_object_get(config, name);
@@ -39,7 +39,8 @@ static fp4_status read_count(const json_t *config, const char *name, const char 
     return FP4_OK;
 }
 
-/* swiglu_clamped has gpt-oss's constants, and the other activations have none. */
+/* Refuses an activation constant that we cannot honour: swiglu_clamped has gpt-oss's values built
+ * in, and the other activations take no constants. */
 static fp4_status check_constant(const json_t *config, const char *name, double ours, bool clamped,
                                  fp4_error *err)
 {
@@ -80,7 +81,7 @@ static fp4_status read_settings(const json_t *whole, fp4_model_config *model, fp
     for (int i = 0; i < FP4_COUNT(families); i++)
         if (strcmp(model->type, families[i].type) == 0) model->family = &families[i];
 
-    const json_t *text = json_object_get(whole, "text_config"); /* of a model that also sees */
+    const json_t *text = json_object_get(whole, "text_config"); /* multimodal models nest it */
     const json_t *config = json_is_object(text) ? text : whole;
     const char *experts =
         either(config, "n_routed_experts", NULL) ? "n_routed_experts" : "num_experts";

@@ -42,7 +42,7 @@ static int tensors_per_proj(const fp4_model_layout *layout, const fp4_ffn_naming
     return fp4_naming_is_per_expert(naming) ? (int)fp4_max(layout->model.experts, 1) : 1;
 }
 
-/* For free(). */
+/* The full name of one of the block's tensors, which the caller frees. */
 static char *name_of(const fp4_model_layout *layout, const fp4_ffn *block, int expert,
                      const char *proj)
 {
@@ -52,7 +52,7 @@ static char *name_of(const fp4_model_layout *layout, const fp4_ffn *block, int e
                     expert, mark + strlen(EXPERT_MARK), proj);
 }
 
-/* Whether any expert has the part. */
+/* Whether the checkpoint has this projection for any of the block's experts. */
 static bool has_proj(const fp4_model_layout *layout, const fp4_ffn *block, const char *proj)
 {
     bool found = false;
@@ -64,7 +64,8 @@ static bool has_proj(const fp4_model_layout *layout, const fp4_ffn *block, const
     return found;
 }
 
-/* A `down` alone is no sign of a naming: ungated blocks, and other fused ones, have it too. */
+/* Whether the layer has a block under this naming. For a dense block a down projection alone does
+ * not count, since ungated blocks and other fused layouts have one too. */
 static bool has_block(const fp4_model_layout *layout, const fp4_ffn *block)
 {
     const char *const *names = block->naming->weights;
@@ -74,7 +75,7 @@ static bool has_block(const fp4_model_layout *layout, const fp4_ffn *block)
     return false;
 }
 
-/* Looks one tensor up, and counts what it is made of as used. */
+/* Looks one tensor up, and marks the checkpoint entries that store it as used. */
 static fp4_status take(fp4_model_layout *layout, const fp4_ffn *block, int expert, const char *proj,
                        fp4_tensor *tensor, fp4_error *err)
 {
@@ -94,7 +95,8 @@ static fp4_status take(fp4_model_layout *layout, const fp4_ffn *block, int exper
     return status;
 }
 
-/* The layout is already decided. A shape can only show that it is wrong. */
+/* The model's family decides whether weights are transposed, and shapes are never used to guess it.
+ * This only refuses a shape that contradicts config.json. */
 static fp4_status check_shape(const fp4_model_layout *layout, const fp4_ffn *block,
                               fp4_projection proj, const fp4_tensor *tensor, fp4_error *err)
 {
@@ -127,7 +129,8 @@ static fp4_status take_proj(fp4_model_layout *layout, fp4_ffn *block, fp4_projec
         if (status) break;
         const bool quantized = fp4_stored_size(weight.stored) == 0;
         if (quantized) block->stored[proj] = weight.stored;
-        /* Quantized weights have their blocks along the last dimension, which is therefore K. */
+        /* Quantization blocks run along K and along the last dimension, so quantized weights are
+         * never transposed. */
         if (proj == FP4_PROJ_GATE_UP)
             block->transposed = layout->model.family->transposed && !quantized;
         status = check_shape(layout, block, proj, &weight, err);
@@ -195,7 +198,7 @@ static fp4_status add_block(fp4_model_layout *layout, fp4_ffn block, fp4_error *
     fp4_tensor input = {0};
     fp4_error absent;
     if (layout->activations && find_recorded(layout, &block, "input", &input, &absent)) {
-        if (layout->unrecorded++ == 0) *err = absent; /* for the case that all are absent */
+        if (layout->unrecorded++ == 0) *err = absent; /* reported if no block has an input */
         return FP4_OK;
     }
     fp4_status status = take_weights(layout, &block, err);

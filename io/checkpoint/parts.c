@@ -5,11 +5,12 @@
 #include "quant/alloc.h"
 #include "quant/block.h"
 
-/* What follows a weight's name in those of its parts. All have two codes a byte, even k in the low
- * nibble, and row-major scales, which is the canonical layout. */
+/* One library's convention for storing a quantized weight: the suffixes that turn the weight's name
+ * into those of its parts. All conventions use the canonical layout: two codes a byte with even k
+ * in the low nibble, and row-major scales. */
 typedef struct fp4_packing {
     const char *codes, *scales, *tensor_scale;
-    bool inverted; /* the tensor scale is to divide by */
+    bool inverted; /* the stored tensor scale is a divisor, not a factor */
     bool blocked;  /* the codes have a last dimension for the bytes of one block */
 } fp4_packing;
 
@@ -86,7 +87,7 @@ static fp4_status examine_types(const fp4_weight_parts *parts, fp4_tensor *tenso
     return FP4_OK;
 }
 
-/* The scales say what shape the values have, and the codes must agree. */
+/* Derives the weight's shape from that of its scales, and checks that the codes agree. */
 static fp4_status examine_shapes(const fp4_weight_parts *parts, fp4_tensor *tensor, fp4_error *err)
 {
     const fp4_dims *scales = &parts->scales->tensor->dims, *codes = &parts->values->tensor->dims;
@@ -122,7 +123,7 @@ fp4_status fp4_parts_examine(const fp4_weight_parts *parts, fp4_tensor *tensor, 
                     scale->name, scale->dtype, fp4_dims_format(&scale->dims).text);
 }
 
-/* What each matrix is multiplied by. */
+/* Reads the factor that each matrix is multiplied by, which is 1 if none is stored. */
 static fp4_status read_tensor_scales(const fp4_weight_parts *parts, int64_t matrices, float *out,
                                      fp4_error *err)
 {
@@ -144,7 +145,8 @@ static fp4_status read_tensor_scales(const fp4_weight_parts *parts, int64_t matr
     return FP4_OK;
 }
 
-/* `count` blocks, from the `first`. */
+/* Reads the codes and scales of `count` blocks, starting at block `first`, and refuses scales that
+ * are NaN or negative. */
 static fp4_status read_blocks(const fp4_weight_parts *parts, fp4_format format, int64_t first,
                               int64_t count, uint8_t *codes, uint8_t *scales, fp4_error *err)
 {
@@ -176,7 +178,8 @@ fp4_status fp4_parts_read_quantized(const fp4_weight_parts *parts, const fp4_ten
                        err);
 }
 
-/* Values that lie in one matrix. A table of every code under every scale rounds each just once. */
+/* Decodes a range of values within one matrix. A table of every code under every scale means that
+ * each possible value is rounded to bf16 only once. */
 static fp4_status read_values(const fp4_weight_parts *parts, fp4_format format, float tensor_scale,
                               int64_t first, int64_t count, fp4_bf16 *out, fp4_error *err)
 {

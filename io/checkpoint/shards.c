@@ -45,7 +45,8 @@ fp4_status fp4_shards_list(const char *folder, fp4_shards *shards, fp4_error *er
     char *index = fp4_text("%s.index.json", single);
     fp4_status status = FP4_OK;
     *shards = (fp4_shards){0};
-    /* lstat(), so that a link whose download is missing gets named. */
+    /* lstat() accepts a broken link, so that the later error names the file that was not
+     * downloaded. */
     if (lstat(single, &about) == 0)
         add(shards, fp4_text("%s", single));
     else if (lstat(index, &about) != 0)

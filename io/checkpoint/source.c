@@ -8,7 +8,8 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "safetensors data is read as it lies");
 
-enum { MAX_SEARCHES = 20 }; /* for a nearest name; each visits every tensor */
+/* Searches for a similar name are limited, since each visits every tensor. */
+enum { MAX_SEARCHES = 20 };
 
 typedef struct {
     fp4_source base;
@@ -62,7 +63,7 @@ static fp4_status examine_plain(const fp4_checkpoint_entry *entry, bool integers
                     dtype, strncmp(dtype, "F8", 2) == 0 ? " (FP8)" : "");
 }
 
-/* Each file counts once. */
+/* Sums the sizes and modification times of the files that hold the parts, each file once. */
 static void stat_files(const fp4_weight_parts *parts, fp4_tensor *tensor)
 {
     const fp4_checkpoint_entry *all[FP4_MAX_PARTS] = {parts->values, parts->scales,
@@ -120,7 +121,8 @@ static fp4_status read_quantized(const fp4_tensor *tensor, uint8_t *codes, uint8
     return fp4_parts_read_quantized(&parts, tensor, codes, scales, tensor_scales, err);
 }
 
-/* Unsigned values of 2^63 and more saturate, as in HDF5, so that none passes for -1. */
+/* Widens a stored integer to 64 bits. Unsigned values of 2^63 and more saturate, as they do in
+ * HDF5, so that none is mistaken for -1, which marks an unused routing slot. */
 static int64_t widen(const uint8_t *bytes, int size, bool is_signed)
 {
     uint64_t bits = is_signed && bytes[size - 1] >> 7 ? UINT64_MAX : 0;

@@ -13,7 +13,8 @@ static json_t *operand_scheme(fp4_format format, bool input)
                      fp4_block_size(format), "dynamic", dynamic, "scale_dtype", scale_type);
 }
 
-/* A checkpoint does not say which matrices are linear modules, and naming others does no harm. */
+/* Lists every matrix that stays unquantized. A checkpoint does not say which matrices are linear
+ * modules, but a loader passes over names in `ignore` that are not. */
 static json_t *ignored_modules(const fp4_export *plan)
 {
     json_t *names = json_array();

@@ -1,5 +1,6 @@
-/* A checkpoint in compressed-tensors' format, from a result and the checkpoint that it studied.
- * checkpoint.c, layers.c and weights.c decide what goes where; the rest write it. */
+/* Writes a checkpoint in compressed-tensors' format, from a result file and the checkpoint that its
+ * job read. checkpoint.c, layers.c and weights.c decide what goes where; the other files write
+ * it. */
 #ifndef FP4_IO_EXPORT_EXPORT_H
 #define FP4_IO_EXPORT_EXPORT_H
 
@@ -17,7 +18,7 @@ typedef struct {
     float input_global_scale; /* 0 if there is none to write */
 } fp4_packed_weight;
 
-/* A tensor of the checkpoint. */
+/* A tensor of the original checkpoint. */
 typedef struct {
     const fp4_safetensors *file;
     const fp4_safetensor *tensor;
@@ -26,8 +27,8 @@ typedef struct {
 
 typedef struct {
     const char *result_path, *checkpoint_path;
-    const char *recipe; /* NULL: the result's only one */
-    double min_sqnr_db; /* NaN: no limit */
+    const char *recipe; /* NULL to take the result's only recipe */
+    double min_sqnr_db; /* NaN for no limit */
     /* Called for each file beside the weights that is not copied because of its size. */
     void (*on_file_too_large)(const char *path, int64_t bytes);
 
@@ -38,12 +39,13 @@ typedef struct {
     int original_count;
 
     fp4_result_reader result;
-    const fp4_result_row **layers, **spared; /* exported, and under the limit */
+    /* The layers to export, and those that stay unquantized because they are below min_sqnr_db. */
+    const fp4_result_row **layers, **spared;
     int layer_count, spared_count;
     fp4_format format;
     bool quantizes_inputs;
     int weight_count, expert_count;
-    int split_scales; /* pairs of gate and up that have two tensor scales */
+    int split_scales; /* how many pairs of gate and up have different tensor scales */
 
     int64_t bytes; /* of the tensors that were written */
     fp4_arena arena;
@@ -80,7 +82,7 @@ fp4_status fp4_export_write_weight(const fp4_export *plan, const fp4_original_te
                                    const fp4_new_file *file, int64_t codes_at, int64_t scales_at,
                                    fp4_error *err);
 
-/* The number that compressed-tensors divides by, where fp4run multiplies by `tensor_scale`. */
+/* Converts our `tensor_scale`, a factor, into compressed-tensors' global scale, a divisor. */
 float fp4_global_scale(float tensor_scale, float amax);
 
 #endif

@@ -5,7 +5,7 @@
 #include "io/result/results.h"
 #include "quant/recipe.h"
 
-/* Whether `name` was new to the set. */
+/* Adds `name` to the set, and returns whether it was new. */
 static bool add_if_new(json_t *seen, const char *name)
 {
     return !json_object_get(seen, name) &&
@@ -32,7 +32,8 @@ static fp4_status choose_recipe(fp4_export *plan, const fp4_result_row *rows, in
                     names);
 }
 
-/* Result files that do not name an operand's recipe have only built-in ones. */
+/* Older result files do not name each operand's recipe. They had only built-in recipes, so the
+ * row's own recipe name applies. */
 static const char *operand_recipe(const fp4_result_row *row, const char *named)
 {
     return named[0] ? named : row->recipe;
@@ -98,7 +99,7 @@ static fp4_status take_layer(fp4_export *plan, const fp4_result_row *row, fp4_er
     return status;
 }
 
-/* Of a layer's kernels and replicas, only the first saves tensors. */
+/* Takes the first row of each layer, since its other kernels and replicas save no tensors. */
 static fp4_status take_layers(fp4_export *plan, const fp4_result_row *rows, int64_t count,
                               fp4_error *err)
 {

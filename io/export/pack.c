@@ -1,12 +1,14 @@
-/* Copies a weight's saved bytes, a few rows at a time, and holds them to the checkpoint's values.
- * The test needs no recipe: under its block's scale, each value must round to its code. */
+/* Copies a weight's saved codes and scales, a few rows at a time, and checks that they came from
+ * the checkpoint's values. The check needs no recipe: divided by its block's scale, each value must
+ * round to its code. */
 #include <inttypes.h>
 #include <math.h>
 
 #include "io/export/export.h"
 #include "io/file.h"
 
-/* Recipes differ at ties and in the order of operations, by far less than this. */
+/* The relative tolerance of that check. Recipes differ at ties and in their order of operations,
+ * but by far less than this. */
 #define SLACK 0x1p-12
 
 typedef struct {
@@ -16,7 +18,7 @@ typedef struct {
     int64_t k, first, rows;
     void *values;
     uint8_t *codes, *scales;
-    float amax; /* so far */
+    float amax; /* of the rows read so far */
 } row_chunk;
 
 static bool rounds_to(double y, uint32_t code, bool stochastic)
@@ -27,7 +29,7 @@ static bool rounds_to(double y, uint32_t code, bool stochastic)
            magnitude <= fp4_to_e2m1_magnitude((float)(y * (1 + SLACK))) + stochastic;
 }
 
-/* The first element that its code does not stand for, or -1. */
+/* Returns the index of the first value that does not round to its code, or -1. */
 static int64_t find_mismatch(row_chunk *own)
 {
     const fp4_format format = own->saved->format;
@@ -39,7 +41,7 @@ static int64_t find_mismatch(row_chunk *own)
             const float x = fp4_from_bf16(fp4_to_bf16(fp4_load(own->values, i, own->type)));
             const uint32_t code = own->codes[i / 2] >> (i % 2 * 4) & 15;
             own->amax = fmaxf(own->amax, fabsf(x));
-            /* Under the least scale byte, each library has codes of its own. */
+            /* Blocks with scale byte 0 are skipped, since libraries disagree on their codes. */
             if (byte != 0 && !rounds_to(x / step, code, own->stochastic)) return i;
         }
     }
@@ -65,8 +67,8 @@ static fp4_status read_chunk(const fp4_export *plan, const fp4_original_tensor *
                     mismatch % own->k, original->packed->row->layer);
 }
 
-/* A change to a block's largest value may not show in its code. A shared maximum may be the other
- * matrix's. */
+/* Compares the maxima as well, because a change to a block's largest value may leave its code the
+ * same. With `shared_scale` the saved maximum may be the other matrix's, and so larger. */
 static fp4_status check_amax(const fp4_original_tensor *original, float amax, fp4_error *err)
 {
     const fp4_packed_weight *weight = original->packed;

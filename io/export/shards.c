@@ -1,4 +1,4 @@
-/* Writes a safetensors file for each of the checkpoint's, and their index. */
+/* Writes one new safetensors file for each shard of the original checkpoint, and their index. */
 #include "io/export/export.h"
 #include "io/file.h"
 #include "io/safetensors/safetensors.h"
@@ -30,7 +30,7 @@ static fp4_safetensor describe_part(const fp4_packed_weight *weight, int part, f
     return made;
 }
 
-/* Fills in `made`, and returns how many tensors that is. */
+/* Describes the new shard's tensors in `made`, and returns how many there are. */
 static int describe_shard(fp4_export *plan, const fp4_safetensors *shard, fp4_safetensor *made)
 {
     int count = 0;
@@ -74,7 +74,7 @@ static fp4_status write_parts(const fp4_export *plan, const fp4_original_tensor 
     return status;
 }
 
-/* Notes in `places` that the tensors are in the file of that name. */
+/* Adds the tensors to `places`, the index's weight_map, as being in the file `name`. */
 static fp4_status enter(fp4_export *plan, const fp4_safetensor *made, int count, const char *name,
                         json_t *places, fp4_error *err)
 {

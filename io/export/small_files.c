@@ -45,7 +45,7 @@ static fp4_status copy_file(const char *path, int64_t total, const fp4_new_folde
     return fp4_file_end(&file, status, err);
 }
 
-/* Links are followed: a snapshot in the Hugging Face cache holds nothing else. */
+/* Follows symbolic links, since a snapshot in the Hugging Face cache consists of nothing else. */
 static fp4_status copy_if_small(const fp4_export *plan, const char *path,
                                 const fp4_new_folder *folder, fp4_error *err)
 {

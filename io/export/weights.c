@@ -6,14 +6,15 @@
 #include "io/export/export.h"
 #include "io/nearest.h"
 
-/* What a block's largest code times its largest scale comes to. */
+/* NVFP4's largest code times its largest block scale. */
 #define NVFP4_RANGE (6.0f * 448.0f)
 
 /* In place of a group's number, for an operand that is one tensor. */
 enum { WHOLE = -1 };
 
-/* The reciprocal may be an ulp off, so look first for the number that the recipe began with:
- * compressed-tensors' own, which is a bf16, or a whole range over the maximum. */
+/* 1 / tensor_scale may be an ulp away from the number that the recipe started with, so first try to
+ * recover that number. It is either a bf16, in compressed-tensors' own recipe, or a whole-numbered
+ * range divided by the maximum. */
 float fp4_global_scale(float tensor_scale, float amax)
 {
     const float inverse = 1 / tensor_scale, narrow = fp4_from_bf16(fp4_to_bf16(inverse));
@@ -33,8 +34,8 @@ static fp4_status not_found(const fp4_export *plan, const char *name, fp4_error 
                     plan->checkpoint_path, name, nearest.best);
 }
 
-/* A checkpoint does not say which matrices belong to Linear modules, the only ones that a loader
- * unpacks. It would give any other random values. */
+/* Loaders unpack only Linear modules, and would fill any other packed module with random values. A
+ * checkpoint does not record module types, so this goes by well-known names. */
 static bool is_not_linear(const fp4_export *plan, const char *name)
 {
     static const char *const marks[] = {"embed",         "wte.",     "wpe.",
@@ -129,7 +130,8 @@ static const char *operand_path(fp4_export *plan, const fp4_result_row *row, con
                           : fp4_arena_keep(&plan->arena, fp4_text("%s/%" PRId64, whole, group));
 }
 
-/* From a group's own tensor if it has one, or else from the layer's. NaN if the result lacks it. */
+/* Reads a saved scalar, such as "amax", of the group's own operand if it has one, and otherwise of
+ * the layer's. Returns NaN if the result lacks it. */
 static float operand_number(fp4_export *plan, const fp4_result_row *row, const char *role,
                             int64_t group, const char *name)
 {
@@ -141,7 +143,8 @@ static float operand_number(fp4_export *plan, const fp4_result_row *row, const c
     return number;
 }
 
-/* A static scale from made-up data would clip the real inputs, or waste their range. */
+/* Refuses an input scale that was measured on random data, since it would clip the real inputs or
+ * waste their range. */
 static fp4_status check_real_input(fp4_export *plan, const fp4_result_row *row, int64_t group,
                                    fp4_error *err)
 {

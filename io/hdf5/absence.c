@@ -37,7 +37,7 @@ static void explain_link(hid_t file, const char *path, const H5L_info_t *link, f
     free(value);
 }
 
-/* False if `path` has no link at all. */
+/* Explains why one component of a name does not open. Returns false if it has no link at all. */
 static bool explain_step(hid_t file, const char *path, fp4_hdf5_cause cause, fp4_error *err)
 {
     H5L_info_t link;

@@ -1,7 +1,7 @@
 #include "io/hdf5/library.h"
 
-/* Reads the largest box that begins at element `first` and has `count` elements or fewer, and
- * gives its size; 0 on failure. */
+/* Reads the largest hyperslab that begins at element `first` and has `count` elements or fewer.
+ * Returns its number of elements, or 0 on failure. */
 static int64_t read_box(hid_t dataset, const fp4_dims *dims, int64_t first, int64_t count,
                         void *raw)
 {

@@ -31,7 +31,8 @@ static bool is_whole(hid_t dataset, hid_t creation, const fp4_dims *dims)
     return stored >= wanted;
 }
 
-/* Otherwise a missing filter shows only in mid-run, and data that was never written reads as 0. */
+/* Checks filters and completeness up front. Otherwise a missing filter would show only in mid-run,
+ * and data that was never written would read as 0. */
 static fp4_status check_storage(hid_t dataset, hid_t creation, const fp4_dims *dims, fp4_error *err)
 {
     for (int i = 0; i < H5Pget_nfilters(creation); i++) {
@@ -75,7 +76,8 @@ static void size_cache(hid_t dataset, hid_t creation, hid_t access)
         bytes *= (double)chunk[i];
         if (i > 0) chunks *= ceil((double)sizes[i] / (double)chunk[i]);
     }
-    /* HDF5 hashes a chunk's indices, each rounded up to whole bits, so slots must be plenty. */
+    /* HDF5's hash rounds each chunk index up to whole bits, so it needs many more slots than
+     * chunks. */
     const size_t slots = (size_t)fmin(fmax(16 * chunks, MIN_CACHE_SLOTS), MAX_CACHE_SLOTS) | 1;
     H5Pset_chunk_cache(access, slots, (size_t)fmin(fmax(chunks * bytes, MIN_CACHE_BYTES), 0x1p60),
                        1);

@@ -17,7 +17,8 @@ enum { DEEPEST = 8, MAX_SOURCES = 100000 };
 typedef struct {
     fp4_tensor *tensor;
     int depth, sources;
-    long files, max_files; /* that HDF5 will hold open; one that comes up again may count twice */
+    /* Source files that HDF5 will hold open; a repeated one may count twice. */
+    long files, max_files;
     uint64_t last_file;
 } walk;
 
@@ -51,8 +52,8 @@ static char *beside(const char *file, const char *name)
     return path;
 }
 
-/* Where HDF5 looks: at an absolute path, beside the file, in the working directory, and beside
- * what the file is a symbolic link to. */
+/* Finds a virtual dataset's source file in the places where HDF5 looks: at an absolute path, beside
+ * the file, in the working directory, and beside the file's target if it is a link. */
 static char *find_source(const char *own, const char *name)
 {
     if (strcmp(name, ".") == 0) return fp4_text("%s", own);
@@ -70,8 +71,8 @@ static char *find_source(const char *own, const char *name)
     return found ? found : fp4_text("%s", name);
 }
 
-/* HDF5 converts a source's numbers to the virtual dataset's type, which spoils bits: int16 to
- * uint16 makes every negative value 0. */
+/* HDF5 converts a source's numbers to the virtual dataset's type, which corrupts bf16 that is
+ * stored as integers: from int16 to uint16, every negative value becomes 0. */
 static fp4_status check_types(hid_t dataset, hid_t source, const fp4_tensor *from, fp4_tensor *to,
                               fp4_error *err)
 {
@@ -113,7 +114,8 @@ static fp4_status visit_source(walk *self, const mapping *map, hid_t file, const
     return status;
 }
 
-/* Less a reserve, for what MPI and a GPU's driver open later. */
+/* How many more files may be opened, less a reserve for what MPI and the GPU's driver open
+ * later. */
 static long files_left(void)
 {
     enum { RESERVE = 200 };
@@ -122,7 +124,8 @@ static long files_left(void)
     return next < 0 ? 0 : sysconf(_SC_OPEN_MAX) - next - RESERVE;
 }
 
-/* HDF5 opens all sources at once, and reads zeros in place of any that it cannot. */
+/* Refuses more source files than may be open. HDF5 opens them all at once, and silently reads zeros
+ * in place of any that it cannot open. */
 static fp4_status count_file(walk *self, const char *path, fp4_error *err)
 {
     const uint64_t key = fp4_random_key(0, path);
@@ -152,7 +155,8 @@ static fp4_status visit_block(walk *self, const mapping *map, int64_t block, fp4
     if (!status) status = count_file(self, path, err);
     if (!status) status = fp4_hdf5_open(path, &file, err);
     if (!status) status = visit_source(self, map, file, name, err);
-    if (status && file >= 0 && strlen(err->text) < sizeof err->text / 2) /* the cause must fit */
+    /* Leave room for the cause. */
+    if (status && file >= 0 && strlen(err->text) < sizeof err->text / 2)
         fp4_error_prefix(err, "source %s of %s", name, path);
     fp4_hdf5_close(file);
     free(name);

@@ -11,12 +11,14 @@
 
 void fp4_hdf5_quiet(void)
 {
-    H5dont_atexit(); /* after a failed write, its clean-up at exit would retry, and complain */
+    /* After a failed write, HDF5's clean-up at exit would retry it and print errors. */
+    H5dont_atexit();
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
 }
 
-/* Read-only and cluster file systems may have no locks. Only this variable reaches the files that
- * links and virtual datasets lead to, and it is set before there are threads. */
+/* Turns HDF5's file locking off, since read-only and cluster file systems may have no locks. Only
+ * the environment variable also reaches the files that links and virtual datasets lead to. A
+ * constructor sets it, because setenv() is unsafe once there are threads. */
 __attribute__((constructor)) static void do_without_locks(void)
 {
     setenv("HDF5_USE_FILE_LOCKING", "FALSE", false);
@@ -108,7 +110,8 @@ hid_t fp4_hdf5_text_type(size_t size)
     return made;
 }
 
-/* It is read with its own type, since HDF5 converts neither character sets nor kinds of length. */
+/* Reads the attribute with its own type, since HDF5 converts neither between character sets nor
+ * between fixed and variable lengths. */
 static bool read_string(hid_t attribute, hid_t type, char *text, size_t size)
 {
     char *found = NULL;

@@ -7,8 +7,9 @@
 
 enum { FILTER_LZF = 32000, CHUNK_BYTES_AT = 2 };
 
-/* Old files do not give a chunk's size, and an earlier filter may have added to it, so the room
- * grows until it suffices. It is zeroed, since HDF5 reads a whole chunk however little came out. */
+/* Old files do not record a chunk's size, and an earlier filter may have added to it, so the buffer
+ * doubles until it is large enough. It is zeroed, since HDF5 reads a whole chunk from it however
+ * few bytes were decompressed. */
 static size_t decompress(unsigned flags, size_t value_count, const unsigned values[], size_t bytes,
                          size_t *capacity, void **buffer)
 {

@@ -13,7 +13,8 @@
 #include "io/hdf5/library.h"
 #include "quant/alloc.h"
 
-enum { MAX_SEARCHES = 20 }; /* for a nearest name; each visits the whole file */
+/* Searches for a similar name are limited, since each visits the whole file. */
+enum { MAX_SEARCHES = 20 };
 
 typedef struct {
     fp4_source base;
@@ -24,8 +25,9 @@ typedef struct {
     const fp4_tensor *reading;
 } hdf5_source;
 
-/* A link may have led to another file, whose offsets are not this one's. After a user block HDF5
- * gives an offset also to data that is in no HDF5 file. */
+/* Decides whether the dataset can be read with pread(), and at which offset. It cannot if a link
+ * has led to another file. The layout is checked too, because in a file with a user block HDF5
+ * reports an offset even for data that is stored elsewhere. */
 static fp4_status locate(const hdf5_source *self, hid_t dataset, fp4_tensor *tensor, fp4_error *err)
 {
     char path[PATH_MAX] = "";

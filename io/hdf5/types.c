@@ -27,7 +27,8 @@ static fp4_status float_kind(hid_t type, fp4_stored *stored, fp4_error *err)
                     exponent, fraction);
 }
 
-/* By names such as torch.bfloat16, <dtype: 'float16'> and NUMPY:<f2. */
+/* Recognizes a 16-bit float type in names such as torch.bfloat16, <dtype: 'float16'> and
+ * NUMPY:<f2. */
 static fp4_stored kind_named(const char *text)
 {
     static const struct {
@@ -84,7 +85,8 @@ static const char *class_name(H5T_class_t class)
     }
 }
 
-/* netCDF's readers multiply by scale_factor and add add_offset, so the values are not as stored. */
+/* Refuses netCDF's packed data, whose true values are the stored ones times scale_factor plus
+ * add_offset. */
 static fp4_status check_unpacked(hid_t dataset, fp4_error *err)
 {
     double factor = 1, offset = 0;
@@ -97,7 +99,8 @@ static fp4_status check_unpacked(hid_t dataset, fp4_error *err)
                     factor, offset);
 }
 
-/* netCDF fills what is never written with _FillValue, or else with a value of its own. */
+/* The value that marks unwritten elements, or 0 if there is none. netCDF uses _FillValue, or else a
+ * default of its own. */
 static double missing_value(hid_t dataset)
 {
     static const double NETCDF_FILL = 0x1.ep122;

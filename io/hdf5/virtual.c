@@ -19,7 +19,7 @@ static bool read_regular(hid_t selection, hyperslab *out)
                0;
 }
 
-/* The dimension in which a selection has no end, or -1. */
+/* The dimension in which a selection is unlimited, or -1. */
 static int endless_dimension(hid_t selection, hyperslab *own)
 {
     const int rank = read_regular(selection, own) ? H5Sget_simple_extent_ndims(selection) : 0;
@@ -28,7 +28,7 @@ static int endless_dimension(hid_t selection, hyperslab *own)
     return -1;
 }
 
-/* Of the extent of `space`, the indices in one dimension that an endless selection has. */
+/* How many indices an unlimited selection has in one dimension, within the extent of `space`. */
 static hsize_t indices_within(const hyperslab *own, int dimension, hid_t space)
 {
     hsize_t sizes[H5S_MAX_RANK] = {0};

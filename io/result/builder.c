@@ -48,7 +48,7 @@ fp4_file_builder *fp4_builder_open(const char *path, const char *temporary)
 
 fp4_file_builder *fp4_builder_open_result(const char *path)
 {
-    char *temporary = fp4_text("%s.fp4run-partial", path); /* the lock makes the name ours */
+    char *temporary = fp4_text("%s.fp4run-partial", path); /* the lock rules out a clash */
     fp4_file_builder *builder = fp4_builder_open(path, temporary);
     fp4_builder_set_integer(builder, "/", "format_version", FP4_FORMAT_VERSION);
     free(temporary);
@@ -99,7 +99,7 @@ static void set_attribute(fp4_file_builder *builder, const char *object, const c
 void fp4_builder_set_text(fp4_file_builder *builder, const char *object, const char *name,
                           const char *text)
 {
-    const hid_t type = fp4_hdf5_text_type(H5T_VARIABLE); /* which h5py gives as str, not bytes */
+    const hid_t type = fp4_hdf5_text_type(H5T_VARIABLE); /* h5py reads this as str, not bytes */
     set_attribute(builder, object, name, type, &text);
     fp4_hdf5_close(type);
 }
@@ -110,7 +110,7 @@ void fp4_builder_set_integer(fp4_file_builder *builder, const char *object, cons
     set_attribute(builder, object, name, H5T_STD_I64LE, &value);
 }
 
-/* Copies what the archive has of that name, with all below it, and frees the name. */
+/* Copies the object `name` with all below it, if `from` has it, and frees `name`. */
 static void copy_object(fp4_file_builder *builder, const fp4_result_reader *from, char *name)
 {
     if (!builder->status && fp4_reader_has(from, name))

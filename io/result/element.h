@@ -1,10 +1,10 @@
-/* What the datasets of a result file are made of. */
+/* The element types of the datasets in a result file. */
 #ifndef FP4_IO_RESULT_ELEMENT_H
 #define FP4_IO_RESULT_ELEMENT_H
 
 #include "io/dims.h"
 
-/* The first three are those of fp4_type. */
+/* The first three have the same values as in fp4_type, so that one may be cast to the other. */
 typedef enum {
     FP4_ELEMENT_BF16 = FP4_BF16,
     FP4_ELEMENT_FP16 = FP4_FP16,
@@ -20,7 +20,7 @@ typedef enum {
 
 int64_t fp4_element_size(fp4_element element);
 
-/* A new HDF5 type, for fp4_hdf5_close(). */
+/* Makes a new HDF5 type, which the caller closes with fp4_hdf5_close(). */
 int64_t fp4_element_hdf5_type(fp4_element element);
 
 #endif

@@ -14,7 +14,7 @@ static fp4_status damaged(const fp4_result_reader *reader, const char *path, fp4
                     reader->path, path);
 }
 
-/* Of rank 0 if there is no such dataset. */
+/* The shape of a dataset, which has rank 0 if the dataset is absent. */
 static fp4_dims dims_of(hid_t group, const char *name)
 {
     const hid_t dataset = H5Dopen2(group, name, H5P_DEFAULT);
@@ -43,7 +43,7 @@ float fp4_saved_number(const fp4_result_reader *reader, const char *path, int64_
     return number_in(reader->file, path, group);
 }
 
-/* The format shows in how many bytes of codes there are to a scale. */
+/* The format is not stored. It follows from the number of code bytes for each scale. */
 static bool read_shape(hid_t group, fp4_saved_operand *saved)
 {
     const fp4_dims codes = dims_of(group, "codes"), scales = dims_of(group, "scales");

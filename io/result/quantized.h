@@ -10,19 +10,20 @@
 typedef struct {
     char *path;
     char *source;  /* alias:name */
-    fp4_dims dims; /* of its values, with the true K */
+    fp4_dims dims; /* of its values, with K before padding */
     fp4_format format;
     float tensor_scale, amax; /* of the first matrix, if they are stacked */
 } fp4_saved_operand;
 
-/* A group's number in a dataset that has one for each, or one for all. NaN if there is none. */
+/* Reads a group's value from a dataset that has one for each group, or a scalar for all. Returns
+ * NaN if there is none. */
 float fp4_saved_number(const fp4_result_reader *reader, const char *path, int64_t group);
 
-/* Free its path and source either way. */
+/* Describes the operand at `path`. The caller frees its `path` and `source` whatever the status. */
 fp4_status fp4_saved_describe(const fp4_result_reader *reader, const char *path,
                               fp4_saved_operand *saved, fp4_error *err);
 
-/* `count` rows of a matrix, from the `first`. */
+/* Reads the codes and scales of `count` rows of a matrix, starting at row `first`. */
 fp4_status fp4_saved_read(const fp4_result_reader *reader, const fp4_saved_operand *saved,
                           int64_t first, int64_t count, uint8_t *codes, uint8_t *scales,
                           fp4_error *err);

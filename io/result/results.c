@@ -28,7 +28,7 @@ static member find_member(hid_t compound, const char *name, fp4_field_kind kind)
     return found;
 }
 
-/* Drops whatever a write that was cut short may have left, and keeps what names the item. */
+/* Resets a partly written row to pending, and keeps only the fields that identify its item. */
 static void make_pending(fp4_result_row *row)
 {
     const fp4_result_row torn = *row;
@@ -62,7 +62,8 @@ static void check_row_checksums(hid_t type, const char *raw, fp4_result_row *row
     }
 }
 
-/* For free(); NULL unless the dataset is such a table, with the field `needed`. */
+/* Returns the rows, which the caller frees, or NULL unless the dataset is a table that has the
+ * field `needed`. */
 static void *read_table(hid_t dataset, const fp4_table *table, const char *needed,
                         fp4_field_kind kind, int64_t *count)
 {

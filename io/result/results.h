@@ -5,8 +5,8 @@
 #include "io/result/reader.h"
 #include "io/result/tables.h"
 
-/* On FP4_OK the caller frees *rows. Fields are found by name, and those that the file lacks are
- * absent. A row that is only partly written is pending. */
+/* On FP4_OK the caller frees *rows. Fields are matched by name, and those that the file lacks read
+ * as absent. A row that is only partly written reads as pending. */
 fp4_status fp4_results_read(const char *path, fp4_result_row **rows, int64_t *count,
                             fp4_error *err);
 
@@ -17,7 +17,7 @@ typedef struct {
     int64_t count;
 } fp4_groups;
 
-/* Likewise of a sustained run. */
+/* An item's trace under /timings, which only a run with a `duration` has. */
 typedef struct {
     fp4_trace_row *rows;
     int64_t count;
@@ -26,36 +26,37 @@ typedef struct {
 typedef struct {
     fp4_result_row *rows;
     fp4_groups *groups; /* one for each row; all empty unless they were asked for */
-    fp4_trace *traces;  /* likewise */
+    fp4_trace *traces;  /* as `groups` */
     int64_t count;
     fp4_result_reader reader; /* the file, which stays open */
 } fp4_results;
 
-/* The rows as above, and their groups and traces from the same file even if a new run replaces it
- * meanwhile. Free `results` either way. */
+/* Reads the rows as above and, with `with_groups`, their groups and traces. All come from one open
+ * file, even if a new run replaces it meanwhile. The caller frees `results` whatever the status. */
 fp4_status fp4_results_load(const char *path, bool with_groups, fp4_results *results,
                             fp4_error *err);
 void fp4_results_free(fp4_results *results);
 
-/* Finds rows by what names them. It points into the rows. */
+/* A sorted index for finding rows by layer, recipe, kernel and replica. It points into the rows. */
 typedef struct {
-    const fp4_result_row **sorted; /* for free() */
+    const fp4_result_row **sorted; /* the caller frees it */
     int64_t count;
 } fp4_row_index;
 
 fp4_row_index fp4_index_rows(const fp4_result_row *rows, int64_t count);
 
-/* NULL if no row has that layer, recipe, requested kernel and replica. */
+/* Finds the row with the same layer, recipe, requested kernel and replica as `like`, or NULL. */
 const fp4_result_row *fp4_find_row(const fp4_row_index *index, const fp4_result_row *like);
 
-/* --- Holds the tensors that a finished row saved against its checksums, and against another's. */
+/* --- Checks the tensors that a finished row saved. */
 
-/* FP4_ERR_INPUT, with the cause, if one is missing or differs. Adds what it read to *bytes. */
+/* Returns FP4_ERR_INPUT if a saved tensor is missing or does not match the row's checksum. Adds the
+ * number of bytes that it read to *bytes. */
 fp4_status fp4_verify_row(const fp4_result_reader *reader, const fp4_result_row *row, double *bytes,
                           fp4_error *err);
 
-/* The norm of the difference of two rows' outputs, over that of the first. It is infinite if their
- * shapes differ, and NaN if one was not saved. */
+/* Measures ||a - b|| / ||a|| between the row's outputs in two result files. The distance is
+ * infinite if their shapes differ, and NaN if one was not saved. */
 fp4_status fp4_output_distance(const fp4_result_reader *const readers[2], const fp4_result_row *row,
                                double *distance, fp4_error *err);
 

@@ -18,7 +18,7 @@
 
 enum { FP4_MAX_ITEMS = 1000000, FP4_NAME_SIZE = 256, FP4_HASH_SIZE = 24 };
 
-/* How far an item, or one of its groups, is from the unquantized layer. */
+/* The error metrics of an item, or of one of its groups, against the unquantized layer. */
 typedef struct {
     double sqnr_db, weight_sqnr_db, input_sqnr_db, middle_sqnr_db;
     double cosine, max_error;
@@ -32,7 +32,8 @@ typedef struct {
     double middle_channel_ratio;
 } fp4_metrics;
 
-/* One item. An absent figure is NaN, or -1 for an integer. docs/result-file.md explains each. */
+/* The result of one item. An absent value is NaN, or -1 for an integer. docs/result-file.md
+ * explains each field. */
 typedef struct {
     char layer[FP4_NAME_SIZE], recipe[FP4_NAME_SIZE], op[16];
     char requested_kernel[32], saved[24];
@@ -56,14 +57,16 @@ typedef struct {
     double input_amax;
     int64_t tokens, empty_groups;
     fp4_metrics metrics;
-    /* These two come after all that, so that a write that is cut short leaves the row pending. */
+    /* These two follow all the results, so that a write that is cut short leaves the row
+     * pending. */
     char row_checksum[FP4_HASH_SIZE], status[8];
-    /* Each of these is also written alone, so the checksum leaves them out. */
+    /* These are also updated on their own, without rewriting the row, so the checksum omits
+     * them. */
     int64_t interruptions;
     char verdict_reason[128], verdict[8];
 } fp4_result_row;
 
-/* A moment of a sustained run. */
+/* One sample of speed and sensors during a sustained run. */
 typedef struct {
     double time_s, gemm_us, clock_mhz, power_w, temperature_c;
     char throttle[32];
@@ -96,37 +99,38 @@ typedef struct {
 
 extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table, fp4_trace_table;
 
-/* Empties a row of any table: no text, and every figure absent. */
+/* Clears a row of any table: texts become empty, and numbers absent. */
 void fp4_table_clear(const fp4_table *table, void *row);
 
-/* Makes a row pending, with every figure absent. */
+/* Clears a result row, and makes it pending. */
 void fp4_row_clear(fp4_result_row *row);
 
 bool fp4_row_is(const fp4_result_row *row, const char *status);
 
-/* Whether its verdict is one against it. */
+/* Whether the row has a verdict other than "pass" or "pending". */
 bool fp4_row_is_rejected(const fp4_result_row *row);
 
-/* Orders rows by what names them: layer, recipe, requested kernel and replica. */
+/* Compares rows by layer, recipe, requested kernel and replica, as strcmp() does. */
 int fp4_row_order(const fp4_result_row *a, const fp4_result_row *b);
 
-/* Of an item's kernels and replicas, only the first has its tensors and its groups. */
+/* Of the rows for one layer and recipe, which differ in kernel or replica, only the first has saved
+ * tensors and a table of groups. */
 static inline bool fp4_row_is_first(const fp4_result_row *row)
 {
     return row->variant <= 0;
 }
 
-/* The group that holds the row's samples and its trace, for free(). */
+/* The HDF5 group that holds a row's timing samples and its trace. The caller frees the path. */
 char *fp4_timings_path(const char *layer, const char *recipe, int64_t variant);
 
 /* Makes a row done or, if `status` is a failure, failed with the error's text. FP4_STOPPED leaves
  * it pending. */
 void fp4_row_set_status(fp4_result_row *row, fp4_status status, const fp4_error *err);
 
-/* Says where the item ran. */
+/* Records the rank, host and device on which the item ran. */
 void fp4_row_set_rank(fp4_result_row *row, const fp4_rank_row *rank);
 
-/* The status that it was settled with. */
+/* The status that fp4_row_set_status() recorded in the row. */
 fp4_status fp4_row_failure(const fp4_result_row *row);
 
 /* Sets row_checksum, which covers all that comes before it. */

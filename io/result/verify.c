@@ -14,8 +14,8 @@ typedef struct {
     char text[PATH_SIZE];
 } path;
 
-/* A tensor has `leaf` directly below `base`, or one below each of its groups 0, 1, and so on. False
- * once there is none. */
+/* Builds the name of a tensor's `index`-th dataset. That is either `leaf` directly below `base`, or
+ * `leaf` below one of the numbered groups 0, 1, and so on. Returns false past the last. */
 static bool find_part(const fp4_result_reader *reader, const char *base, int index,
                       const char *leaf, path *name)
 {
@@ -49,7 +49,7 @@ static fp4_status add_dataset(digest *sum, const char *name, fp4_error *err)
     return status;
 }
 
-/* In the order in which a run hashes them. `leaves` ends with NULL. */
+/* Hashes the datasets in the same order as the run did. `leaves` ends with NULL. */
 static fp4_status add_tensors(digest *sum, const char *base, const char *const *leaves,
                               fp4_error *err)
 {

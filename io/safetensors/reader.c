@@ -44,8 +44,8 @@ static int64_t header_length(int fd)
         char brace;
     } start;
     if (pread(fd, &start, LENGTH_BYTES + 1, 0) != LENGTH_BYTES + 1 || start.brace != '{') return -1;
-    return le64toh(start.length) >> 48 ? -1
-                                       : (int64_t)le64toh(start.length); /* text has no zeros */
+    /* A real length has zeros in its top bytes, which a text with a brace at byte 8 does not. */
+    return le64toh(start.length) >> 48 ? -1 : (int64_t)le64toh(start.length);
 }
 
 bool fp4_is_safetensors(const char *path)

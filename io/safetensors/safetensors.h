@@ -1,5 +1,5 @@
-/* The header of a safetensors file, and the files that make up a checkpoint folder. A file is 8
- * bytes of length, that much JSON, and then the tensors' bytes: row-major and little-endian. */
+/* Reads and writes safetensors files. A file is an 8-byte length, a JSON header of that length, and
+ * then the tensors' bytes, row-major and little-endian. */
 #ifndef FP4_IO_SAFETENSORS_SAFETENSORS_H
 #define FP4_IO_SAFETENSORS_SAFETENSORS_H
 
@@ -12,7 +12,7 @@ typedef struct {
     char *name;
     char dtype[16]; /* as the file spells it: "BF16", "U8", "F8_E4M3" */
     fp4_dims dims;
-    int64_t offset, bytes; /* from the start of the file, and within it */
+    int64_t offset, bytes; /* `offset` counts from the start of the file */
 } fp4_safetensor;
 
 typedef struct {
@@ -26,22 +26,22 @@ typedef struct {
 /* Whether `path` is a regular file that begins as a safetensors file does. */
 bool fp4_is_safetensors(const char *path);
 
-/* Reads and checks the header. Close the file either way; so too a zeroed one. */
+/* Reads and checks the header. The caller closes the file whatever the status. Closing a zeroed
+ * file does nothing. */
 fp4_status fp4_safetensors_open(const char *path, fp4_safetensors *file, fp4_error *err);
 void fp4_safetensors_close(fp4_safetensors *file);
 
-/* `bytes` of a tensor's data, from its byte `first`, on any thread. It fails if the file has
- * changed since it was opened. */
+/* Reads `bytes` of a tensor's data, starting at its byte `first`. Any thread may call it. It fails
+ * if the file has changed since it was opened. */
 fp4_status fp4_safetensors_read(const fp4_safetensors *file, const fp4_safetensor *tensor,
                                 int64_t first, int64_t bytes, void *to, fp4_error *err);
 
-/* Of one element; 0 for a type that is unknown here, whose tensors' sizes go unchecked. */
+/* The bits in one element. Returns 0 for an unknown dtype, whose tensors' sizes go unchecked. */
 int fp4_dtype_bits(const char *dtype);
 
-/* --- Writes a safetensors file whose tensors need never be in memory whole. */
-
-/* Writes the header of an empty file, reserves its disk space, and gives each tensor, which has its
- * name, dtype, dims and bytes, the offset at which the caller is to write its data. */
+/* Starts a new file, so that its tensors can be written piece by piece: writes the header and
+ * reserves the disk space. The caller gives each tensor's name, dtype, dims and bytes, and this
+ * sets the `offset` at which the caller then writes its data. */
 fp4_status fp4_safetensors_begin(int fd, const char *path, fp4_safetensor *tensors, int count,
                                  fp4_error *err);
 

@@ -9,8 +9,8 @@
 
 enum { ALIGNMENT = 8 };
 
-/* The format allows no gaps, so wide types go first: then each is aligned for readers that map the
- * file. Returns the size of all the data. */
+/* Assigns offsets, and returns the size of all the data. The format allows no padding, so the
+ * widest types go first, which keeps every tensor aligned for readers that map the file. */
 static int64_t lay_out(fp4_safetensor *tensors, int count)
 {
     int64_t end = 0;

@@ -12,19 +12,19 @@ typedef struct {
     fp4_job_request job; /* its path is the first operand */
     const char *backend, *kernel, *seed;
     const char *device_memory, *hang_timeout;
-    const char *tolerance, *time_tolerance; /* compare's */
+    const char *tolerance, *time_tolerance; /* for `compare` */
     bool fresh, verify, allow_shared_gpu, json, status, help;
-    fp4_selection selection; /* report's; its layers are job.only */
+    fp4_selection selection; /* for `report`, whose layer patterns are in job.only */
     const char *html;
     bool csv;
-    const char *recipe, *min_sqnr; /* export's */
-    char *line;                    /* as a shell would take it */
+    const char *recipe, *min_sqnr; /* for `export` */
+    char *line;                    /* the whole command line, quoted for a shell */
 } fp4_command_line;
 
 typedef struct {
     const char *name, *operands;
     int min_operands, max_operands;
-    const char *flags; /* their names, with spaces between */
+    const char *flags; /* the names of the flags that it takes, separated by spaces */
     const char *summary;
     fp4_exit (*run)(const fp4_command_line *arguments);
 } fp4_command;
@@ -40,13 +40,14 @@ fp4_exit fp4_command_export(const fp4_command_line *arguments);
 fp4_exit fp4_command_merge(const fp4_command_line *arguments);
 fp4_exit fp4_command_compare(const fp4_command_line *arguments);
 
-/* --- A command's flags: one table drives the parser and --help. */
+/* --- Parses a command's flags. One table in flags.c drives both the parser and --help. */
 
-/* argv[0] is the command's name. Free the arguments either way. */
+/* argv[0] is the command's name. The caller frees `arguments` whatever the status. */
 fp4_status fp4_parse_command_line(const fp4_command *command, int argc, char **argv,
                                   fp4_command_line *arguments, fp4_error *err);
 
-/* These leave the value as it is if `text` is NULL. K, M, G and T are powers of 1024. */
+/* These parse the value of the flag `name`, and leave the default as it is if `text` is NULL. In a
+ * size, K, M, G and T are powers of 1024. */
 fp4_status fp4_flag_number(const char *name, const char *text, double *value, fp4_error *err);
 fp4_status fp4_flag_size(const char *name, const char *text, double *bytes, fp4_error *err);
 

@@ -1,4 +1,4 @@
-/* Holds a result against a stored one, for values and for time. */
+/* Compares a new result with a stored one, in its outputs and in its times. */
 #include <inttypes.h>
 
 #include "io/result/results.h"
@@ -10,7 +10,7 @@ enum { STORED, NEW };
 
 typedef struct {
     const fp4_result_row *rows[2]; /* either may be NULL */
-    double distance;               /* between the outputs; NaN if that cannot be told */
+    double distance;               /* between the outputs; NaN if it cannot be measured */
     const char *verdict;
     bool fails;
 } pair;
@@ -27,7 +27,8 @@ static bool is_done(const fp4_result_row *row)
     return row && fp4_row_is(row, FP4_DONE);
 }
 
-/* One run that is timed as it happens says too little, and cold times nothing of warm ones. */
+/* The new time over the stored one, or NaN if they are not comparable. Both must come from
+ * `timing`, since a single run is too noisy, and both must have the same cache setting. */
 static double slowdown(const pair *both)
 {
     const fp4_result_row *const *rows = both->rows;
@@ -52,8 +53,8 @@ static void judge(const comparison *self, pair *both)
         *both = (pair){{both->rows[STORED], both->rows[NEW]}, both->distance, FP4_PASS};
 }
 
-/* Only an item's first row saves its output, which is that of the others if their checksums agree.
- */
+/* Only the first row of a layer and recipe saves its output. That output also stands for a later
+ * kernel or replica if their checksums agree. */
 static bool has_saved_values(const fp4_results *results, const fp4_result_row *row)
 {
     const fp4_result_row *first = row - fp4_min(fp4_max(row->variant, 0), row - results->rows);
@@ -80,8 +81,8 @@ static fp4_status add_pair(comparison *self, const fp4_result_row *stored,
     return status;
 }
 
-/* A replica that the stored result lacks goes with its first, so that any node can be held against
- * one GPU. */
+/* Finds the stored row to compare with. A replica that the stored result lacks is compared with
+ * replica 0, so that a node with any number of GPUs can be checked against one GPU. */
 static const fp4_result_row *partner_in(const fp4_row_index *index, const fp4_result_row *row)
 {
     fp4_result_row first = *row;
@@ -115,7 +116,7 @@ static fp4_status pair_up(comparison *self, fp4_error *err)
 
 static const struct {
     fp4_column column;
-    const char *key, *format; /* a text has no format */
+    const char *key, *format; /* `format` is NULL for a text column */
 } columns[] = {
     {{"layer"}, "layer"},
     {{"recipe"}, "recipe"},

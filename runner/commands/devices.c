@@ -104,8 +104,8 @@ static fp4_exit print_tallies(const fp4_world *world, const fp4_conformance *tes
     return passed ? FP4_EXIT_DONE : FP4_EXIT_FAILED;
 }
 
-/* A kernel that crashes or hangs in its trial would do the same here, and hide all other results.
- */
+/* Skips kernels that failed their first-use trial. One that crashed or hung there would do the same
+ * here, and hide all other results. */
 static void leave_out_failed_trials(fp4_conformance *test)
 {
     const fp4_device *device = test->device;

@@ -11,7 +11,7 @@ typedef struct {
     size_t offset;
     const char *help;
     char letter;
-    const char *key; /* what a command lists it as, if another flag has its name */
+    const char *key; /* its name in a command's list, where two flags share a name */
 } flag;
 
 #define AT(member) offsetof(fp4_command_line, member)

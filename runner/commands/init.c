@@ -7,8 +7,9 @@
 #include "runner/commands/command.h"
 #include "runner/job/generate.h"
 
-/* Relative if it lies in the job's folder, so that they can move together; otherwise absolute. Its
- * last part stays as given, since a link in a cache leads to a file with a meaningless name. */
+/* How the job file spells `path`: relative if it lies within the job's folder, so that both can
+ * move together, and otherwise absolute. The last component is not resolved, since a link in a
+ * download cache leads to a file with a meaningless name. */
 static const char *path_from(const char *job, const char *path, fp4_arena *arena)
 {
     const char *name = basename(path);
@@ -61,7 +62,8 @@ static bool are_alike(const char *a, const char *b)
     return *a == *b;
 }
 
-/* A line for each kind of tensor. The job lists them one by one. */
+/* Prints one line for each group of left-out tensors whose names differ only in numbers. The job
+ * file lists them all. */
 static void say_left_out(const fp4_model_layout *layout)
 {
     const fp4_checkpoint *all = fp4_checkpoint_of(layout->weights);

@@ -11,20 +11,21 @@ typedef struct {
     const fp4_result_row *row;
     const fp4_results *from;
     int64_t position; /* of its layer in the whole job */
-    bool earlier;     /* it is what the merged file had */
+    bool earlier;     /* it comes from the existing merged file */
 } entry;
 
 typedef struct {
     const char *path;
-    fp4_results *parts; /* what the merged file has already comes last */
+    fp4_results *parts; /* the files to merge; an existing merged file comes last */
     int part_count;
     entry *entries;
     int64_t count;
-    int64_t shards; /* as the first part has it; 0 if that is no shard */
-    bool *covered;  /* for each of those */
+    int64_t shards; /* the N of the first file's --shard I/N; 0 if it is no shard */
+    bool *covered;  /* for each shard, whether some file has it */
 } merger;
 
-/* A merged file says in /shards which it has. */
+/* Marks the shards that a file covers: its own if it is a shard, or those that its /shards dataset
+ * lists if it was merged before. */
 static void note_shards(merger *self, const fp4_result_reader *part)
 {
     const fp4_result_reader *first = &self->parts->reader;
@@ -88,7 +89,8 @@ static int in_job_order(const void *a, const void *b)
     return order ? order : in_given_order(x, y);
 }
 
-/* They would be different results, or would need the same datasets. */
+/* Whether two rows of one layer and recipe cannot be merged, because they come from different
+ * settings or inputs, or because different kernels or replicas would need the same datasets. */
 static bool clash(const fp4_result_row *a, const fp4_result_row *b)
 {
     if (strcmp(a->layer, b->layer) != 0 || strcmp(a->recipe, b->recipe) != 0) return false;
@@ -97,8 +99,8 @@ static bool clash(const fp4_result_row *a, const fp4_result_row *b)
     return !same_variant || strcmp(a->fingerprint, b->fingerprint) != 0;
 }
 
-/* Keeps one row of each name, and a finished one if there is any. What the merged file had gives
- * way to a shard that has changed, as it would to a run. */
+/* Keeps one row for each item, and prefers a finished one. If a shard's row has another fingerprint
+ * than the existing merged file's, the shard's wins, as a new run's would. */
 static fp4_status choose_rows(merger *self, fp4_error *err)
 {
     if (self->count == 0) return FP4_OK;
@@ -159,7 +161,7 @@ static fp4_status write_merged(const merger *self, const char *command, fp4_resu
     return fp4_builder_publish(builder, err);
 }
 
-/* Says which shards were not given. */
+/* Returns whether any shards were not given, and says so. */
 static bool lacks_shards(const merger *self)
 {
     const int64_t shards = self->shards;

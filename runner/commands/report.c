@@ -34,7 +34,7 @@ static fp4_status show(const fp4_view *view, const fp4_command_line *arguments, 
     return FP4_OK;
 }
 
-/* Whether all the tensors of the items that the view has are sound. */
+/* Whether the saved tensors of all the view's items match their checksums. */
 static bool verify(const fp4_view *view, const fp4_result_reader *reader)
 {
     double bytes = 0;

@@ -69,7 +69,7 @@ static fp4_exit run_on_rank_0(const fp4_rank_context *rank_ctx, fp4_result_file 
     return result;
 }
 
-/* In these functions only rank 0 speaks, and only its exit status counts. */
+/* All ranks share a failure, so only rank 0 prints it. Its exit status is sent to the others. */
 static fp4_exit print_on_rank_0(const fp4_world *world, fp4_status status, const fp4_error *err)
 {
     return world->rank == 0 ? fp4_print_if_error(status, err) : FP4_EXIT_DONE;
@@ -130,7 +130,7 @@ static bool is_timed(const fp4_job *job)
     return false;
 }
 
-/* What depends on the ranks and their devices. */
+/* Lists the items again, now that the number of replicas and the device's kernels are known. */
 static fp4_status list_items_for_ranks(const fp4_rank_context *rank_ctx, fp4_job_plan *plan,
                                        const fp4_command_line *arguments, fp4_error *err)
 {
@@ -160,7 +160,7 @@ static fp4_exit run_plan(const fp4_world *world, fp4_job_plan *plan,
         status = check_agreement(
             world, plan, "its layers or shapes differ from rank 0's; give all ranks the same files",
             &err);
-    if (!status) /* this too can be refused before a device is started */
+    if (!status) /* a bad output path is also refused before any device starts */
         status =
             fp4_world_agree(world, world->rank ? FP4_OK : fp4_result_file_check(plan, &err), &err);
     if (!status) status = fp4_rank_context_open(&rank_ctx, world, &options, &err);

@@ -26,7 +26,8 @@ bool fp4_diagnose_verbatim(fp4_diagnostics *list, const char *text)
     return false;
 }
 
-/* A message shows such a character as ?, and it is the likely cause. */
+/* An unprintable character in a message is shown as ?, and is probably what caused the error, so
+ * this adds a hint about it. */
 static void explain_unprintable(fp4_error *err)
 {
     fp4_error shown = *err;

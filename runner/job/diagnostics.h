@@ -1,4 +1,4 @@
-/* Collects what is wrong with a job, so that one run of `check` lists it all. */
+/* Collects the errors in a job, so that one run of `check` lists them all. */
 #ifndef FP4_RUNNER_JOB_DIAGNOSTICS_H
 #define FP4_RUNNER_JOB_DIAGNOSTICS_H
 
@@ -21,18 +21,19 @@ typedef struct {
     fp4_arena paths;         /* of the included files */
     char *texts[FP4_MAX_DIAGNOSTICS];
     int count;
-    long reported; /* repeats too, so that a step can tell whether it added any */
+    long reported; /* counts duplicates too, so that a step can tell whether it found any error */
 } fp4_diagnostics;
 
-/* Records "FILE:LINE: message" once, however many layers of an `each` it comes up for. `location`
- * may be NULL. Returns false, for the caller to pass on. */
+/* Records "FILE:LINE: message" for the setting at `location`, which may be NULL. A duplicate, as
+ * from the layers of one `each`, is stored once. Returns false, for the caller to pass on. */
 bool fp4_diagnose(fp4_diagnostics *list, const config_setting_t *location, const char *format, ...)
     FP4_PRINTF(3, 4);
 
-/* Records a message that already names its place. Returns false. */
+/* Records a message that already names its location. Returns false. */
 bool fp4_diagnose_verbatim(fp4_diagnostics *list, const char *text);
 
-/* Where a line that libconfig names was written. */
+/* libconfig parses a rewritten text. This maps one of its lines back to the user's file and
+ * line. */
 fp4_location fp4_location_of_line(const fp4_diagnostics *list, int line);
 
 /* Whether the setting came from --set, and not from a file. */

@@ -5,7 +5,7 @@
 
 #include "io/result/tables.h"
 
-/* Gives what follows the digits, or NULL. */
+/* Parses a decimal number, and returns the text after it, or NULL if there is none. */
 static const char *read_bound(const char *text, int64_t *bound)
 {
     char *end;

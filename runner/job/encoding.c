@@ -15,7 +15,8 @@ enum { PIECE = 1 << 16, WIDEST_UNIT = 4 };
 
 static const char BYTE_ORDER_MARK[] = "\xEF\xBB\xBF";
 
-/* A pipe has no size, so reading stops as soon as there is too much. Zeros follow the bytes. */
+/* Reads up to `max` + 1 bytes, so that the caller can detect too much text even from a pipe, which
+ * has no size. The bytes are followed by zeros. */
 static char *read_bytes(FILE *file, size_t max, size_t *length)
 {
     char *bytes = NULL;
@@ -29,7 +30,8 @@ static char *read_bytes(FILE *file, size_t max, size_t *length)
     return bytes;
 }
 
-/* A job begins with a byte-order mark or with ASCII, so its first bytes tell. */
+/* Names the encoding if it is UTF-16 or UTF-32, and otherwise returns NULL. A job begins with a
+ * byte-order mark or with ASCII, so its first four bytes are enough to tell. */
 static const char *wide_encoding(const unsigned char *start, size_t length)
 {
     const bool little = (start[0] == 0xFF && start[1] == 0xFE) || (start[0] && !start[1]);
@@ -39,7 +41,7 @@ static const char *wide_encoding(const unsigned char *start, size_t length)
     return !start[0] || (start[0] == 0xFE && start[1] == 0xFF) ? "UTF-16BE" : NULL;
 }
 
-/* Replaces *bytes, unless they are not in that encoding. */
+/* Replaces *bytes with their UTF-8. Returns false if they are not valid in that encoding. */
 static bool convert(const char *encoding, char **bytes, size_t *length)
 {
     iconv_t converter = iconv_open("UTF-8", encoding);

@@ -4,7 +4,8 @@
 
 enum { RANDOM_TOKENS = 512 };
 
-/* A block is one mlp layer, or a dual_gemm and a gemm where its middle was recorded. */
+/* A block becomes one mlp layer (WHOLE). If the input of its down projection was captured too, it
+ * becomes a dual_gemm (FRONT) and a gemm (BACK) instead. */
 typedef enum { WHOLE, FRONT, BACK, ENTRY_KINDS } entry_kind;
 
 static const char *const proj_settings[] = {"gate", "up", "gate_up", "down"};
@@ -63,7 +64,8 @@ static void put_weights(FILE *out, const fp4_model_layout *layout, const fp4_ffn
             format);
 }
 
-/* All of a layer but its name and `each`, for free(). NULL if the block has no such piece. */
+/* The settings of a layer apart from its name and `each`, which the caller frees. Returns NULL if
+ * the block has no layer of this kind. */
 static char *layer_body(const fp4_model_layout *layout, const fp4_ffn *block, entry_kind which)
 {
     static const char *const ops[] = {[WHOLE] = "mlp", [FRONT] = "dual_gemm", [BACK] = "gemm"};

@@ -1,15 +1,15 @@
-/* The text of a job for a surveyed checkpoint. */
+/* Writes the text of a job file for a checkpoint's feed-forward blocks, for `fp4run init`. */
 #ifndef FP4_RUNNER_JOB_GENERATE_H
 #define FP4_RUNNER_JOB_GENERATE_H
 
 #include "io/checkpoint/model.h"
 
-/* As the job is to spell them. */
+/* The paths as the job file is to spell them. */
 typedef struct {
     const char *output, *weights, *activations;
 } fp4_job_paths;
 
-/* For free(). */
+/* Returns the job's text, which the caller frees. */
 char *fp4_generate_job(const fp4_model_layout *layout, const fp4_job_paths *paths);
 
 #endif

@@ -37,7 +37,8 @@ static void read_inputs(fp4_job *job, const config_setting_t *group)
     }
 }
 
-/* The copies of a layer mostly share their mistakes, so after many the rest are not read. */
+/* Reads one copy of the layer for each combination of its `each`. The copies mostly repeat the same
+ * errors, so reading stops after many of them. */
 static void read_layer(fp4_job *job, const config_setting_t *group, const fp4_settings *base)
 {
     const fp4_setting_reader plain = reader_of(job, NULL);

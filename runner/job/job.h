@@ -27,10 +27,10 @@ typedef struct {
     const char *output; /* NULL if neither the job nor the request names one */
     fp4_input *inputs;
     int input_count;
-    fp4_settings *layers; /* those that could be read */
+    fp4_settings *layers; /* the layers that could be read without errors */
     int layer_count;
-    fp4_texts omitted; /* the names of those that the request leaves out */
-    int shard, shards; /* 0 and 0 for the whole job */
+    fp4_texts omitted; /* the names of the layers that --only or --shard leave out */
+    int shard, shards; /* both 0 without --shard */
     bool replicated;
     fp4_accept_rules accept;
     fp4_diagnostics diagnostics;
@@ -38,17 +38,18 @@ typedef struct {
     config_t config;
 } fp4_job;
 
-/* Whatever is wrong goes into job->complaints. Free the job either way. */
+/* Errors go into job->diagnostics. The caller frees the job even if there are some. */
 void fp4_job_read(fp4_job *job, const fp4_job_request *request);
 
 void fp4_job_free(fp4_job *job);
 
 /* --- The part of a job that `--only` and `--shard` ask for. */
 
-/* Whether the name is the pattern, or matches it as a shell would have it. */
+/* Whether the name equals the pattern, or matches it as a shell wildcard. */
 bool fp4_name_matches(const char *pattern, const char *name);
 
-/* Moves the other layers' names to job->omitted. A shard gets a result file of its own. */
+/* Keeps the requested layers, and moves the names of the others to job->omitted. It also gives a
+ * shard a result file of its own. */
 void fp4_select_layers(fp4_job *job, const fp4_job_request *request);
 
 bool fp4_job_omits(const fp4_job *job, const char *layer);

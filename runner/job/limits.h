@@ -1,5 +1,5 @@
-/* What a job may hold, besides FP4_MAX_ITEMS, FP4_MAX_GROUPS and FP4_NAME_SIZE. Each is far above
- * real use, and is checked before the memory or the time that it bounds is spent. */
+/* Limits on a job, besides FP4_MAX_ITEMS, FP4_MAX_GROUPS and FP4_NAME_SIZE. Each is far above real
+ * use, and is checked before the memory or the time that it bounds is spent. */
 #ifndef FP4_RUNNER_JOB_LIMITS_H
 #define FP4_RUNNER_JOB_LIMITS_H
 
@@ -9,7 +9,7 @@ enum {
     FP4_DEEPEST_INCLUDE = 10,
     FP4_DEEPEST_NESTING = 32,
     FP4_MAX_VALUES = 4000000,
-    /* libconfig compares each setting with all that came before it in its group. */
+    /* These two are small because libconfig's time is quadratic in the settings of one group. */
     FP4_MAX_SETTINGS = 256,
     FP4_MAX_INPUTS = 10000,
     FP4_MAX_RECIPES = 1000,

@@ -39,7 +39,8 @@ static void check_rule(fp4_diagnostics *diagnostics, const fp4_settings *layer, 
     const char *name = rules[i].name, *op = fp4_op_names[layer->op];
     const bool usable = rules[i].ops >> layer->op & 1,
                replaced = find_setting(layer, rules[i].instead);
-    /* --set gives a setting to every layer, and those that have no use for it pass it by. */
+    /* --set adds a setting to every layer, so a choice that the layer's op does not use is
+     * ignored. */
     const bool harmless =
         setting && fp4_is_override(setting) && fp4_option_find(name, FP4_IN_LAYER)->choices;
     if (setting && !usable && !harmless)

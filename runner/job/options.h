@@ -7,7 +7,7 @@
 
 #include "quant/recipe.h"
 
-/* A choice is stored as its place in the option's list, so these follow the lists' order. */
+/* A choice is stored as its index in the option's list, so these enums follow the lists' order. */
 typedef enum { FP4_GEMM, FP4_GROUPED_GEMM, FP4_DUAL_GEMM, FP4_MLP } fp4_op;
 enum { FP4_CACHE_COLD, FP4_CACHE_WARM };
 enum { FP4_SHARE, FP4_REPLICATE };
@@ -22,10 +22,10 @@ typedef struct {
     const fp4_recipe *weights, *inputs;
     int hadamard;
     bool shared_scale, may_fall_back;
-    double input_amax; /* 0 if it is each input's own */
+    double input_amax; /* a static maximum; 0 to measure each input's own */
 } fp4_named_recipe;
 
-/* A limit of 0 judges nothing. */
+/* The rules in a job's `accept`. A limit of 0 is not checked. */
 typedef struct {
     bool enabled, equal_checksums;
     double min_speed, min_tflops, max_temperature;
@@ -44,7 +44,7 @@ typedef struct {
     int output_type, save;
     bool accuracy;
     struct {
-        int64_t warmup, repeats; /* no repeats: there is no `timing` */
+        int64_t warmup, repeats; /* `repeats` is 0 if there is no `timing` */
         int cache;
         bool baseline;
         double duration;
@@ -52,7 +52,7 @@ typedef struct {
 
     const char *name;
     int op, activation;
-    /* These are templates of {g}. */
+    /* These tensor names may still contain {g}, for the group's number. */
     const char *input, *weight, *gate, *up, *gate_up, *down, *calibration, *topk_weights;
     const char *bias, *gate_bias, *up_bias, *gate_up_bias, *down_bias;
     const char *topk_ids;
@@ -62,7 +62,7 @@ typedef struct {
     struct {
         const char *tensor;
         const int64_t *counts;
-        int64_t groups; /* of `counts`, or to draw */
+        int64_t groups; /* the length of `counts`, or how many groups to draw */
         double skew;
     } rows;
 
@@ -93,12 +93,12 @@ typedef enum {
     FP4_OPTION_AMAX, /* a real, or "calibrated" */
     FP4_OPTION_BOOL,
     FP4_OPTION_CHOICE,
-    FP4_OPTION_CHOICES, /* any number of them, as bits */
+    FP4_OPTION_CHOICES, /* any number of choices, stored as a bit mask */
     FP4_OPTION_RECIPES,
     FP4_OPTION_TIMING,
     FP4_OPTION_ROWS,
     FP4_OPTION_ACCEPT,
-    FP4_OPTION_STRUCTURE, /* job.c reads it */
+    FP4_OPTION_STRUCTURE, /* read by job.c, and not through the table */
 } fp4_option_kind;
 
 typedef struct {
@@ -107,7 +107,7 @@ typedef struct {
     fp4_option_kind kind;
     size_t offset; /* in fp4_settings */
     const char *help;
-    const char *initial; /* as a job file would have it */
+    const char *initial; /* the default, written as in a job file */
     bool required;
     const char *const *choices;
     int64_t min, max;
@@ -116,7 +116,7 @@ typedef struct {
 /* Ends with a row whose name is NULL. */
 extern const fp4_option fp4_options[];
 
-/* NULL if none of those scopes has it. */
+/* Finds an option by name in any of those scopes. Returns NULL if there is none. */
 const fp4_option *fp4_option_find(const char *name, unsigned scopes);
 
 #endif

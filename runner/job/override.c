@@ -6,7 +6,7 @@
 #include "runner/job/limits.h"
 #include "runner/job/options.h"
 
-/* A setting that is made here has no line, which is how messages know where it came from. */
+/* The copy has no source line, which is how fp4_is_override() knows that it came from --set. */
 static bool copy_into(config_setting_t *parent, const char *name, const config_setting_t *from)
 {
     config_setting_t *to = config_setting_add(parent, name, config_setting_type(from));
@@ -43,8 +43,8 @@ static bool assign(config_setting_t *group, const char *path, const config_setti
     return done;
 }
 
-/* A setting that only layers have goes to all of them. One that the job has too goes to the job,
- * and to the layers that have their own. */
+/* A setting that exists only in layers is set in all of them. One that also exists at the top of
+ * the job is set there, and in the layers that override it. */
 static bool assign_everywhere(config_t *config, const char *path, const config_setting_t *value)
 {
     char *head = fp4_text("%.*s", (int)strcspn(path, "."), path);
@@ -69,7 +69,8 @@ static bool takes_text(const char *path)
                   : strncmp(path, "inputs.", strlen("inputs.")) == 0;
 }
 
-/* What does not parse is text without its quotes, unless it was plainly meant to parse. */
+/* Parses the VALUE of --set. If it does not parse, it is taken as unquoted text, unless it begins
+ * like a quoted text, a group or a list; then the syntax error is reported. */
 static const config_setting_t *parse_value(config_t *config, const char *value, bool is_text,
                                            fp4_error *err)
 {

@@ -11,7 +11,7 @@ typedef struct {
     fp4_diagnostics *diagnostics;
     fp4_syntax syntax;
     FILE *whole; /* gets the text as it was written; NULL if nothing may be included */
-    size_t room; /* for more text */
+    size_t room; /* how many more bytes of text may be read */
     int includes, depth;
 } parser;
 
@@ -30,7 +30,8 @@ static const char *beside(parser *self, const char *file, const char *name)
                           fp4_text("%.*s%s", slash ? (int)(slash + 1 - file) : 0, file, name));
 }
 
-/* An included file lies beside the job or, failing that, beside the file that names it. */
+/* An included file is looked for beside the job first, and then beside the file that includes
+ * it. */
 static char *read_included(parser *self, const char *from, const char *name, const char **path,
                            fp4_error *err)
 {
@@ -62,12 +63,13 @@ static bool include(parser *self, fp4_location location, const char *name)
     self->depth++;
     const bool taken = take_text(self, path, text);
     self->depth--;
-    fputc('\n', self->whole); /* it may end in a comment */
+    fputc('\n', self->whole); /* the included file may end in a comment without a newline */
     free(text);
     return taken;
 }
 
-/* A curly quote inside a text shows only as some mistake further on. */
+/* A curly quote in place of a closing quote causes an error only at some later token, so the
+ * message mentions any curly quotes on the line. */
 static bool diagnose_token(parser *self, const char *text, const fp4_lexer *token,
                            fp4_location location, fp4_error *err)
 {
@@ -112,7 +114,7 @@ static bool parse(parser *self, config_t *config, const char *text)
     const bool parsed = taken && config_read_string(config, plain);
     free(plain);
     if (parsed || !taken) return parsed;
-    /* The one mistake that is left for libconfig to find is a name that comes twice. */
+    /* After our own checks, the only error that libconfig can still find is a duplicate name. */
     fp4_error err;
     fp4_error_set(&err, "%s; keep one", config_error_text(config));
     return diagnose_at(self, fp4_location_of_line(self->diagnostics, config_error_line(config)),

@@ -10,7 +10,7 @@ bool fp4_name_matches(const char *pattern, const char *name)
     return strcmp(pattern, name) == 0 || fnmatch(pattern, name, 0) == 0;
 }
 
-/* Shard N is shard 0, so that an array may count from 0 or from 1. */
+/* Parses I/N. Shard N means shard 0, so that a Slurm job array may count from 0 or from 1. */
 static bool read_shard(fp4_job *job, const char *text)
 {
     char *slash, *end = NULL;

@@ -55,7 +55,7 @@ static fp4_named_recipe recipe_from(const fp4_setting_reader *reader,
                               group->recipe.input_amax};
 }
 
-/* Its name is NULL if it could not be read. */
+/* The recipe's name is NULL if it could not be read. */
 static fp4_named_recipe read_recipe(const fp4_setting_reader *reader,
                                     const config_setting_t *setting)
 {
@@ -105,7 +105,8 @@ static void read_recipes(const fp4_setting_reader *reader, const config_setting_
     settings->recipe_count = kept;
 }
 
-/* A layer's group replaces the job's whole, so what it leaves out takes the default. */
+/* A layer's group, such as `timing`, replaces the job's as a whole. So a setting that it leaves out
+ * takes the default, and not the job's value. */
 static void read_subgroup(const fp4_setting_reader *reader, const config_setting_t *setting,
                           fp4_scope scope, const char *example, fp4_settings *settings)
 {

@@ -7,28 +7,27 @@
 #include "runner/job/options.h"
 #include "runner/job/template.h"
 
-/* --- Reads single values of a job file. Each call complains, and gives false or NULL, if it
- * cannot. */
+/* --- Single values. On a bad value, each call records a diagnostic and returns false or NULL. */
 
 typedef struct {
-    fp4_arena *arena; /* gets the texts */
+    fp4_arena *arena; /* owns the texts that are read */
     fp4_diagnostics *diagnostics;
     const fp4_variables *variables; /* NULL outside a layer, where braces are plain text */
 } fp4_setting_reader;
 
-/* The setting's name, or for an element that of its array. */
+/* The setting's name or, for an element of an array, the array's name. */
 const char *fp4_setting_name(const config_setting_t *setting);
 
-/* An array or a list. */
+/* Whether the setting is an array or a list. */
 bool fp4_is_sequence(const config_setting_t *setting);
 
 const char *fp4_read_text(const fp4_setting_reader *reader, const config_setting_t *setting,
                           bool keep_g);
 
-/* A layer's or a recipe's. */
+/* Reads the name of a layer or a recipe, which must be usable as an HDF5 group's name. */
 const char *fp4_read_name(const fp4_setting_reader *reader, const config_setting_t *setting);
 
-/* NaN if the setting is no number, with no complaint. */
+/* The setting's value, or NaN if it is not a number. It records no diagnostic. */
 double fp4_number_in(const config_setting_t *setting);
 
 bool fp4_read_integer(const fp4_setting_reader *reader, const config_setting_t *setting,
@@ -47,42 +46,43 @@ bool fp4_read_choice(const fp4_setting_reader *reader, const config_setting_t *s
 void fp4_settings_default(const fp4_setting_reader *reader, unsigned scopes,
                           fp4_settings *settings);
 
-/* Changes `settings` by what the group has. False if a known setting was wrong or missing. */
+/* Overwrites `settings` with those that the group has. Returns false if a known setting was wrong
+ * or missing; an unknown one only gets a diagnostic. */
 bool fp4_settings_read(const fp4_setting_reader *reader, const config_setting_t *group,
                        fp4_scope scope, fp4_settings *settings);
 
-/* A layer's setting of that name or, if it has none, the layer. */
+/* The layer's setting of that name or else the layer itself, as the location for a diagnostic. */
 const config_setting_t *fp4_setting_or_layer(const fp4_settings *layer, const char *name);
 
-/* --- A layer's `each`: variables, whose values multiply. */
+/* --- A layer's `each`, which repeats the layer for every combination of its variables' values. */
 
 typedef struct {
     int variable_count;
     struct {
-        const char *name, **values; /* no values: a range */
+        const char *name, **values; /* `values` is NULL for a range of numbers */
         int64_t first, count;
-        int digits; /* that numbers are padded to, as in "00..29" */
+        int digits; /* the width to which numbers are padded, as in "00..29" */
     } variables[FP4_MAX_VARIABLES];
     int64_t combinations;
 } fp4_each;
 
-/* Without a `setting` there is one combination, of no variables. */
+/* If `setting` is NULL, there are no variables and one combination. */
 bool fp4_each_read(const fp4_setting_reader *reader, const config_setting_t *setting,
                    fp4_each *each);
 
-/* The last variable changes fastest. */
+/* The variables' values in the `index`-th combination. The last variable changes fastest. */
 fp4_variables fp4_each_combination(const fp4_each *each, int64_t index, fp4_arena *arena);
 
-/* --- Counts what a job's layers would expand to, so that one that is too large costs nothing. */
+/* --- Checks of whole layers. */
 
-/* False, with a complaint, past a limit. `recipe_count` is that of a layer with none of its own. */
+/* Estimates what the layers would expand to, so that a job that is too large is refused before it
+ * takes memory. Returns false, with a diagnostic, if it exceeds a limit. `recipe_count` applies to
+ * layers that list no recipes of their own. */
 bool fp4_check_size_limits(const fp4_setting_reader *reader, const config_setting_t *layers,
                            int recipe_count);
 
-/* --- Which tensors each op takes. */
-
-/* Complains of settings that the layer's op lacks or cannot use, and gives false if there are any.
- */
+/* Records a diagnostic for each setting that the layer's op needs and lacks, or has and cannot use.
+ * Returns false if there are any. */
 bool fp4_check_operands(fp4_diagnostics *diagnostics, const fp4_settings *layer);
 
 #endif

@@ -6,7 +6,7 @@
 
 enum { BYTES_OF_A_VALUE = 16, LONGEST_NUMBER = 32 };
 
-/* In doubles, which cannot overflow. */
+/* The totals are doubles, so that they cannot overflow. */
 typedef struct {
     double items, groups, bytes;
 } job_size;
@@ -21,7 +21,8 @@ static double length_or(const config_setting_t *setting, double otherwise)
     return setting && fp4_is_sequence(setting) ? config_setting_length(setting) : otherwise;
 }
 
-/* As far as the job says. A count that is out of range has a complaint of its own. */
+/* The layer's number of groups, as far as the job's text gives it. A count that is out of range is
+ * taken as 1 here, and gets its diagnostic when the layer is read. */
 static double groups_of(const config_setting_t *layer)
 {
     const config_setting_t *rows = member(layer, "rows"), *setting = member(layer, "groups");
@@ -42,7 +43,7 @@ static size_t longest_value(const fp4_each *each)
     return longest;
 }
 
-/* At most what one copy of a setting takes, with its variables filled in. */
+/* An upper bound on the memory for one copy of a setting, with its variables filled in. */
 static double bytes_of(const config_setting_t *setting, size_t longest, double groups)
 {
     double bytes = BYTES_OF_A_VALUE;

@@ -25,7 +25,8 @@ static fp4_status unexpected(const fp4_lexer *token, const char *fix, fp4_error 
                     length < 80 ? (int)length : 80, token->start, fix);
 }
 
-/* libconfig gives a setting the line that its name, or in a list its value, is on. */
+/* Starts a new line of output whenever the source line changes. libconfig records the line of each
+ * setting's name or list element, and `locations` maps that line back to the source. */
 static void move_to(fp4_syntax *self, fp4_location location)
 {
     if (self->location_count > 0) {
@@ -67,7 +68,7 @@ static fp4_status open_bracket(fp4_syntax *self, char bracket, fp4_location loca
     return FP4_OK;
 }
 
-/* The end of the text closes the job itself. */
+/* The end of the text counts as the closing bracket of the job itself. */
 static fp4_status close_bracket(fp4_syntax *self, const fp4_lexer *token, fp4_location *location,
                                 fp4_error *err)
 {
@@ -148,7 +149,8 @@ static fp4_status take_entry(fp4_syntax *self, const fp4_lexer *token, fp4_locat
     return take_value(self, token, *location, err);
 }
 
-/* libconfig joins strings in a row. In a list that would hide a missing comma. */
+/* libconfig joins adjacent strings. That is refused in a list, where it would hide a missing
+ * comma. */
 static fp4_status follow_value(fp4_syntax *self, const fp4_lexer *token, fp4_location *location,
                                fp4_error *err)
 {

@@ -1,4 +1,4 @@
-/* Fills {name} in a job's strings. "{{" is a brace. */
+/* Fills in the variables, written {name}, in a job's strings. "{{" stands for a plain brace. */
 #ifndef FP4_RUNNER_JOB_TEMPLATE_H
 #define FP4_RUNNER_JOB_TEMPLATE_H
 
@@ -13,8 +13,8 @@ typedef struct {
     const char *names[FP4_MAX_VARIABLES], *values[FP4_MAX_VARIABLES];
 } fp4_variables;
 
-/* Text for free(), or NULL with *err set. With `keep_g` the result is still a template, whose only
- * variable is {g}. */
+/* Returns text that the caller frees, or NULL with *err set. With `keep_g` the result is still a
+ * template, whose only variable is {g}. */
 char *fp4_template_fill(const char *text, const fp4_variables *variables, bool keep_g,
                         fp4_error *err);
 

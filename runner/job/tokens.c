@@ -14,14 +14,14 @@
 
 static const char INCLUDE[] = "@include";
 
-/* What comes along when text is pasted or joined: spaces that do not break or have no width, and
- * byte-order marks. */
+/* White space, with the invisible characters that come along when text is pasted or files are
+ * joined: no-break spaces, zero-width spaces and byte-order marks. */
 static const char *const BLANKS[] = {" ", "\t", "\f", "\v", "\u00A0", "\u202F", "\u200B", "\uFEFF"};
 
-/* The last two are Windows-1252's, of one byte. */
+/* The last two are the single bytes that Windows-1252 uses. */
 static const char *const CURLY_QUOTES[] = {"“", "”", "„", "‘", "’", "\x93", "\x94"};
 
-/* The length of the one that `text` begins with, or 0. */
+/* The length of the entry of `list` that `text` begins with, or 0 if there is none. */
 static size_t match(const char *text, const char *const *list, int count)
 {
     for (int i = 0; i < count; i++)
@@ -108,13 +108,15 @@ static fp4_status read_include(fp4_lexer *s, fp4_error *err)
     return BAD("@include names no file; write @include \"common.cfg\"");
 }
 
-/* Integers are decimal, also with leading zeros, or hexadecimal; and all have 64 bits. */
+/* Rewrites a number so that libconfig reads it exactly. Integers always have 64 bits, and are
+ * hexadecimal or else decimal, even with leading zeros. */
 static fp4_status respell_number(char *word, size_t size, fp4_error *err)
 {
     const bool hexadecimal = strncasecmp(word, "0x", 2) == 0;
     char *end;
     errno = 0;
-    const bool as_bits = hexadecimal && strchr(word, 'L'); /* as libconfig has always taken it */
+    /* May set the sign bit, as in libconfig. */
+    const bool as_bits = hexadecimal && strchr(word, 'L');
     const long long integer =
         as_bits ? (long long)strtoull(word, &end, 16) : strtoll(word, &end, hexadecimal ? 16 : 10);
     if (end > word && (!*end || strcmp(end, "L") == 0 || strcmp(end, "LL") == 0)) {

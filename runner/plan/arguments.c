@@ -56,7 +56,8 @@ static bool check_weights(fp4_planner *p, fp4_argument *side)
     return fp4_count_groups(p, side->setting, side->stacked);
 }
 
-/* A role, and the settings that can fill it: its own, one for plain layers, and a fused one. */
+/* The settings that can supply each role: its usual one, its name in a plain GEMM, and the fused
+ * tensor that holds it. */
 static const struct {
     const char *own, *plain, *fused;
 } settings_for[FP4_ROLE_COUNT] = {
@@ -77,7 +78,8 @@ static const char *template_of(const fp4_settings *settings, const char *name)
     return option ? *(const char *const *)((const char *)settings + option->offset) : NULL;
 }
 
-/* Does nothing unless the layer has this role, and its name has {g} or not as `per_group` says. */
+/* Finds the tensors of one role. It does nothing unless the layer has that role and `per_group`
+ * matches whether the name has {g}, since names with {g} must wait until the groups are counted. */
 static bool find_role(fp4_planner *p, fp4_role role, bool per_group)
 {
     const fp4_settings *settings = p->layer->settings;

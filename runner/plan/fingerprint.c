@@ -18,7 +18,7 @@ static void mix_shape(uint64_t *hash, const fp4_dims *dims)
     for (int i = 0; i < dims->rank; i++) mix(hash, dims->size[i]);
 }
 
-/* All that decides which datasets an item has. */
+/* Hashes everything that decides which datasets an item has, and their shapes. */
 static void mix_dataset_shapes(uint64_t *hash, const fp4_item *item)
 {
     const fp4_layer_plan *layer = item->layer;
@@ -34,7 +34,8 @@ static void mix_dataset_shapes(uint64_t *hash, const fp4_item *item)
     mix(hash, settings->save);
     mix(hash, settings->timing.repeats);
     mix(hash, settings->timing.baseline);
-    /* Only where they are set, so that results from before these settings still count. */
+    /* These are hashed only when they are set, so that results from before they existed stay
+     * valid. */
     if (settings->timing.duration > 0) mix(hash, (int64_t)(1e6 * settings->timing.duration));
     if (settings->distribute == FP4_REPLICATE) mix_text(hash, "replicate");
     if (item->kernel) mix_text(hash, item->kernel);

@@ -4,7 +4,7 @@
 
 #include "quant/random.h"
 
-/* More rows than this are drawn several at a time, so that planning stays quick. */
+/* Above this many rows, each draw assigns several rows at once, so that planning stays quick. */
 enum { MAX_DRAWS = 1 << 22 };
 
 static bool read_tensor(fp4_job_plan *plan, const fp4_settings *layer, fp4_group_sizes *rows)

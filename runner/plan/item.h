@@ -5,7 +5,7 @@
 #include "io/result/builder.h"
 #include "runner/plan/plan.h"
 
-/* More samples than this are thinned evenly. */
+/* If there are more timing samples than this, an evenly spaced subset is saved. */
 enum { FP4_MAX_SAMPLES = 4096 };
 
 typedef enum {
@@ -24,7 +24,7 @@ typedef enum {
 typedef struct {
     fp4_dataset_kind kind;
     fp4_role argument;
-    int tensor; /* which of the layer's it belongs to, where that applies */
+    int tensor; /* its index among the argument's tensors, where that applies */
     fp4_element element;
     fp4_dims dims;
 } fp4_dataset;
@@ -35,29 +35,30 @@ static inline int fp4_item_saves(const fp4_item *item)
     return item->variant == 0 ? item->layer->settings->save : 0;
 }
 
-/* How many moments of a sustained run are recorded; 0 if it has no `duration`. */
+/* How many samples of a sustained run go into the trace; 0 if the layer has no `duration`. */
 int fp4_trace_points(const fp4_settings *settings);
 
-/* The item's datasets, for free(), in the order in which their offsets are listed. */
+/* Lists the item's datasets, in the order of the result file's `offsets`. The caller frees them. */
 fp4_dataset *fp4_item_datasets(const fp4_item *item, int *count);
 
 int64_t fp4_dataset_bytes(const fp4_dataset *dataset);
 
-/* Its path in the result file, for free(). */
+/* The dataset's path in the result file, which the caller frees. */
 char *fp4_dataset_path(const fp4_item *item, const fp4_dataset *dataset);
 
-/* The item's row before it has run, with its fingerprint. */
+/* Fills in the item's pending row, with its fingerprint. */
 void fp4_item_row(const fp4_item *item, fp4_result_row *row);
 
 void fp4_row_note(fp4_result_row *row, const char *note);
 
-/* --- What an item's result depends on, as one hash. */
+/* --- Hashes that tell whether a saved result is still valid, and whether ranks agree. */
 
-/* Covers the item's settings, the version of the arithmetic, and each tensor's name, shape and
- * type with its file's size and time; not folders, aliases, the back end or the number of ranks. */
+/* A hash of all that an item's result depends on: its settings, the version of the arithmetic, and
+ * each tensor's name, shape and type with its file's size and time. It omits folders, aliases, the
+ * back end and the number of ranks, so that a run may resume elsewhere. */
 uint64_t fp4_fingerprint(const fp4_item *item);
 
-/* Covers only what ranks must agree on to share one result file: names and shapes. */
+/* A hash of the names and shapes on which ranks must agree in order to share one result file. */
 uint64_t fp4_job_plan_hash(const fp4_job_plan *plan);
 
 #endif

@@ -46,7 +46,7 @@ static bool disagree(fp4_planner *p, const fp4_argument *a, int g, const fp4_arg
                         fp4_describe_argument(b, other).text, rule);
 }
 
-/* Sets a group's N and K in each stage. */
+/* Sets a group's N and K in each of the layer's GEMMs. */
 static bool size_group(fp4_planner *p, int g)
 {
     const fp4_layer_plan *layer = p->layer;
@@ -94,7 +94,7 @@ static bool share_by_rows(fp4_planner *p)
                         sum, fp4_describe_argument(input, 0).text, total);
 }
 
-/* Sets every group's M in the first stage. */
+/* Sets every group's M in the first GEMM. */
 static bool share_rows(fp4_planner *p)
 {
     fp4_layer_plan *layer = p->layer;

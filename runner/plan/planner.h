@@ -1,42 +1,44 @@
-/* What the files that plan a layer share. Nothing outside runner/plan/ needs it. */
+/* What the files that plan a layer share. The rest of the runner uses plan.h. */
 #ifndef FP4_RUNNER_PLAN_PLANNER_H
 #define FP4_RUNNER_PLAN_PLANNER_H
 
 #include "runner/plan/plan.h"
 
-/* --- A layer's `rows`: how many of the input's rows each group takes. */
+/* --- The sizes of a layer's groups, which its setting `rows` gives. */
 
 typedef struct {
     int count;             /* of groups; 0 if the layer has no `rows` */
-    const int64_t *counts; /* NULL until they are drawn */
+    const int64_t *counts; /* NULL until they are drawn, if they are random */
 } fp4_group_sizes;
 
-/* Takes them from the job or from their tensor. Complains, and gives false, if it cannot. */
+/* Reads the sizes from the job, or from the tensor that it names. On failure it records a
+ * diagnostic and returns false. */
 bool fp4_read_group_sizes(fp4_job_plan *plan, const fp4_settings *layer, fp4_group_sizes *rows);
 
-/* Sends each of `total` rows to one of `count` groups. The i-th most popular group, which may be
- * any, has a chance in proportion to i^-skew. */
+/* Assigns each of `total` rows to one of `count` groups at random. The i-th most popular group has
+ * a chance in proportion to i^-skew, and the order of popularity is shuffled. */
 void fp4_draw_group_sizes(uint64_t key, double skew, int64_t total, int count, int64_t *counts);
 
-/* --- Finds the tensors that a layer names. Each call complains, and gives false, if it cannot. */
+/* --- Finds the tensors that a layer names. On failure, each call records a diagnostic and returns
+ * false. */
 
 /* Records "FILE:LINE: layer NAME: message" for the layer's setting of that name. Returns false. */
 bool fp4_diagnose_layer(fp4_job_plan *plan, const fp4_settings *layer, const char *setting,
                         const char *format, ...) FP4_PRINTF(4, 5);
 
-/* Looks up "alias:name", which the setting `role` gave. The agenda owns the tensor's name. */
+/* Looks up the `reference` "alias:name", which the setting `role` gave. The plan owns the tensor's
+ * name. */
 bool fp4_find_tensor(fp4_job_plan *plan, const fp4_settings *layer, const char *role,
                      const char *reference, bool integers, fp4_tensor *tensor);
 
-/* Fills in an argument that has its setting and its count. */
+/* Finds the tensors of an argument whose `setting` and `count` are set. */
 bool fp4_find_argument(fp4_job_plan *plan, const fp4_settings *layer, const char *template,
                        fp4_argument *argument);
 
-/* The key of the random data that belongs to one setting of a layer. */
+/* The seed for the random data of one setting of a layer. */
 uint64_t fp4_layer_key(const fp4_settings *layer, const char *role);
 
-/* --- What the files that plan a layer share. Each check complains, and gives false, if it fails.
- */
+/* --- The steps of planning a layer. On failure, each records a diagnostic and returns false. */
 
 typedef struct {
     fp4_job_plan *plan;
@@ -51,7 +53,7 @@ typedef struct {
     char text[400];
 } fp4_description;
 
-/* "weight w:/experts is [8, 64, 32]", of the tensor that group `g` uses. */
+/* Describes the tensor that group `g` uses, as in "weight w:/experts is [8, 64, 32]". */
 fp4_description fp4_describe_argument(const fp4_argument *argument, int g);
 
 bool fp4_count_groups(fp4_planner *p, const char *setting, int64_t count);
@@ -59,13 +61,14 @@ bool fp4_count_groups(fp4_planner *p, const char *setting, int64_t count);
 /* Finds every tensor that the layer names, and with them the number of groups. */
 bool fp4_find_arguments(fp4_planner *p);
 
-/* Once the groups have their N. */
+/* Checks the shapes of the biases. The groups' N must be set first. */
 bool fp4_check_biases(fp4_planner *p);
 
 /* Reads `topk_ids`, and sets every group's M. */
 bool fp4_plan_routing(fp4_planner *p);
 
-/* Complains, and gives false, if they do not. */
+/* Runs all the steps: turns a layer's settings into its groups, and checks that its shapes
+ * agree. */
 bool fp4_plan_layer(fp4_job_plan *plan, const fp4_settings *settings, fp4_layer_plan *layer);
 
 #endif

@@ -3,7 +3,8 @@
 
 #include "runner/plan/planner.h"
 
-/* Either may have its tokens flattened. Otherwise [S, B] must not pass for [B, S]. */
+/* Whether two tensors cover the same tokens. Either may have them flattened into one dimension. If
+ * neither does, the leading sizes must match, so that [S, B] is not accepted for [B, S]. */
 static bool same_tokens(const fp4_dims *a, const fp4_dims *b)
 {
     if (a->rank <= 2 || b->rank <= 2) return fp4_dims_rows(a) == fp4_dims_rows(b);
@@ -46,7 +47,7 @@ static bool count_rows(fp4_planner *p, const fp4_tensor *tensor, const int64_t *
     return true;
 }
 
-/* Turns each slot's expert into its row. */
+/* Sorts the used slots by expert, and replaces each slot's expert with its row in that order. */
 static void sort_slots(fp4_planner *p, int64_t *slots)
 {
     fp4_routing_plan *routing = &p->layer->routing;

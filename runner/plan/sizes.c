@@ -4,7 +4,7 @@
 
 enum { FLOPS_WORTH_A_BYTE = 1000 };
 
-static const double FP4_BYTES = 9.0 / 16; /* a value, with its share of a scale */
+static const double FP4_BYTES = 9.0 / 16; /* of one 4-bit value, with its share of a scale */
 
 fp4_problem fp4_gemm_problem(const fp4_layer_plan *layer, int gemm)
 {
@@ -39,7 +39,8 @@ static double gemm_memory(const fp4_layer_plan *layer, int gemm)
         inputs += (double)group->m * (double)group->k;
         weights += (double)group->n * (double)group->k * problem.sides;
     }
-    /* Both operands as they were read, the weights packed, and the inputs decoded again. */
+    /* Both operands in bf16 as they were read, the packed weights, and a decoded copy of the
+     * inputs. */
     double bytes = (inputs + weights) * bf16 + weights * FP4_BYTES + inputs * bf16;
     bytes += settings->topk_ids ? outputs * fp32 : (double)fp4_output_bytes(&problem);
     if (settings->transposed || settings->gate_up_order == FP4_INTERLEAVED) bytes += weights * bf16;

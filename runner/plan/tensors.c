@@ -17,7 +17,7 @@ bool fp4_diagnose_layer(fp4_job_plan *plan, const fp4_settings *layer, const cha
                         "layer %s: %s", layer->name, cause.text);
 }
 
-/* NULL for a file that could not be opened too, of which there is a complaint already. */
+/* Also returns NULL for a file that could not be opened, which already has a diagnostic. */
 static fp4_source *find_source(fp4_job_plan *plan, const config_setting_t *location,
                                const char *alias)
 {

@@ -11,7 +11,7 @@ static int number_in(const char *variable)
     return text ? (int)strtol(text, NULL, 10) : 0;
 }
 
-/* Under mpirun, Slurm's variables are about its daemons. */
+/* Under mpirun, Slurm's variables describe mpirun's daemons and not the ranks. */
 static bool under_mpirun(void)
 {
     return getenv("OMPI_COMM_WORLD_SIZE");
@@ -20,14 +20,15 @@ static bool under_mpirun(void)
 static bool speaks_pmi(void)
 {
 #ifdef OPEN_MPI
-    return getenv(
-        "FP4RUN_USE_PMI"); /* few builds do, and nothing tells which before it is too late */
+    /* Few builds of Open MPI support PMI, and there is no way to ask before MPI_Init() aborts, so
+     * the user must opt in. */
+    return getenv("FP4RUN_USE_PMI");
 #else
     return true;
 #endif
 }
 
-/* Not SLURM_NTASKS, which a deliberate single run in a batch script sees too. */
+/* SLURM_NTASKS is not used, since a single process that a batch script starts sees it too. */
 static int tasks_started(void)
 {
     if (under_mpirun()) return number_in("OMPI_COMM_WORLD_SIZE");

@@ -11,7 +11,7 @@ bool fp4_launch_has_mpi(void);
 /* FP4_ERR_INPUT if more processes were started than there are ranks. */
 fp4_status fp4_check_launch(int ranks, fp4_error *err);
 
-/* Which of Slurm's tasks on this node it is; 0 outside a step. */
+/* This process's index among Slurm's tasks on its node; 0 outside a job step. */
 int fp4_launch_local_task(void);
 
 /* The CPUs that Slurm has granted each task, or 0 if it does not say. */

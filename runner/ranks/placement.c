@@ -36,7 +36,7 @@ fp4_placement fp4_own_placement(const fp4_backend *backend, int devices)
     return placement;
 }
 
-/* The ranks of one host, and the device that each has so far, or -1. */
+/* The ranks of one host. `chosen` has the device that each has been given so far, or -1. */
 typedef struct {
     const fp4_placement **placements;
     int *chosen, count;
@@ -52,7 +52,8 @@ static int users_of(const host_ranks *all, uint64_t gpu, int *last)
     return users;
 }
 
-/* Takes a device that is free or, failing that, one whose user can move to another. */
+/* Gives the rank a device that is free or, failing that, one whose user can move to another. This
+ * is the search for an augmenting path in bipartite matching. */
 static bool find_unshared(host_ranks *all, int local_rank)
 {
     const fp4_placement *placement = all->placements[local_rank];
@@ -99,7 +100,7 @@ int fp4_placement_device(const fp4_placement *placements, int count, int rank)
     return device;
 }
 
-/* From a list such as "0-15,32-47". */
+/* Reads a file that lists CPUs, as in "0-15,32-47". */
 static cpu_set_t read_cpus(const char *path)
 {
     cpu_set_t cpus = {0};

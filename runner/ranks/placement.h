@@ -11,25 +11,25 @@ enum { FP4_MAX_GPUS = 64 };
 typedef struct {
     char host[64];
     int gpu_count;
-    uint64_t gpus[FP4_MAX_GPUS]; /* hashes of the UUIDs of those that it sees, in its own order */
+    uint64_t gpus[FP4_MAX_GPUS]; /* hashes of the visible GPUs' UUIDs, in this rank's order */
     cpu_set_t cpus;
 } fp4_placement;
 
-/* With the first `devices` of the back end's. */
+/* Describes this rank's host, its CPUs, and the first `devices` GPUs of the back end. */
 fp4_placement fp4_own_placement(const fp4_backend *backend, int devices);
 
-/* The rank's own number for its device. No two ranks share one if that can be avoided, and where it
- * cannot they take the least crowded. */
+/* Chooses a rank's GPU, and returns its index among those that the rank sees. No two ranks share a
+ * GPU if that can be avoided, and otherwise they take the least used. */
 int fp4_placement_device(const fp4_placement *placements, int count, int rank);
 
-/* Confines this thread, and those that it starts, to its CPUs on the NUMA node of the device at
- * that PCI address. False if it has none there. */
+/* Binds this thread, and those that it starts, to the rank's CPUs on the NUMA node of the GPU at
+ * that PCI address. Returns false if the rank has no CPU there. */
 bool fp4_bind_near_gpu(fp4_placement *placement, const char *pci);
 
-/* The rank's CPUs, divided among the ranks that may use them. At least 1. */
+/* The rank's number of threads: its CPUs divided by the ranks that may use them, and at least 1. */
 int fp4_placement_threads(const fp4_placement *placements, int count, int rank);
 
-/* "CUDA_VISIBLE_DEVICES=1, ROCR_VISIBLE_DEVICES unset, ..." */
+/* For messages: "CUDA_VISIBLE_DEVICES=1, ROCR_VISIBLE_DEVICES unset, ..." */
 fp4_error fp4_describe_visible_devices(void);
 
 #endif

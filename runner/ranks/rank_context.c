@@ -40,7 +40,7 @@ static fp4_status choose_backend(fp4_rank_context *rank_ctx, const char *name,
         if (!find_devices(gpu_backends[i], backend, count, err)) return FP4_OK;
         const fp4_error first = why;
         if (i == 0) why = *err;
-        /* One that was not built has nothing to add. */
+        /* A later back end's error is added only if its module was built and loaded. */
         if (i > 0 && *backend) fp4_error_set(&why, "%s; %s", first.text, err->text);
     }
     if (fp4_launch_gpu_grant())
@@ -59,7 +59,8 @@ static void exit_on_alarm(int number)
     _exit(FP4_EXIT_FAULT);
 }
 
-/* A broken GPU can block its driver for good, while the other ranks wait for this one. */
+/* Sets an alarm that ends this process, because a broken GPU can block a driver call for ever while
+ * the other ranks wait for this one. */
 static void set_alarm(const fp4_rank_context *rank_ctx)
 {
     char host[64] = "";
@@ -85,7 +86,7 @@ static int choose_threads(const fp4_world *world, const fp4_placement *own)
                                : fair);
 }
 
-/* Every rank goes through all of this, whatever has failed, since some of it is collective. */
+/* No failure returns early, since every rank must take part in the collective calls. */
 static fp4_status open_device(fp4_rank_context *rank_ctx, const char *name, fp4_placement *own,
                               fp4_error *err)
 {
@@ -138,7 +139,8 @@ static bool share_a_device(const fp4_rank_row *a, const fp4_rank_row *b)
     return strcmp(a->uuid, b->uuid) == 0 && strcmp(a->host, b->host) == 0;
 }
 
-/* What is free differs from run to run, so it counts only where others have taken much. */
+/* The rank's share of 90 % of its device's memory. Free memory varies from run to run, so it
+ * replaces the total only if other processes hold more than a tenth. */
 static double plan_memory(const fp4_rank_context *rank_ctx)
 {
     const fp4_device *device = &rank_ctx->device;

@@ -14,9 +14,9 @@ typedef struct {
     int threads;
     const char *kernel;    /* the one that was asked for, or NULL */
     double budget;         /* bytes of the device's memory that this rank may plan with */
-    double hang_timeout_s; /* after which a rank that gives no sign is given up */
-    fp4_rank_row *ranks;   /* every rank's */
-    fp4_error why_cpu;     /* what kept "auto" from a GPU; empty if nothing did */
+    double hang_timeout_s; /* a rank that makes no progress for this long is given up */
+    fp4_rank_row *ranks;   /* one for each rank of the run */
+    fp4_error why_cpu;     /* why "auto" found no GPU; otherwise empty */
 } fp4_rank_context;
 
 typedef struct {
@@ -25,7 +25,8 @@ typedef struct {
     double memory_cap, hang_timeout_s; /* infinite for none */
 } fp4_rank_options;
 
-/* All ranks call it, and get the same status. Close the station either way, and do not move it. */
+/* Collective: all ranks call it, and get the same status. The context must not be moved, and the
+ * caller closes it whatever the status. */
 fp4_status fp4_rank_context_open(fp4_rank_context *rank_ctx, const fp4_world *world,
                                  const fp4_rank_options *options, fp4_error *err);
 
@@ -35,7 +36,7 @@ fp4_status fp4_check_gpu_sharing(const fp4_rank_context *rank_ctx, fp4_error *er
 /* On rank 0, says what the ranks run on, and warns if some share a GPU. */
 void fp4_announce_ranks(const fp4_rank_context *rank_ctx);
 
-/* "rank 3 on node7 (GPU-... at 0000:3b:00.0)" */
+/* For messages: "rank 3 on node7 (GPU-... at 0000:3b:00.0)" */
 fp4_error fp4_describe_rank(const fp4_rank_row *rank);
 
 void fp4_rank_context_close(fp4_rank_context *rank_ctx);

@@ -8,11 +8,11 @@
 
 enum {
     LONE_POLL_US = 20000,
-    MAX_RECEIVED = 256, /* in one turn of the loop */
+    MAX_RECEIVED = 256, /* messages in one turn of the loop */
 };
 
 typedef struct {
-    int assigned; /* tasks that it has not ended */
+    int assigned; /* tasks that it was given and has not finished */
     bool ready, exited;
     double last_result;
 } worker_state;
@@ -27,9 +27,9 @@ typedef struct {
     fp4_queued_task *queue;
     int64_t task_count, next;
     worker_state *workers;
-    int busy, ready, exited; /* how many ranks are */
+    int busy, ready, exited; /* how many ranks are in each of these states */
     bool stopping, hung;
-    double longest_s; /* that an item has taken */
+    double longest_s; /* the longest time that an item has taken */
 } scheduler;
 
 static void assign(scheduler *self, const fp4_task *task, int rank)
@@ -50,7 +50,9 @@ static bool needs_idle_ranks(const scheduler *self)
            self->queue[self->next].task.action == FP4_ACTION_RUN_ALONE;
 }
 
-/* A busy rank gets layers to read ahead, but not the last few, which wait for whoever is free. */
+/* Assigns the next task to the rank, if it should have one. A busy rank gets further layers, so
+ * that it can read ahead and keep working while rank 0 waits for the disk. The last few layers are
+ * held back for whichever rank is free first. */
 static bool offer(scheduler *self, int rank)
 {
     const int64_t left = self->task_count - self->next, assigned = self->workers[rank].assigned;
@@ -61,7 +63,8 @@ static bool offer(scheduler *self, int rank)
     return true;
 }
 
-/* For when no rank is busy. */
+/* Assigns tasks when all ranks are idle, which is the only time that a replicated task, or one that
+ * must run alone, can start. */
 static void assign_round(scheduler *self)
 {
     if (needs_idle_ranks(self)) {
@@ -121,7 +124,8 @@ static void handle_message(scheduler *self, fp4_message *message)
         free(message->bytes);
 }
 
-/* `own` has come from this rank's pipeline, or is NULL. False if nothing has come at all. */
+/* Handles `own`, a result from this rank's pipeline or NULL, and then the other ranks' messages.
+ * Returns false if there was nothing at all. */
 static bool receive_messages(scheduler *self, fp4_result_message *own)
 {
     int received = own != NULL;
@@ -149,7 +153,7 @@ static void check_watchdog(scheduler *self)
     }
 }
 
-/* What the ranks have begun is still finished and recorded. */
+/* After a stop, the work that ranks have already begun is still finished and recorded. */
 static void stop_or_assign(scheduler *self)
 {
     const bool finished = self->next == self->task_count && self->busy == 0;

@@ -10,7 +10,7 @@ static const double TIME_TO_LEAVE_S = 60;
 
 static atomic_int first_reason;
 static atomic_ulong activity_count;
-static double deadline = INFINITY; /* for ending an item, by the calendar */
+static double deadline = INFINITY; /* the Unix time by which items must end */
 
 void fp4_ask_to_stop(fp4_stop reason)
 {
@@ -32,12 +32,13 @@ void fp4_catch_stop_signals(void)
     struct sigaction action = {.sa_handler = note, .sa_flags = SA_RESTART};
     sigaction(SIGUSR1, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    action.sa_flags |= SA_RESETHAND; /* whoever presses Ctrl-C twice does not want to wait */
+    action.sa_flags |= SA_RESETHAND; /* a second Ctrl-C ends the process at once */
     sigaction(SIGINT, &action, NULL);
 
     const char *text = getenv("SLURM_JOB_END_TIME");
     const double end = text ? strtod(text, NULL) : 0, left = end - (double)time(NULL);
-    /* A limit that has passed was extended, which the variable does not show. */
+    /* An end time in the past means that the limit was extended, which the variable does not
+     * show. */
     if (left > 0) deadline = end - fmin(TIME_TO_LEAVE_S, left / 4);
 }
 

@@ -1,4 +1,5 @@
-/* What asks a run to stop, and what shows that its work still moves. Any thread may call these. */
+/* Requests to stop a run, and a counter that shows the watchdog that work is still progressing. Any
+ * thread may call these. */
 #ifndef FP4_RUNNER_RANKS_SIGNALS_H
 #define FP4_RUNNER_RANKS_SIGNALS_H
 
@@ -7,13 +8,13 @@
 
 typedef enum { FP4_STOP_NONE, FP4_STOP_SIGNAL, FP4_STOP_TIME_LIMIT, FP4_STOP_BY_RANK_0 } fp4_stop;
 
-/* From now on SIGUSR1, SIGTERM and SIGINT ask it. */
+/* From this call on, SIGUSR1, SIGTERM and SIGINT ask the run to stop. */
 void fp4_catch_stop_signals(void);
 
-/* Asks it if Slurm's time limit would soon leave no time for an item that takes so long. */
+/* Asks the run to stop if an item of `item_s` seconds would end too close to Slurm's time limit. */
 void fp4_check_time_limit(double item_s);
 
-/* The first reason stands. */
+/* If it is called several times, the first reason is kept. */
 void fp4_ask_to_stop(fp4_stop reason);
 fp4_stop fp4_stop_reason(void);
 
@@ -22,7 +23,7 @@ static inline bool fp4_stop_is_asked(void)
     return fp4_stop_reason() != FP4_STOP_NONE;
 }
 
-/* Long work calls the first as it goes, and the second counts those calls. */
+/* Long work calls fp4_note_activity() as it goes, and fp4_activity_count() counts those calls. */
 void fp4_note_activity(void);
 uint64_t fp4_activity_count(void);
 

@@ -7,7 +7,8 @@ static const double LONGEST_STEP_S = 1, HEARTBEAT_S = 5, WARNING_S = 60;
 fp4_watchdog fp4_watchdog_open(const fp4_job_plan *plan, const fp4_rank_context *rank_ctx)
 {
     const fp4_world *world = &rank_ctx->world;
-    int64_t samples = SAMPLES_PER_TIMEOUT; /* a timed series gives no sign until it ends */
+    /* A timed series shows no progress until it ends, so a long series extends the timeout. */
+    int64_t samples = SAMPLES_PER_TIMEOUT;
     for (const fp4_settings *own = plan->job.layers; own < plan->job.layers + plan->job.layer_count;
          own++)
         samples = fp4_max(samples, own->timing.warmup + own->timing.repeats);

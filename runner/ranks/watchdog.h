@@ -1,13 +1,13 @@
-/* Notices a rank that hangs: one that falls silent, or whose work stands still. */
+/* Detects a rank that hangs: one that sends no heartbeats, or whose work makes no progress. */
 #ifndef FP4_RUNNER_RANKS_WATCHDOG_H
 #define FP4_RUNNER_RANKS_WATCHDOG_H
 
 #include "runner/run/pipeline.h"
 
-/* What a rank says of itself at intervals. */
+/* What each rank sends at intervals, to show that it is alive. */
 typedef struct {
-    double stalled_s; /* for how long its work has not moved */
-    int64_t item;     /* that it was last busy with */
+    double stalled_s; /* for how long its work has made no progress */
+    int64_t item;     /* the item that it last worked on */
 } fp4_heartbeat;
 
 typedef struct {
@@ -19,25 +19,26 @@ typedef struct {
 typedef struct {
     const fp4_job_plan *plan;
     const fp4_rank_context *rank_ctx;
-    double stall_timeout_s; /* with work that stands still */
-    /* Its clock skips the time for which this process was itself stopped or blocked. */
+    double stall_timeout_s; /* for how long a rank's work may make no progress */
+    /* `clock` omits time in which this process was itself stopped or blocked, so that other ranks
+     * are not blamed for it. */
     double clock, last_tick, next_heartbeat;
     uint64_t activity_count;
-    double last_progress; /* when that last changed */
+    double last_progress; /* when activity_count last changed */
     fp4_watched_rank *ranks;
-    int count; /* rank 0 watches all, and rank 1 watches it */
+    int count; /* of `ranks`: rank 0 watches all ranks, and rank 1 watches rank 0 */
 } fp4_watchdog;
 
 fp4_watchdog fp4_watchdog_open(const fp4_job_plan *plan, const fp4_rank_context *rank_ctx);
 void fp4_watchdog_close(fp4_watchdog *watchdog);
 
-/* Call it often. True at intervals, and then *own is this rank's beat. */
+/* Call it often. It returns true when a heartbeat is due, and then *own is this rank's. */
 bool fp4_watchdog_tick(fp4_watchdog *watchdog, fp4_pipeline *pipeline, fp4_heartbeat *own);
 
 void fp4_watchdog_record(fp4_watchdog *watchdog, int rank, const fp4_heartbeat *heartbeat);
 
-/* Warns of a rank that may hang. Gives one that has done so for longer than the station allows, and
- * watches it no more; otherwise -1. */
+/* Returns a rank that has hung for longer than the timeout, and stops watching it; otherwise -1. It
+ * prints a warning about a rank that is on its way there. */
 int fp4_watchdog_find_hung(fp4_watchdog *watchdog, fp4_error *why);
 
 #endif

@@ -18,7 +18,7 @@ static void handle_messages(const fp4_world *world, fp4_pipeline *pipeline, fp4_
     }
 }
 
-/* Without rank 0 nothing more can be recorded, so there is nothing to wait for. */
+/* A worker aborts the run if rank 0 hangs, since without rank 0 nothing more can be recorded. */
 static void check_watchdog(fp4_watchdog *watchdog, fp4_pipeline *pipeline)
 {
     fp4_heartbeat own;

@@ -11,7 +11,7 @@
 
 enum { MAX_MESSAGE_BYTES = 1 << 30 }; /* MPI counts are int */
 
-/* Messages that MPI has not let go of. */
+/* Sends that MPI has not completed yet, and whose buffers must therefore stay allocated. */
 static struct outgoing {
     MPI_Request request;
     void *bytes;

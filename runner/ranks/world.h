@@ -15,35 +15,35 @@ typedef struct {
 
 typedef struct {
     int from, tag;
-    void *bytes; /* for free() */
+    void *bytes; /* the receiver frees them */
     size_t size;
 } fp4_message;
 
 fp4_world fp4_world_join(void);
 
-/* Gives every rank rank 0's exit status. */
+/* Shuts MPI down, and returns rank 0's exit status on every rank. */
 fp4_exit fp4_world_leave(const fp4_world *world, fp4_exit status);
 
 /* Ends every rank at once. */
 void fp4_world_abort(fp4_exit status) __attribute__((noreturn));
 
-/* All ranks call these together. */
+/* --- Collective calls, which all ranks make together. */
 
-/* The lowest rank that says yes, or -1. */
+/* The lowest rank on which `yes` is true, or -1. */
 int fp4_world_first(const fp4_world *world, bool yes);
 /* If any rank has failed, all get the status and the error of the lowest that has. */
 fp4_status fp4_world_agree(const fp4_world *world, fp4_status status, fp4_error *err);
 void fp4_world_broadcast(const fp4_world *world, int from, void *bytes, size_t size);
-/* Every rank's `own`, in order, for free(). */
+/* Returns every rank's `own`, in the order of the ranks. The caller frees the array. */
 void *fp4_world_gather(const fp4_world *world, const void *own, size_t size);
 
-/* These are between two different ranks. */
+/* --- Messages between two different ranks. */
 
 /* Sends a copy, and never waits. */
 void fp4_world_send(int to, int tag, const void *bytes, size_t size);
-/* Moves those copies along, and gives how many are still on their way. */
+/* Lets MPI progress on the sent copies, and returns how many are not yet complete. */
 int fp4_world_unsent(void);
-/* False if nothing has come. */
+/* Never waits. Returns false if no message has arrived. */
 bool fp4_world_receive(const fp4_world *world, fp4_message *message);
 
 void fp4_mpi_version(char *text, size_t size);

@@ -6,7 +6,7 @@
 #include "runner/plan/item.h"
 #include "runner/plan/plan.h"
 
-/* The attributes go on the group that holds the codes at `path`. */
+/* Sets the attributes `k` and `source` on the group that holds the codes at `path`. */
 static void describe_operand(fp4_file_builder *builder, const fp4_layer_plan *layer,
                              const fp4_dataset *codes, const char *path)
 {
@@ -62,7 +62,9 @@ static bool has_other_layers(const fp4_job *job, const fp4_results *results)
     return false;
 }
 
-/* The earlier rows that stay keep their order, and new items follow. For free(). */
+/* Builds the table of rows when --only or --shard leaves out layers that the previous result has.
+ * The previous rows that stay keep their order, and new items follow. The caller frees the
+ * table. */
 static fp4_result_row *add_other_layers(fp4_result_file *file, const fp4_previous_result *previous,
                                         fp4_file_builder *builder, int64_t *count)
 {
@@ -90,8 +92,8 @@ static fp4_result_row *add_other_layers(fp4_result_file *file, const fp4_previou
     return table;
 }
 
-/* Shards have no row in common, so only the checksum tells `merge` that they are of one job. It is
- * of the settings after --set, and not of comments. */
+/* Shards have no row in common, so `merge` needs a checksum to tell that they come from one job.
+ * The checksum covers the settings after --set, and not the comments. */
 static void label_shard(fp4_file_builder *builder, const fp4_job *job)
 {
     char *text = NULL;

@@ -15,7 +15,8 @@ static bool is_same_file(const char *path, const struct stat *other)
            about.st_ino == other->st_ino;
 }
 
-/* Opens a result that is in the way, if there is one. Free `previous` either way. */
+/* Checks the output path, and loads the result that is already there, if any. The caller frees
+ * `previous` whatever the status. */
 static fp4_status examine(const fp4_job_plan *plan, fp4_results *previous, fp4_error *err)
 {
     *previous = (fp4_results){0};
@@ -118,7 +119,8 @@ static fp4_status prepare(fp4_result_file *file, const fp4_rank_context *rank_ct
     return status;
 }
 
-/* A folder that is local to a node may hold another file of the same name. */
+/* Opens the file on a rank other than 0, and checks that it is the one that rank 0 made. In a
+ * folder that is local to a node, the same path may be a different file. */
 static fp4_status join(fp4_result_file *file, const fp4_rank_context *rank_ctx, fp4_error *err)
 {
     fp4_rank_row first;

@@ -11,11 +11,11 @@
 enum {
     FP4_ACTION_KEEP,
     FP4_ACTION_RUN,
-    FP4_ACTION_RUN_ALONE, /* runs have died with it, so nothing else runs meanwhile */
-    FP4_ACTION_SET_ASIDE, /* and have then died with it alone, so it fails without running */
+    FP4_ACTION_RUN_ALONE, /* it was running in earlier crashes, so nothing else runs meanwhile */
+    FP4_ACTION_SET_ASIDE, /* it also crashed when alone, so it fails without running */
 };
 
-/* How many runs must have died with an item for those two. */
+/* The number of crashes with an item after which those last two actions apply. */
 enum { FP4_CRASHES_TO_RUN_ALONE = 2, FP4_CRASHES_TO_SET_ASIDE = 4 };
 
 typedef struct {
@@ -25,18 +25,18 @@ typedef struct {
     int64_t ranks_offset;
     int64_t *first_dataset; /* for each item, where its datasets begin in `offsets` */
     int64_t *offsets;
-    uint8_t *actions; /* for each item */
+    uint8_t *actions; /* an FP4_ACTION_ for each item */
     int64_t todo_count;
 
     /* On rank 0 only. */
     fp4_result_row *rows; /* for each item */
-    int64_t *row_indices; /* of those in the file's table, which may have other layers' too */
+    int64_t *row_indices; /* each item's row in the file, which may have other layers' rows too */
     int64_t rows_offset;
     fp4_lock lock;
 } fp4_result_file;
 
 typedef struct {
-    const char *command; /* as it is recorded */
+    const char *command; /* the command line, which is recorded in the file */
     bool fresh;          /* keep nothing of an earlier result */
     bool verify;         /* keep only what matches its checksums */
 } fp4_start_options;
@@ -44,19 +44,21 @@ typedef struct {
 /* FP4_ERR_INPUT unless the job's output is new, or an earlier result. It changes nothing. */
 fp4_status fp4_result_file_check(const fp4_job_plan *plan, fp4_error *err);
 
-/* All ranks call it, and get the same status. An earlier result's finished items are kept. If that
- * is all of them, the file is left as it is. Close it either way. */
+/* Collective: all ranks call it, and get the same status. An earlier result's finished items are
+ * kept, and if no item is left to do, the file is not changed. The caller closes the file whatever
+ * the status. */
 fp4_status fp4_result_file_open(fp4_result_file *file, const fp4_job_plan *plan,
                                 const fp4_rank_context *rank_ctx, const fp4_start_options *start,
                                 fp4_error *err);
 
 void fp4_result_file_close(fp4_result_file *file);
 
-/* On rank 0, writes those bytes of an item's row. */
+/* On rank 0, writes the bytes from offset `from` up to `to` of an item's row. */
 fp4_status fp4_write_row(const fp4_result_file *file, int64_t item, const fp4_result_row *row,
                          size_t from, size_t to, fp4_error *err);
 
-/* What a rank is dealt: those of a layer's items, in a range, that have this fate and replica. */
+/* The work that a rank is assigned at one time: those items of one layer, from `first` up to `end`,
+ * that have this action and this replica. */
 typedef struct {
     int64_t first, end;
     int action, replica;
@@ -65,25 +67,27 @@ typedef struct {
 /* The task's first item from `item` on; -1 if there is none. */
 int64_t fp4_next_item(const fp4_result_file *file, const fp4_task *task, int64_t item);
 
-/* --- What a rank's writer tells rank 0. It is flat bytes, so that it can be sent as it is. */
+/* --- The messages that a rank's writer sends to rank 0. They hold no pointers, so that MPI can
+ * send them as plain bytes. */
 
-/* Bytes for a page of the file that holds other data too. Its bytes follow it, unaligned. */
+/* Data that rank 0 must write, because its page of the file holds another dataset too. The data
+ * follows this header, unaligned. */
 typedef struct {
     int64_t offset, bytes;
 } fp4_fragment;
 
 typedef struct {
-    int64_t size; /* of the whole receipt */
-    int64_t item; /* -1: it has no row */
+    int64_t size; /* of the whole message, with its fragments */
+    int64_t item; /* -1 if the message carries no row */
     bool ends_task;
     bool ready; /* the rank waits for the other replicas, to start with them */
     fp4_result_row row;
     char fragments[];
 } fp4_result_message;
 
-/* --- Holds rows against the rules in the job's `accept`. */
+/* --- Judges rows by the rules in the job's `accept`. */
 
-/* Gives each of an item's replicas its verdict, unless one is pending. */
+/* Gives each replica of an item its verdict. It does nothing while any of them is pending. */
 void fp4_judge_replicas(const fp4_accept_rules *rules, fp4_result_row *rows, int count);
 
 /* On rank 0, judges all rows, and writes the verdicts. */

@@ -7,7 +7,8 @@
 #include "runner/job/job.h"
 #include "runner/plan/item.h"
 
-/* /ranks cannot change its length in place. That is worth a copy of up to this much. */
+/* The dataset /ranks cannot change its length in place. If the number of ranks has changed, the
+ * file is rebuilt, as long as that copies no more than this many bytes. */
 static const double CHEAP_TO_COPY = 1 << 30;
 
 int64_t fp4_rules_checksum(const fp4_accept_rules *own)
@@ -17,7 +18,8 @@ int64_t fp4_rules_checksum(const fp4_accept_rules *own)
     return own->enabled ? (int64_t)(XXH3_64bits(rules, sizeof rules) >> 1) : -1;
 }
 
-/* Notes where an item's datasets are. FP4_ERR_INPUT if one is not as the item has it. */
+/* Records the offsets of an item's datasets in the previous file. Returns FP4_ERR_INPUT if one is
+ * missing, or has another type or shape. */
 static fp4_status find_datasets(fp4_result_file *file, fp4_previous_result *previous, int64_t index,
                                 fp4_error *err)
 {
@@ -43,17 +45,18 @@ static fp4_status find_datasets(fp4_result_file *file, fp4_previous_result *prev
 
 static int64_t crash_count_of(const fp4_previous_result *previous, const fp4_result_row *old)
 {
-    /* Any sooner, and two items that kill their process would take turns for ever. */
+    /* An item that was set aside gets one more try, but only after a run that left nothing pending.
+     * Any sooner, and two items that crash their process would take turns for ever. */
     if (previous->ended)
         return fp4_min(fp4_max(old->interruptions, 0), FP4_CRASHES_TO_SET_ASIDE - 1);
-    /* Slurm requeues a job that it has preempted or whose node has failed, and neither is the doing
-     * of the items that were running. */
+    /* Slurm requeues a job that it has preempted or whose node has failed. Neither is the fault of
+     * the items that were running, so that interruption is not counted. */
     const char *restarts = getenv("SLURM_RESTART_COUNT");
     const bool excused = restarts && strtol(restarts, NULL, 10) > 0 && fp4_row_is(old, FP4_PENDING);
     return fp4_max(old->interruptions - excused, 0);
 }
 
-/* False if the earlier row is of no use, though it may have been finished. */
+/* Carries an item's previous row over. Returns false if the row is stale or its data is damaged. */
 static bool reuse_row(fp4_result_file *file, fp4_previous_result *previous, int64_t index,
                       bool verify)
 {

@@ -35,7 +35,7 @@ static void sync_file(fp4_row_log *row_log)
         check(row_log, fp4_sync(row_log->file->fd, row_log->file->path, &err), &err);
 }
 
-/* It needs no sync: a process that dies leaves the page cache behind. */
+/* The count needs no sync, since the page cache survives a crash of the process. */
 static void add_interruptions(fp4_row_log *row_log, int64_t item, int count)
 {
     fp4_result_row *row = &row_log->file->rows[item];
@@ -62,7 +62,7 @@ static void await_commit(fp4_row_log *row_log, fp4_result_message *message)
     row_log->waiting[row_log->waiting_count++] = message;
 }
 
-/* For an item that its rank will not answer for. */
+/* Queues a failed row for an item whose result no rank will send. */
 static fp4_result_row *fail_item(fp4_row_log *row_log, int64_t item, fp4_status status,
                                  const fp4_error *why)
 {
@@ -114,7 +114,7 @@ void fp4_row_log_add(fp4_row_log *row_log, fp4_result_message *message)
         return;
     }
     fp4_result_row *row = &message->row;
-    /* An item may be what makes its device fail, so that counts against it as a death would. */
+    /* The item may be what made its device fail, so it keeps the interruption, as after a crash. */
     if (fp4_row_failure(row) == FP4_ERR_DEVICE)
         row->interruptions = row_log->file->rows[message->item].interruptions;
     if (fp4_is_fault(fp4_row_failure(row))) {
@@ -126,7 +126,8 @@ void fp4_row_log_add(fp4_row_log *row_log, fp4_result_message *message)
     await_commit(row_log, fp4_resize(message, sizeof *message));
 }
 
-/* After a failure here the row can only tell of that, which is still worth trying. */
+/* After a failed write or sync the item's data may be lost, so a done row becomes a disk failure.
+ * Writing the row may still work, and is tried. */
 static void write_row(fp4_row_log *row_log, int64_t item, fp4_result_row *row)
 {
     const fp4_result_file *file = row_log->file;

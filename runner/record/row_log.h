@@ -1,4 +1,5 @@
-/* Rank 0's record of the items. A row goes into the file only once its data is on disk. */
+/* Rank 0's log of finished items. It writes a row into the result file only after the item's data
+ * is on disk, so that a row never says "done" for data that a crash has lost. */
 #ifndef FP4_RUNNER_RECORD_ROW_LOG_H
 #define FP4_RUNNER_RECORD_ROW_LOG_H
 
@@ -8,34 +9,38 @@
 typedef struct {
     fp4_result_file *file;
     fp4_progress progress;
-    int *assigned_ranks; /* for each item, the rank that was dealt it and has not answered; or -1 */
-    fp4_result_message **waiting; /* for the next commit */
+    int *assigned_ranks; /* for each item, the rank that has it and has not answered, or -1 */
+    fp4_result_message **waiting; /* the rows that the next commit will write */
     int waiting_count;
     double next_commit;
-    bool broken;      /* a write or a sync failed here, so no later item is done */
+    bool broken;      /* a write or a sync failed on rank 0, so no later item counts as done */
     fp4_status fault; /* the first failure of a disk or a device, on any rank */
     fp4_error why;
 } fp4_row_log;
 
-/* Fails the items that are set aside. */
+/* Opens the log, and records the items that are set aside as failed. */
 fp4_row_log fp4_row_log_open(fp4_result_file *file);
 
-/* Counts the task's items as interrupted, which is what they are if this run dies. */
+/* Records that a rank has the task. Its items are counted as interrupted in advance, so that the
+ * count in the file is right if this run crashes. */
 void fp4_row_log_assign(fp4_row_log *row_log, const fp4_task *task, int rank);
 
-/* Writes the receipt's fragments, and takes it over. */
+/* Writes the message's fragments, and queues its row for the next commit. The log owns the message
+ * afterwards. */
 void fp4_row_log_add(fp4_row_log *row_log, fp4_result_message *message);
 
-/* Fails what a rank that hangs was dealt, and makes that the run's fault. */
+/* Fails the items that were assigned to a rank that hangs, and records the hang as the run's
+ * fault. */
 void fp4_row_log_fail_rank(fp4_row_log *row_log, const fp4_rank_row *rank, const fp4_error *why);
 
-/* Syncs, writes the waiting rows, and syncs again. One commit serves all that came meanwhile. */
+/* Syncs the data, writes all waiting rows, and syncs again. Batching the rows saves syncs. */
 void fp4_row_log_commit(fp4_row_log *row_log);
 
-/* Whether rows are waiting, and the last commit was long enough ago to leave time for the rest. */
+/* Whether it is time to commit. Commits are spaced out, so that syncs leave time for scheduling. */
 bool fp4_row_log_is_due(const fp4_row_log *row_log);
 
-/* Commits, takes back what was lent and not done, and gives the fault, if there was one. */
+/* Commits, undoes the interruption counts of items that were assigned but not run, and returns the
+ * run's fault, if there was one. */
 fp4_status fp4_row_log_close(fp4_row_log *row_log, fp4_error *err);
 
 #endif

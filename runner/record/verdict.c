@@ -18,7 +18,8 @@ static bool set_verdict(fp4_result_row *row, const char *verdict, const char *fo
     return true;
 }
 
-/* Other devices and kernels add in another order. Without a majority, every side is suspect. */
+/* Checksums are compared only among devices of one kind, since others add in a different order. A
+ * replica is wrong unless a strict majority of those share its checksum. */
 static bool is_wrong(fp4_result_row *row, const fp4_result_row *rows, int count)
 {
     int peers = 0, agreeing = 0;
@@ -62,7 +63,7 @@ void fp4_judge_replicas(const fp4_accept_rules *rules, fp4_result_row *rows, int
     int timed = 0, pending = 0;
     for (const fp4_result_row *row = rows; row < rows + count; row++) {
         pending += fp4_row_is(row, FP4_PENDING);
-        /* One run that is timed as it happens says too little of speed. */
+        /* Only rows with `timing` count, since a single run is too noisy to judge speed. */
         if (fp4_row_is(row, FP4_DONE) && row->cache[0]) times[timed++] = row->gemm_us;
     }
     const double median_us = timed ? fp4_summarize(times, timed).median : NAN;

@@ -11,7 +11,8 @@ static void put_text(const char *given)
     char *text = fp4_make_printable(fp4_text("%s", given));
     const bool quoted = strpbrk(text, ",;\"") != NULL;
     if (quoted) putchar('"');
-    if (text[0] && strchr("=+-@", text[0])) putchar('\''); /* or it would be run as a formula */
+    /* Without the apostrophe, a spreadsheet would run such a text as a formula. */
+    if (text[0] && strchr("=+-@", text[0])) putchar('\'');
     for (const char *at = text; *at; at++) {
         if (*at == '"') putchar('"');
         putchar(*at);
@@ -20,7 +21,7 @@ static void put_text(const char *given)
     free(text);
 }
 
-/* With as few digits as read back the same. */
+/* Prints the fewest digits, from 15 up, that read back as the same double. */
 static void put_real(double value)
 {
     char text[32];
@@ -31,7 +32,7 @@ static void put_real(double value)
     fputs(text, stdout);
 }
 
-/* What JSON has as null is empty. */
+/* A value that is null in the JSON is an empty field here. */
 static void put_value(fp4_field_kind kind, const void *value)
 {
     if (kind == FP4_FIELD_TEXT) put_text(value);

@@ -32,7 +32,7 @@ static int read_cell(const grid *self, int64_t row, int column, char *cell)
 static void print_row(const grid *self, int64_t row)
 {
     char cell[FP4_CELL_SIZE];
-    int owed = 0; /* spaces, which are printed only if something follows them */
+    int owed = 0; /* padding that is printed only if more text follows on the line */
     for (int column = 0; column < self->column_count; column++) {
         if (self->widths[column] == 0) continue;
         const int width = read_cell(self, row, column, cell), spare = self->widths[column] - width;

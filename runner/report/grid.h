@@ -10,7 +10,7 @@ enum { FP4_CELL_SIZE = 320 };
 typedef struct {
     const char *heading;
     bool numeric; /* aligned to the right */
-    bool below;   /* no column, but a line of its own under the row */
+    bool below;   /* printed on a line of its own under the row, not as a column */
 } fp4_column;
 
 /* Writes a cell's text into `cell`, which starts empty. */

@@ -12,7 +12,8 @@
 /* From page/Embed.cmake: the page up to its data, and after it. */
 extern const unsigned char fp4_page_head[], fp4_page_tail[];
 
-/* How page/page.html starts. Earlier pages are known by it, so it must not change. */
+/* The start of page/page.html. It marks a file as a page that we may replace, so it must not
+ * change. */
 static const char SIGNATURE[] = "<!DOCTYPE html>\n<!-- Written by fp4run report";
 
 static void set_text(json_t *object, const char *name, const char *text)
@@ -20,7 +21,8 @@ static void set_text(json_t *object, const char *name, const char *text)
     json_object_set_new(object, name, fp4_json_of(FP4_FIELD_TEXT, text));
 }
 
-/* JSON has no infinity, and the page tells an exact result from an absent one. */
+/* JSON has no infinity, so it is written as text. The page needs it to tell an exact result from an
+ * absent one. */
 static void set_real(json_t *object, const char *name, double value)
 {
     if (isinf(value)) set_text(object, name, value > 0 ? "Infinity" : "-Infinity");
@@ -44,7 +46,7 @@ static json_t *json_of_trace(const fp4_trace *trace)
     return points;
 }
 
-/* What the section on devices shows. */
+/* The fields that the page's section on devices shows. */
 static json_t *json_of_run(const fp4_line *line)
 {
     const fp4_result_row *row = line->row;
@@ -83,7 +85,8 @@ static json_t *json_of_item(const fp4_line *line, bool replicated)
     return item;
 }
 
-/* Takes the reference. With no `<` in it, no name can end the script element that holds it. */
+/* Writes the value and releases it. `<` is escaped, so that no name can close the script element
+ * that holds the data. */
 static void put_json(FILE *out, json_t *value)
 {
     char *text = json_dumps(value, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(7));

@@ -12,10 +12,10 @@ typedef struct {
 
 fp4_progress fp4_progress_start(int64_t total);
 
-/* Counts a finished item. A failure or an overflow is told of at once. */
+/* Counts a finished item. A failure or an overflow is printed at once. */
 void fp4_progress_add(fp4_progress *progress, const fp4_result_row *row);
 
-/* Keeps the bar's clock going. */
+/* Redraws the bar, so that its elapsed time advances between items. */
 void fp4_progress_tick(fp4_progress *progress);
 
 void fp4_progress_end(const fp4_progress *progress);

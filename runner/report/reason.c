@@ -6,18 +6,22 @@
 
 #include "runner/say.h"
 
-/* How far below the Gaussian yardstick is bad. Fewer values scatter more, so get more room. */
+/* How many dB below the Gaussian yardstick count as bad. An expert or a token has fewer values,
+ * whose SQNR scatters more, so it gets a wider margin. */
 static const double OUTPUT_DB = 1, OPERAND_DB = 1, EXPERT_DB = 3, TOKEN_DB = 6;
 
-/* Of the largest channel to the median. A middle is a product, and has longer tails by nature. */
+/* A channel is an outlier if its maximum is this many times the median channel's. An mlp's middle
+ * is a product of two values, so it naturally has longer tails. */
 static const double INPUT_RATIO = 10, MIDDLE_RATIO = 30;
 
-/* Rounding a block's scale down clips over 3 % of any data. */
+/* The limit on clipping is well above 3 %, which a recipe that rounds scales down clips of any
+ * data. */
 static const double CLIPPED_SHARE = 0.08, FLUSHED_SHARE = 0.01;
 
 enum { MAX_CLAUSES = 4 };
 
-/* Comparisons with an absent figure are false, so it adds no clause. */
+/* A reason that is being written. An absent metric is NaN, which compares false, so it adds no
+ * clause. */
 typedef struct {
     const fp4_line *line;
     const fp4_metrics *metrics;
@@ -66,7 +70,8 @@ static void judge_output(draft *self)
         add(self, "%.1f dB below Gaussian", shortfall);
 }
 
-/* A good mean can hide these. Each must also be worse than the output as a whole. */
+/* Looks for one bad expert or token, which a good mean can hide. It must be worse than both the
+ * yardstick and the output as a whole. */
 static void judge_parts(draft *self)
 {
     const fp4_line *line = self->line;
@@ -124,7 +129,7 @@ static void blame_channel(draft *self, const char *operand, int64_t channel, dou
             operand, channel, ratio);
 }
 
-/* Outliers do no harm where they are not quantized. */
+/* Outlier channels are named only if the inputs are quantized, since otherwise they do no harm. */
 static void blame_channels(draft *self)
 {
     const fp4_metrics *metrics = self->metrics;
@@ -135,7 +140,8 @@ static void blame_channels(draft *self)
         blame_channel(self, "middle", metrics->middle_channel, metrics->middle_channel_ratio);
 }
 
-/* Lost values come first, since they are errors for certain; a large channel only may be. */
+/* Clipped and flushed values are named first, since they are certainly errors, whereas an outlier
+ * channel may be harmless. */
 static void find_causes(draft *self)
 {
     const fp4_metrics *metrics = self->metrics;

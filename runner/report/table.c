@@ -39,12 +39,12 @@ enum {
     COLUMN_COUNT
 };
 
-/* Both kinds of table together would be too wide to read. */
+/* A table shows either times or reasons, since both together would be too wide to read. */
 typedef enum { ALWAYS, WITH_TIMES, WITH_REASONS } shown;
 
 static const struct {
     fp4_column column;
-    const char *field; /* where the column is one field as it stands */
+    const char *field; /* the field that the column shows unchanged, if any */
     shown when;
 } columns[COLUMN_COUNT] = {
     [LAYER] = {{"layer"}, "layer"},
@@ -124,7 +124,7 @@ static void put_status(char *cell, const fp4_view *view, const fp4_line *line)
 {
     if (fp4_line_is_idle(line))
         put_text(cell, FP4_NO_TOKENS);
-    else if (!view->worst) /* the worst are all done */
+    else if (!view->worst) /* --worst lists only finished items */
         put_text(cell, line->row->status);
 }
 
@@ -216,7 +216,7 @@ void fp4_print_view(const fp4_view *view)
     if (view->sort)
         grid[SORTED] = (fp4_column){view->sort->name, view->sort->kind != FP4_FIELD_TEXT};
     if (view->count > 0) fp4_print_grid(grid, COLUMN_COUNT, view->count, write_cell, view);
-    /* Of all items that match, so that the worst lines do not hide a failure. */
+    /* Notes cover all items that match the selection, so that --worst does not hide a failure. */
     print_notes(view->items, view->item_count);
     printf("%" PRId64 " done, %" PRId64 " failed, %" PRId64 " pending\n",
            count_with(view, FP4_DONE), count_with(view, FP4_FAILED), count_with(view, FP4_PENDING));

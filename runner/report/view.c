@@ -113,7 +113,7 @@ static fp4_status find_items(fp4_view *view, const fp4_results *results,
     return FP4_OK;
 }
 
-/* What --worst goes by. An output that overflowed may have no SQNR, and is the worst of all. */
+/* The sort key of --worst. An output that overflowed may have no SQNR, and ranks worst of all. */
 static double quality(const fp4_line *line)
 {
     const double sqnr = fp4_line_metrics(line)->sqnr_db;
@@ -128,7 +128,7 @@ static void add_line(fp4_view *view, fp4_line line)
     view->lines[view->count++] = line;
 }
 
-/* An item that is not done has no figures for its experts, and gets one line for them all. */
+/* An item that is not done has no metrics for its experts, and gets one line for them all. */
 static void add_experts(fp4_view *view, fp4_line line)
 {
     const fp4_groups *groups = line.groups;
@@ -178,7 +178,7 @@ static int compare_values(fp4_field_kind kind, const void *a, const void *b)
     return (x > y) - (x < y);
 }
 
-/* What is absent comes last in both directions. */
+/* Absent values come last, whether the order is ascending or descending. */
 static int by_field(const void *a, const void *b, void *context)
 {
     const fp4_view *view = context;

@@ -8,19 +8,19 @@
 
 #define FP4_NO_TOKENS "no tokens"
 
-/* As the command line gave it. */
+/* Which lines to report, as the command line gave it. */
 typedef struct {
     fp4_texts layers, recipes; /* patterns; none means all */
     const char *worst, *sort;
     bool by_expert;
 } fp4_selection;
 
-/* An item, or one of its experts. */
+/* One line of a report: an item, or one of its experts. */
 typedef struct {
     const fp4_result_row *row;
     const fp4_groups *groups;   /* the item's */
     const fp4_group_row *group; /* NULL for a whole item */
-    int64_t expert;             /* likewise -1 */
+    int64_t expert;             /* -1 for a whole item */
     double gaussian_db;
     const fp4_trace *trace;
 } fp4_line;
@@ -33,16 +33,18 @@ typedef struct {
 } fp4_line_field;
 
 typedef struct {
-    fp4_line *items, *lines; /* all items that match, in the file's order; and what is shown */
+    /* All items that match, in the file's order; the lines that are shown. */
+    fp4_line *items, *lines;
     int64_t item_count, count;
     fp4_line_field *fields;
     int field_count;
-    const fp4_line_field *sort; /* or NULL */
+    const fp4_line_field *sort; /* NULL without --sort */
     bool descending, by_expert, replicated;
-    int64_t worst; /* or 0 */
+    int64_t worst; /* 0 without --worst */
 } fp4_view;
 
-/* It points into `results`, which came from `path`. Free it either way; so too a zeroed one. */
+/* The view points into `results`, which were read from `path`. The caller frees it whatever the
+ * status. Freeing a zeroed view does nothing. */
 fp4_status fp4_view_make(fp4_view *view, const fp4_results *results, const char *path,
                          const fp4_selection *selection, fp4_error *err);
 void fp4_view_free(fp4_view *view);
@@ -67,7 +69,7 @@ static inline bool fp4_line_is_idle(const fp4_line *line)
     return line->group && line->group->rows == 0;
 }
 
-/* --- The SQNR that an item's op and formats give on Gaussian data. */
+/* --- The yardstick: the SQNR that an item's op and formats give on Gaussian data. */
 
 /* Infinite for what is not quantized, and NaN where the row does not name a format that we know. */
 typedef struct {
@@ -76,17 +78,17 @@ typedef struct {
 
 fp4_yardstick fp4_yardstick_for(const fp4_result_row *row);
 
-/* --- Whether a line's error is bad for its op and formats, and why. docs/reports.md has the rules.
- */
+/* --- Whether a line's error is bad for its op and formats, and why; see docs/reports.md. */
 
 typedef struct {
     bool bad;
-    char text[256]; /* empty if the line has no figures */
+    char text[256]; /* empty if the line has no metrics */
 } fp4_reason;
 
 fp4_reason fp4_reason_for(const fp4_line *line);
 
-/* Of a whole item, the expert with tokens that has the lowest SQNR; otherwise -1. */
+/* The used expert with the lowest SQNR. Returns -1 if there is none, or the line is itself an
+ * expert. */
 int64_t fp4_worst_expert(const fp4_line *line);
 
 #endif

@@ -10,10 +10,11 @@ typedef struct {
     double value;
 } entry;
 
-/* One tensor under the format's plain recipe. A built-in recipe's name starts with its format's. */
+/* The SQNR in dB of one Gaussian tensor under each format's plain recipe. The name of a built-in
+ * recipe starts with that of its format. */
 static const entry formats[] = {{"nvfp4", 20.44}, {"mxfp4", 19}, {"fp8", 31.5}, {"none", INFINITY}};
 
-/* How many times an op's output carries the noise of its two operands: about once a product. */
+/* How many times an op's output carries the noise of its two operands: about once for each GEMM. */
 static const entry ops[] = {
     {"gemm", 0.99}, {"grouped_gemm", 0.99}, {"dual_gemm", 1.96}, {"mlp", 2.9}};
 
@@ -25,7 +26,8 @@ static double look_up(const entry *entries, int count, const char *name)
     return NAN;
 }
 
-/* Files that lack the operands' recipes had only built-in ones. */
+/* Older result files do not name each operand's recipe. They had only built-in recipes, so the
+ * row's own recipe name applies. */
 static double operand_db(const fp4_result_row *row, const char *recipe)
 {
     return look_up(formats, FP4_COUNT(formats), recipe[0] ? recipe : row->recipe);
@@ -37,6 +39,6 @@ fp4_yardstick fp4_yardstick_for(const fp4_result_row *row)
     const double input = operand_db(row, row->input_recipe);
     const double noise = pow(10, -weight / 10) + pow(10, -input / 10);
     const double output = -10 * log10(noise * look_up(ops, FP4_COUNT(ops), row->op));
-    /* With nothing quantized, only the output's rounding is left, and that is not to be judged. */
+    /* If nothing is quantized, the only error is the output's rounding, which has no yardstick. */
     return (fp4_yardstick){weight, input, noise > 0 ? output : NAN};
 }
