@@ -97,15 +97,31 @@ char *fp4_follow_links(const char *path)
     return found;
 }
 
-fp4_status fp4_check_unchanged(int fd, const char *path, const struct stat *opened, fp4_error *err)
+static bool same_time(struct timespec a, struct timespec b)
 {
-    struct stat now;
-    if (fstat(fd, &now) == 0 && now.st_size == opened->st_size &&
-        now.st_mtim.tv_sec == opened->st_mtim.tv_sec &&
-        now.st_mtim.tv_nsec == opened->st_mtim.tv_nsec)
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+fp4_status fp4_check_same_state(const char *path, const struct stat *then, const struct stat *now,
+                                fp4_error *err)
+{
+    /* A writer may put the modification time back, and then only the status time tells. But chmod,
+     * chown and a new hard link move that time too, and they are harmless. */
+    const bool harmless = now->st_mode != then->st_mode || now->st_uid != then->st_uid ||
+                          now->st_gid != then->st_gid || now->st_nlink != then->st_nlink;
+    if (now->st_ino == then->st_ino && now->st_size == then->st_size &&
+        same_time(now->st_mtim, then->st_mtim) &&
+        (harmless || same_time(now->st_ctim, then->st_ctim)))
         return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT,
                     "%s: it changed during the run; run again once it is at rest", path);
+}
+
+fp4_status fp4_check_unchanged(int fd, const char *path, const struct stat *opened, fp4_error *err)
+{
+    struct stat now = {0};
+    fstat(fd, &now);
+    return fp4_check_same_state(path, opened, &now, err);
 }
 
 fp4_status fp4_check_absent(const char *path, fp4_error *err)

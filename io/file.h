@@ -38,7 +38,10 @@ char *fp4_folder_of(const char *path);
  * frees it. */
 char *fp4_follow_links(const char *path);
 
-/* FP4_ERR_INPUT if the open file's size or modification time is no longer that in `opened`. */
+/* FP4_ERR_INPUT if a file was written or replaced between two calls of stat(). The second call
+ * takes the present state from an open file. */
+fp4_status fp4_check_same_state(const char *path, const struct stat *then, const struct stat *now,
+                                fp4_error *err);
 fp4_status fp4_check_unchanged(int fd, const char *path, const struct stat *opened, fp4_error *err);
 
 /* FP4_ERR_INPUT if anything is at `path`, even a broken link. */

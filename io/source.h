@@ -31,11 +31,14 @@ typedef struct {
     int64_t offset;                    /* in the file, if it is concurrent */
     uint64_t key;                      /* seeds random data; the caller sets it */
     uint64_t file_bytes, file_time_ns; /* summed, if its data is in several files */
+    int64_t first_file, end_file;      /* in its source's `files`; see io/input_files.h */
 } fp4_tensor;
 
 /* The interface of a tensor source. Each kind of source has this as its first member. */
 struct fp4_source {
     const char *path; /* for messages */
+    struct fp4_input_file *files;
+    int64_t file_count;
     /* Fills in the rest of a tensor whose `source` and `name` are set. */
     fp4_status (*describe)(fp4_tensor *tensor, bool integers, fp4_error *err);
     /* Reads `count` elements in row-major order, starting at `first`, and rounds them to bf16. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "io/checkpoint/parts.h"
+#include "io/input_files.h"
 #include "io/nearest.h"
 #include "quant/alloc.h"
 
@@ -71,6 +72,7 @@ static void stat_files(const fp4_weight_parts *parts, fp4_tensor *tensor)
     for (int i = 0; i < FP4_MAX_PARTS && all[i]; i++) {
         if (i > 0 && (all[i]->file == all[0]->file || all[i]->file == all[i - 1]->file)) continue;
         const struct stat *about = &all[i]->file->opened;
+        fp4_tensor_add_file(tensor, all[i]->file->path, about);
         tensor->file_bytes += about->st_size;
         tensor->file_time_ns +=
             about->st_mtim.tv_sec * UINT64_C(1000000000) + about->st_mtim.tv_nsec;
@@ -146,6 +148,7 @@ static fp4_status read_integers(const fp4_tensor *tensor, int64_t *out, fp4_erro
 static void close_source(fp4_source *source)
 {
     fp4_checkpoint_close(&((checkpoint_source *)source)->checkpoint);
+    fp4_source_free_files(source);
     free((void *)source->path);
     free(source);
 }

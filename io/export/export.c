@@ -22,7 +22,7 @@ fp4_status fp4_export_run(fp4_export *plan, const char *path, fp4_error *err)
 
 void fp4_export_free(fp4_export *plan)
 {
-    fp4_reader_close(&plan->result);
+    fp4_results_free(&plan->result);
     for (int i = 0; i < plan->shard_count; i++) fp4_safetensors_close(&plan->shards[i]);
     json_decref(plan->config);
     fp4_arena_free(&plan->arena);

@@ -7,7 +7,7 @@
 #include "io/arena.h"
 #include "io/new_folder.h"
 #include "io/result/quantized.h"
-#include "io/result/tables.h"
+#include "io/result/standing.h"
 #include "io/safetensors/safetensors.h"
 
 /* A linear module's weight that is exported. */
@@ -38,7 +38,7 @@ typedef struct {
     fp4_original_tensor *originals; /* sorted by name */
     int original_count;
 
-    fp4_result_reader result;
+    fp4_results result;
     /* The layers to export, and those that stay unquantized because they are below min_sqnr_db. */
     const fp4_result_row **layers, **spared;
     int layer_count, spared_count;

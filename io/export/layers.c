@@ -2,7 +2,6 @@
 #include <math.h>
 
 #include "io/export/export.h"
-#include "io/result/results.h"
 #include "quant/recipe.h"
 
 /* Adds `name` to the set, and returns whether it was new. */
@@ -80,12 +79,7 @@ static fp4_status check_recipe(fp4_export *plan, const fp4_result_row *row, fp4_
 
 static fp4_status take_layer(fp4_export *plan, const fp4_result_row *row, fp4_error *err)
 {
-    if (fp4_row_is(row, FP4_FAILED))
-        return fp4_fail(err, FP4_ERR_INPUT,
-                        "it failed (%s); mend that or drop the layer, and run the job again",
-                        row->error);
-    if (!fp4_row_is(row, FP4_DONE))
-        return fp4_fail(err, FP4_ERR_INPUT, "it is pending; let the run finish, or run it again");
+    if (fp4_check_usable(&plan->result, row, err)) return FP4_ERR_INPUT;
     if (!isnan(plan->min_sqnr_db) && isnan(row->metrics.sqnr_db))
         return fp4_fail(err, FP4_ERR_INPUT,
                         "it has no output SQNR to hold to --min-sqnr; run it on some tokens, with "
@@ -124,11 +118,11 @@ static fp4_status take_layers(fp4_export *plan, const fp4_result_row *rows, int6
 
 fp4_status fp4_export_choose_layers(fp4_export *plan, fp4_error *err)
 {
-    fp4_result_row *rows;
-    int64_t count;
-    fp4_status status = fp4_results_read(plan->result_path, &rows, &count, err);
+    fp4_status status = fp4_results_load(plan->result_path, false, &plan->result, err);
+    if (!status) status = fp4_check_whole(&plan->result, err);
     if (status) return status;
-    fp4_arena_keep(&plan->arena, rows);
+    const fp4_result_row *rows = plan->result.rows;
+    const int64_t count = plan->result.count;
     status = choose_recipe(plan, rows, count, err);
     if (!status) status = take_layers(plan, rows, count, err);
     if (status) fp4_error_prefix(err, "%s", plan->result_path);

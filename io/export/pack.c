@@ -56,7 +56,7 @@ static fp4_status read_chunk(const fp4_export *plan, const fp4_original_tensor *
         fp4_safetensors_read(original->file, original->tensor, own->first * row_bytes,
                              own->rows * row_bytes, own->values, err);
     if (!status)
-        status = fp4_saved_read(&plan->result, own->saved, own->first, own->rows, own->codes,
+        status = fp4_saved_read(&plan->result.reader, own->saved, own->first, own->rows, own->codes,
                                 own->scales, err);
     const int64_t mismatch = status ? -1 : find_mismatch(own);
     if (mismatch < 0) return status;

@@ -136,9 +136,10 @@ static float operand_number(fp4_export *plan, const fp4_result_row *row, const c
                             int64_t group, const char *name)
 {
     const char *operand = operand_path(plan, row, role, group);
-    if (!fp4_reader_has(&plan->result, operand)) operand = operand_path(plan, row, role, WHOLE);
+    if (!fp4_reader_has(&plan->result.reader, operand))
+        operand = operand_path(plan, row, role, WHOLE);
     char *path = fp4_text("%s/%s", operand, name);
-    const float number = fp4_saved_number(&plan->result, path, fp4_max(group, 0));
+    const float number = fp4_saved_number(&plan->result.reader, path, fp4_max(group, 0));
     free(path);
     return number;
 }
@@ -149,9 +150,9 @@ static fp4_status check_real_input(fp4_export *plan, const fp4_result_row *row, 
                                    fp4_error *err)
 {
     const char *path = operand_path(plan, row, "input", group);
-    if (!fp4_reader_has(&plan->result, path)) path = operand_path(plan, row, "input", WHOLE);
+    if (!fp4_reader_has(&plan->result.reader, path)) path = operand_path(plan, row, "input", WHOLE);
     fp4_saved_operand input = {0};
-    const fp4_status status = fp4_saved_describe(&plan->result, path, &input, err);
+    const fp4_status status = fp4_saved_describe(&plan->result.reader, path, &input, err);
     fp4_arena_keep(&plan->arena, input.path);
     fp4_arena_keep(&plan->arena, input.source);
     if (status || strncmp(input.source, "random:", strlen("random:")) != 0) return status;
@@ -168,7 +169,7 @@ static fp4_status add_weight(fp4_export *plan, const fp4_result_row *row, const 
     const char *path = operand_path(plan, row, role, group);
     const bool is_down = strcmp(role, "down") == 0;
     const bool needs_scale = plan->quantizes_inputs && plan->format == FP4_NVFP4;
-    fp4_status status = fp4_saved_describe(&plan->result, path, &weight->saved, err);
+    fp4_status status = fp4_saved_describe(&plan->result.reader, path, &weight->saved, err);
     fp4_arena_keep(&plan->arena, weight->saved.path);
     fp4_arena_keep(&plan->arena, weight->saved.source);
     if (status) return status;
@@ -190,8 +191,8 @@ static fp4_status add_weight(fp4_export *plan, const fp4_result_row *row, const 
 static fp4_status add_operand(fp4_export *plan, const fp4_result_row *row, const char *role,
                               fp4_error *err)
 {
-    if (!fp4_reader_has(&plan->result, operand_path(plan, row, role, WHOLE))) return FP4_OK;
-    if (!fp4_reader_has(&plan->result, operand_path(plan, row, role, 0)))
+    if (!fp4_reader_has(&plan->result.reader, operand_path(plan, row, role, WHOLE))) return FP4_OK;
+    if (!fp4_reader_has(&plan->result.reader, operand_path(plan, row, role, 0)))
         return add_weight(plan, row, role, WHOLE, err);
     fp4_status status = FP4_OK;
     for (int64_t g = 0; !status && g < row->groups; g++)
@@ -202,7 +203,7 @@ static fp4_status add_operand(fp4_export *plan, const fp4_result_row *row, const
 fp4_status fp4_export_match_weights(fp4_export *plan, fp4_error *err)
 {
     static const char *const roles[] = {"weight", "gate", "up", "down"};
-    fp4_status status = fp4_reader_open(&plan->result, plan->result_path, err);
+    fp4_status status = FP4_OK;
     for (int i = 0; !status && i < plan->layer_count; i++) {
         const int before = plan->weight_count;
         for (int r = 0; !status && r < FP4_COUNT(roles); r++)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "io/file.h"
+#include "io/input_files.h"
 #include "quant/alloc.h"
 #include "quant/random.h"
 
@@ -31,6 +32,7 @@ typedef struct {
 
 static fp4_status visit(walk *self, hid_t dataset, fp4_error *err);
 
+/* With a NULL `tensor`, it only checks that the file is there. */
 static fp4_status add_file(const char *path, uint64_t min_bytes, fp4_tensor *tensor, fp4_error *err)
 {
     struct stat about;
@@ -40,6 +42,8 @@ static fp4_status add_file(const char *path, uint64_t min_bytes, fp4_tensor *ten
     if ((uint64_t)about.st_size < min_bytes)
         return fp4_fail(err, FP4_ERR_INPUT, "its data is in %s: %s", path,
                         fp4_hdf5_explain(FP4_HDF5_CUT_SHORT));
+    if (!tensor) return FP4_OK;
+    fp4_tensor_add_file(tensor, path, &about);
     tensor->file_bytes += about.st_size;
     tensor->file_time_ns += about.st_mtim.tv_sec * UINT64_C(1000000000) + about.st_mtim.tv_nsec;
     return FP4_OK;
@@ -151,7 +155,7 @@ static fp4_status visit_block(walk *self, const mapping *map, int64_t block, fp4
     H5Pget_virtual_dsetname(map->creation, map->index, pattern, sizeof pattern);
     char *name = fp4_virtual_name(pattern, block);
     hid_t file = H5I_INVALID_HID;
-    fp4_status status = add_file(path, 0, &(fp4_tensor){0}, err);
+    fp4_status status = add_file(path, 0, NULL, err);
     if (!status) status = count_file(self, path, err);
     if (!status) status = fp4_hdf5_open(path, &file, err);
     if (!status) status = visit_source(self, map, file, name, err);

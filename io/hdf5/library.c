@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "io/file.h"
+#include "io/uncached.h"
 #include "quant/alloc.h"
 
 void fp4_hdf5_quiet(void)
@@ -61,6 +62,7 @@ const char *fp4_hdf5_explain(fp4_hdf5_cause cause)
 fp4_status fp4_hdf5_open(const char *path, hid_t *file, fp4_error *err)
 {
     struct stat about;
+    fp4_refresh_name(path);
     if (stat(path, &about) != 0 || access(path, R_OK) != 0)
         return fp4_fail(err, FP4_ERR_INPUT, "%s: %s; check the path", path, strerror(errno));
     if (!S_ISREG(about.st_mode))

@@ -11,6 +11,8 @@
 #include "io/file.h"
 #include "io/hdf5/input.h"
 #include "io/hdf5/library.h"
+#include "io/input_files.h"
+#include "io/uncached.h"
 #include "quant/alloc.h"
 
 /* Searches for a similar name are limited, since each visits the whole file. */
@@ -55,6 +57,7 @@ static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
     if (dataset < 0)
         return fp4_explain_missing_dataset(self->file, tensor->name,
                                            self->searches++ < MAX_SEARCHES, err);
+    fp4_tensor_add_file(tensor, self->base.path, &self->opened);
     fp4_status status = fp4_input_examine(dataset, integers, tensor, err);
     if (!status) status = fp4_input_stat_files(dataset, tensor, err);
     if (!status) status = locate(self, dataset, tensor, err);
@@ -129,12 +132,17 @@ static void close_source(fp4_source *source)
     switch_to(self, NULL);
     fp4_hdf5_close(self->file);
     close(self->fd);
+    fp4_source_free_files(source);
     free((void *)source->path);
     free(self);
 }
 
 fp4_status fp4_hdf5_source(const char *path, fp4_source **source, fp4_error *err)
 {
+    /* Taken before HDF5 reads anything, so that any later change to the file shows. */
+    struct stat opened = {0};
+    fp4_refresh_name(path);
+    fp4_stat_uncached(path, &opened);
     hid_t file;
     const fp4_status status = fp4_hdf5_open(path, &file, err);
     if (status) return status;
@@ -154,8 +162,8 @@ fp4_status fp4_hdf5_source(const char *path, fp4_source **source, fp4_error *err
                                    .close = close_source},
                           .file = file,
                           .fd = fd,
+                          .opened = opened,
                           .dataset = H5I_INVALID_HID};
-    fstat(fd, &self->opened);
     *source = &self->base;
     return FP4_OK;
 }

@@ -4,10 +4,9 @@
 #include "io/result/tables.h"
 
 static const fp4_table *const tables[FP4_ELEMENT_COUNT] = {
-    [FP4_ELEMENT_RESULT_ROW] = &fp4_results_table,
-    [FP4_ELEMENT_RANK_ROW] = &fp4_ranks_table,
-    [FP4_ELEMENT_GROUP_ROW] = &fp4_groups_table,
-    [FP4_ELEMENT_TRACE_ROW] = &fp4_trace_table,
+    [FP4_ELEMENT_RESULT_ROW] = &fp4_results_table,      [FP4_ELEMENT_RANK_ROW] = &fp4_ranks_table,
+    [FP4_ELEMENT_GROUP_ROW] = &fp4_groups_table,        [FP4_ELEMENT_TRACE_ROW] = &fp4_trace_table,
+    [FP4_ELEMENT_MANIFEST_ENTRY] = &fp4_manifest_table,
 };
 
 int64_t fp4_element_size(fp4_element element)

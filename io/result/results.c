@@ -108,6 +108,21 @@ static fp4_status read_rows(const fp4_result_reader *reader, fp4_results *result
     return FP4_OK;
 }
 
+static fp4_status read_manifest(const fp4_result_reader *reader, fp4_manifest *manifest,
+                                fp4_error *err)
+{
+    if (!fp4_reader_has(reader, "manifest")) return FP4_OK;
+    const hid_t dataset = H5Dopen2(reader->file, "manifest", H5P_DEFAULT);
+    manifest->entries =
+        read_table(dataset, &fp4_manifest_table, "item", FP4_FIELD_INTEGER, &manifest->count);
+    fp4_hdf5_close(dataset);
+    if (!manifest->entries)
+        return fp4_fail(err, FP4_ERR_INPUT, "%s: /manifest is damaged; copy the file again",
+                        reader->path);
+    fp4_manifest_index(manifest);
+    return FP4_OK;
+}
+
 static fp4_status read_groups(hid_t file, const char *path, const fp4_result_row *row,
                               fp4_groups *groups, fp4_error *err)
 {
@@ -150,6 +165,7 @@ fp4_status fp4_results_load(const char *path, bool with_groups, fp4_results *res
     *results = (fp4_results){0};
     fp4_status status = fp4_reader_open(&results->reader, path, err);
     if (!status) status = read_rows(&results->reader, results, err);
+    if (!status) status = read_manifest(&results->reader, &results->manifest, err);
     const hid_t file = results->reader.file;
     for (int64_t i = 0; !status && with_groups && i < results->count; i++) {
         const fp4_result_row *row = &results->rows[i];
@@ -168,20 +184,9 @@ void fp4_results_free(fp4_results *results)
     free(results->groups);
     free(results->traces);
     free(results->rows);
+    fp4_manifest_free(&results->manifest);
     fp4_reader_close(&results->reader);
     *results = (fp4_results){0};
-}
-
-fp4_status fp4_results_read(const char *path, fp4_result_row **rows, int64_t *count, fp4_error *err)
-{
-    fp4_results results;
-    const fp4_status status = fp4_results_load(path, false, &results, err);
-    *rows = results.rows;
-    *count = results.count;
-    free(results.groups);
-    free(results.traces);
-    fp4_reader_close(&results.reader);
-    return status;
 }
 
 static int by_name(const void *a, const void *b)

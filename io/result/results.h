@@ -2,13 +2,8 @@
 #ifndef FP4_IO_RESULT_RESULTS_H
 #define FP4_IO_RESULT_RESULTS_H
 
+#include "io/result/manifest.h"
 #include "io/result/reader.h"
-#include "io/result/tables.h"
-
-/* On FP4_OK the caller frees *rows. Fields are matched by name, and those that the file lacks read
- * as absent. A row that is only partly written reads as pending. */
-fp4_status fp4_results_read(const char *path, fp4_result_row **rows, int64_t *count,
-                            fp4_error *err);
 
 /* An item's table under /groups. A layer that is not grouped has a count of 0, and an item that is
  * not done has no rows. */
@@ -28,11 +23,14 @@ typedef struct {
     fp4_groups *groups; /* one for each row; all empty unless they were asked for */
     fp4_trace *traces;  /* as `groups` */
     int64_t count;
+    fp4_manifest manifest;
     fp4_result_reader reader; /* the file, which stays open */
 } fp4_results;
 
-/* Reads the rows as above and, with `with_groups`, their groups and traces. All come from one open
- * file, even if a new run replaces it meanwhile. The caller frees `results` whatever the status. */
+/* Reads the rows, the manifest and, with `with_groups`, the groups and traces. All come from one
+ * open file, even if a new run replaces it meanwhile. Fields are matched by name, and those that
+ * the file lacks read as absent. A row that is only partly written reads as pending. The caller
+ * frees `results` whatever the status. */
 fp4_status fp4_results_load(const char *path, bool with_groups, fp4_results *results,
                             fp4_error *err);
 void fp4_results_free(fp4_results *results);

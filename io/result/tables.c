@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <xxhash.h>
 
@@ -17,6 +18,7 @@
 #define ROW(name) FIELD(fp4_result_row, name, name)
 #define RANK(name) FIELD(fp4_rank_row, name, name)
 #define TRACE(name) FIELD(fp4_trace_row, name, name)
+#define ENTRY(name) FIELD(fp4_manifest_entry, name, name)
 #define ROW_METRIC(name) FIELD(fp4_result_row, name, metrics.name)
 #define GROUP_METRIC(name) FIELD(fp4_group_row, name, metrics.name)
 #define METRICS(F)                                                                                 \
@@ -40,6 +42,7 @@ static const fp4_field result_fields[] = {
     ROW(host), ROW(device), ROW(uuid), ROW(pci),
     ROW(clock_mhz), ROW(power_w), ROW(temperature_c), ROW(throttle), ROW(unequal_repeats),
     ROW(verdict), ROW(verdict_reason),
+    ROW(settings_checksum), ROW(input_checksum), ROW(input_sample),
 };
 
 static const fp4_field rank_fields[] = {
@@ -53,6 +56,11 @@ static const fp4_field trace_fields[] = {
     TRACE(time_s), TRACE(gemm_us), TRACE(clock_mhz), TRACE(power_w), TRACE(temperature_c),
     TRACE(throttle),
 };
+
+static const fp4_field manifest_fields[] = {
+    ENTRY(item), ENTRY(version), ENTRY(settings_checksum), ENTRY(fingerprint), ENTRY(input_sample),
+    ENTRY(requested), ENTRY(overridden), ENTRY(row_version), ENTRY(folder),
+};
 /* clang-format on */
 
 const fp4_table fp4_results_table = {result_fields, FP4_COUNT(result_fields),
@@ -60,6 +68,8 @@ const fp4_table fp4_results_table = {result_fields, FP4_COUNT(result_fields),
 const fp4_table fp4_ranks_table = {rank_fields, FP4_COUNT(rank_fields), sizeof(fp4_rank_row)};
 const fp4_table fp4_groups_table = {group_fields, FP4_COUNT(group_fields), sizeof(fp4_group_row)};
 const fp4_table fp4_trace_table = {trace_fields, FP4_COUNT(trace_fields), sizeof(fp4_trace_row)};
+const fp4_table fp4_manifest_table = {manifest_fields, FP4_COUNT(manifest_fields),
+                                      sizeof(fp4_manifest_entry)};
 
 void fp4_table_clear(const fp4_table *table, void *row)
 {
@@ -139,6 +149,11 @@ void fp4_row_set_checksum(fp4_result_row *row)
 void fp4_hash_format(uint64_t hash, char text[FP4_HASH_SIZE])
 {
     snprintf(text, FP4_HASH_SIZE, "%016" PRIx64, hash);
+}
+
+int64_t fp4_hash_parse(const char *text)
+{
+    return (int64_t)strtoull(text, NULL, 16);
 }
 
 void fp4_field_copy(char *field, size_t size, const char *text)

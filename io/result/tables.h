@@ -38,11 +38,13 @@ typedef struct {
     char layer[FP4_NAME_SIZE], recipe[FP4_NAME_SIZE], op[16];
     char requested_kernel[32], saved[24];
     int64_t replica, variant, groups, m, n, k;
-    char error[512], failure[8], notes[192];
+    char error[512], failure[8], notes[512];
     int64_t rank, attempts, pieces;
     char host[64], device[96], uuid[48], pci[24];
     char backend[8], kernel[32], tiling[48];
     char fingerprint[FP4_HASH_SIZE], checksum[FP4_HASH_SIZE], quantized_checksum[FP4_HASH_SIZE];
+    char settings_checksum[FP4_HASH_SIZE];
+    char input_checksum[FP4_HASH_SIZE], input_sample[FP4_HASH_SIZE];
     int64_t read_bytes;
     double read_s, input_quantize_us, weight_quantize_us;
     double gemm_us, gemm_p5_us, gemm_p95_us, input_and_gemm_us;
@@ -83,6 +85,17 @@ typedef struct {
     fp4_metrics metrics;
 } fp4_group_row;
 
+/* One layer of the job under one recipe; see io/result/manifest.h. A hash is 0 if unknown. */
+typedef struct {
+    int64_t item;    /* a hash of those two names */
+    int64_t version; /* a hash of its settings, and of the identity and the times of its files */
+    int64_t settings_checksum, fingerprint, input_sample; /* as a current row has them */
+    int64_t requested;   /* 0 if every run's --only has left it out */
+    int64_t overridden;  /* 1 if the latest run left it out, and had a --set */
+    int64_t row_version; /* the `version` for which its finished rows are known to hold */
+    int64_t folder;      /* the inode of the result's folder at that time */
+} fp4_manifest_entry;
+
 typedef enum { FP4_FIELD_TEXT, FP4_FIELD_INTEGER, FP4_FIELD_REAL } fp4_field_kind;
 
 typedef struct {
@@ -97,7 +110,8 @@ typedef struct {
     size_t row_size;
 } fp4_table;
 
-extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table, fp4_trace_table;
+extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table, fp4_trace_table,
+    fp4_manifest_table;
 
 /* Clears a row of any table: texts become empty, and numbers absent. */
 void fp4_table_clear(const fp4_table *table, void *row);
@@ -137,6 +151,7 @@ fp4_status fp4_row_failure(const fp4_result_row *row);
 void fp4_row_set_checksum(fp4_result_row *row);
 
 void fp4_hash_format(uint64_t hash, char text[FP4_HASH_SIZE]);
+int64_t fp4_hash_parse(const char *text); /* 0 for an empty text */
 
 /* Copies as much as fits, in whole UTF-8 characters, and zeroes the rest. */
 void fp4_field_copy(char *field, size_t size, const char *text);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "runner/commands/command.h"
+#include "runner/record/judge.h"
 
 static fp4_status read_limit(const char *text, double *limit, fp4_error *err)
 {
@@ -57,6 +58,7 @@ fp4_exit fp4_command_export(const fp4_command_line *arguments)
     fp4_error err;
     fp4_status status = read_limit(arguments->min_sqnr, &plan.min_sqnr_db, &err);
     if (!status) status = fp4_export_run(&plan, operands[2], &err);
+    if (!status) fp4_warn_of_versions(&plan.result);
     if (!status) print_summary(&plan, operands[2]);
     fp4_export_free(&plan);
 

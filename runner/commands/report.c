@@ -1,6 +1,6 @@
 #include "runner/report/report.h"
-#include "io/result/results.h"
 #include "runner/commands/command.h"
+#include "runner/record/judge.h"
 
 static fp4_status check_flags(const fp4_command_line *arguments, fp4_error *err)
 {
@@ -64,8 +64,9 @@ fp4_exit fp4_command_report(const fp4_command_line *arguments)
     if (!status) status = fp4_results_load(path, needs_groups, &results, &err);
     if (!status) status = fp4_view_make(&view, &results, path, &selection, &err);
     if (!status) status = show(&view, arguments, &err);
-    fp4_exit result = !status && arguments->status ? fp4_exit_for_rows(results.rows, results.count)
-                                                   : fp4_print_if_error(status, &err);
+    fflush(stdout); /* so that warnings come after the table */
+    fp4_exit result = status ? fp4_print_if_error(status, &err) : fp4_judge_result(&results);
+    if (!status && !arguments->status) result = FP4_EXIT_DONE;
     if (!status && arguments->verify && !verify(&view, &results.reader) && !result)
         result = FP4_EXIT_FAILED;
     fp4_view_free(&view);
