@@ -60,12 +60,27 @@ fp4_status fp4_sync(int fd, const char *path, fp4_error *err)
     return fdatasync(fd) == 0 ? FP4_OK : fp4_disk_failure(path, "sync", err);
 }
 
-void fp4_sync_folder(const char *path)
+fp4_status fp4_close(int fd, const char *path, fp4_status status, fp4_error *err)
+{
+    if (fd >= 0 && close(fd) != 0 && !status) return fp4_disk_failure(path, "write", err);
+    return status;
+}
+
+fp4_status fp4_sync_folder(const char *path, fp4_error *err)
 {
     const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0) return;
-    fsync(fd);
-    close(fd);
+    if (fd < 0) return FP4_OK; /* one may be allowed to write in a folder, and not to read it */
+    /* Some file systems cannot sync a folder, and do not need to. */
+    const bool synced = fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP;
+    return fp4_close(fd, path, synced ? FP4_OK : fp4_disk_failure(path, "sync", err), err);
+}
+
+fp4_status fp4_sync_name(const char *path, fp4_error *err)
+{
+    char *folder = fp4_folder_of(path);
+    const fp4_status status = fp4_sync_folder(folder, err);
+    free(folder);
+    return status;
 }
 
 void fp4_start_writeback(int fd, int64_t bytes, int64_t offset)
@@ -170,61 +185,5 @@ fp4_status fp4_publish(const char *temporary, const char *path, fp4_error *err)
     close(fd);
     if (status) return status;
     if (rename(temporary, path) != 0) return fp4_disk_failure(path, "rename", err);
-
-    char *folder = fp4_folder_of(path);
-    fp4_sync_folder(folder);
-    free(folder);
-    return FP4_OK;
-}
-
-void fp4_mark_in_use(int fd)
-{
-    fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK, .l_whence = SEEK_SET});
-}
-
-bool fp4_is_in_use(const char *path)
-{
-    struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    const bool used = fcntl(fd, F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK;
-    if (fd >= 0) close(fd);
-    return used;
-}
-
-static bool is_still_there(const fp4_lock *lock)
-{
-    struct stat held, named;
-    return fstat(lock->fd, &held) == 0 && stat(lock->path, &named) == 0 &&
-           held.st_ino == named.st_ino;
-}
-
-fp4_status fp4_lock_take(fp4_lock *lock, const char *path, fp4_error *err)
-{
-    *lock = (fp4_lock){.path = fp4_text("%s.lock", path), .fd = -1};
-    /* A holder removes the lock file when it is done. If that happens between our open() and our
-     * lock, we have locked a deleted file, and must try again. */
-    for (int attempt = 0; attempt < 8; attempt++) {
-        lock->fd = open(lock->path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-        if (lock->fd < 0) return fp4_disk_failure(lock->path, "create", err);
-        const struct flock whole = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
-        const bool locked = fcntl(lock->fd, F_SETLK, &whole) == 0;
-        if (!locked && errno != EAGAIN && errno != EACCES) lock->unsupported = errno;
-        if (lock->unsupported || (locked && is_still_there(lock))) return FP4_OK;
-        close(lock->fd);
-        lock->fd = -1;
-        if (!locked) break;
-    }
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "%s: another run is writing it; wait for that run, or choose another output",
-                    path);
-}
-
-void fp4_lock_release(fp4_lock *lock)
-{
-    if (lock->path && lock->fd >= 0) {
-        if (lseek(lock->fd, 0, SEEK_END) == 0) unlink(lock->path); /* our lock files are empty */
-        close(lock->fd);
-    }
-    free(lock->path);
-    *lock = (fp4_lock){0};
+    return fp4_sync_name(path, err);
 }

@@ -14,9 +14,13 @@ fp4_status fp4_write_at(int fd, const char *path, const void *from, int64_t byte
                         fp4_error *err);
 fp4_status fp4_sync(int fd, const char *path, fp4_error *err);
 
-/* Makes a folder's list of names durable. It reports no error, since some file systems cannot sync
- * a folder and do not need to. */
-void fp4_sync_folder(const char *path);
+/* Closes a file that was written, unless `fd` is negative, and returns the overall status. NFS may
+ * report a full disk only now. */
+fp4_status fp4_close(int fd, const char *path, fp4_status status, fp4_error *err);
+
+/* These make durable the names in a folder, and the name of one file or folder. */
+fp4_status fp4_sync_folder(const char *path, fp4_error *err);
+fp4_status fp4_sync_name(const char *path, fp4_error *err);
 
 /* Starts writing a range to the disk without waiting, so that a later sync has less to wait for. */
 void fp4_start_writeback(int fd, int64_t bytes, int64_t offset);
@@ -52,23 +56,6 @@ fp4_status fp4_check_can_create(const char *path, fp4_error *err);
 
 /* Reserves the disk space of a finished file and gives it its real name, durably. */
 fp4_status fp4_publish(const char *temporary, const char *path, fp4_error *err);
-
-/* Every rank marks the result file as in use until it closes `fd`. Ranks of a killed run may
- * outlive rank 0 and its lock, and the mark tells the next run that they may still write. */
-void fp4_mark_in_use(int fd);
-bool fp4_is_in_use(const char *path);
-
-/* One writer at a time: a kernel lock on PATH.lock, which dies with the process. */
-typedef struct {
-    char *path;
-    int fd;
-    int unsupported; /* errno, where the file system has no locks; the caller may go on */
-} fp4_lock;
-
-/* Returns FP4_ERR_INPUT if another process holds the lock. The caller releases it whatever the
- * status. Releasing a zeroed lock does nothing. */
-fp4_status fp4_lock_take(fp4_lock *lock, const char *path, fp4_error *err);
-void fp4_lock_release(fp4_lock *lock);
 
 /* Recognizes files that are often mistaken for HDF5 or safetensors by their first bytes. Returns a
  * sentence on what the file is and what to do about it, or NULL. */

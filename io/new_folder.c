@@ -1,6 +1,5 @@
 #include "io/new_folder.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -9,6 +8,7 @@
 #include <unistd.h>
 
 #include "io/file.h"
+#include "io/temporary.h"
 #include "quant/alloc.h"
 
 fp4_status fp4_folder_begin(const char *path, fp4_new_folder *folder, fp4_error *err)
@@ -19,45 +19,32 @@ fp4_status fp4_folder_begin(const char *path, fp4_new_folder *folder, fp4_error 
     fp4_status status = fp4_check_absent(folder->path, err);
     if (!status) status = fp4_check_can_create(folder->path, err);
     if (status) return status;
-    char *temporary = fp4_text("%s.%d.partial", folder->path, getpid());
-    if (mkdir(temporary, 0777) == 0) {
-        folder->temporary = temporary;
-        return FP4_OK;
-    }
-    status = fp4_disk_failure(temporary, "create", err);
-    free(temporary);
-    return status;
+    folder->temporary = fp4_text("%s.%d.partial", folder->path, getpid());
+    fp4_temporary_add(folder->temporary);
+    if (mkdir(folder->temporary, 0777) == 0) return FP4_OK;
+    return fp4_disk_failure(folder->temporary, "create", err);
 }
 
 /* If another process creates `path` after the check, nothing is lost: rename() replaces only an
  * empty folder. */
 static fp4_status publish(const fp4_new_folder *folder, fp4_error *err)
 {
-    fp4_sync_folder(folder->temporary);
-    const fp4_status status = fp4_check_absent(folder->path, err);
+    fp4_status status = fp4_sync_folder(folder->temporary, err);
+    if (!status) status = fp4_check_absent(folder->path, err);
     if (status) return status;
     if (rename(folder->temporary, folder->path) != 0)
         return fp4_disk_failure(folder->path, "rename", err);
-    char *above = fp4_folder_of(folder->path);
-    fp4_sync_folder(above);
-    free(above);
-    return FP4_OK;
-}
-
-static void discard(const char *temporary)
-{
-    DIR *listing = opendir(temporary);
-    if (!listing) return;
-    for (const struct dirent *entry; (entry = readdir(listing));)
-        unlinkat(dirfd(listing), entry->d_name, 0);
-    closedir(listing);
-    rmdir(temporary);
+    /* Until its name is durable, a failure removes the folder, which would block the next try. */
+    fp4_temporary_add(folder->path);
+    status = fp4_sync_name(folder->path, err);
+    (status ? fp4_temporary_remove : fp4_temporary_forget)(folder->path);
+    return status;
 }
 
 fp4_status fp4_folder_end(fp4_new_folder *folder, fp4_status status, fp4_error *err)
 {
     if (!status) status = publish(folder, err);
-    if (status && folder->temporary) discard(folder->temporary);
+    if (folder->temporary) fp4_temporary_remove(folder->temporary);
     free(folder->temporary);
     free(folder->path);
     return status;
@@ -77,7 +64,7 @@ fp4_status fp4_file_begin(const fp4_new_folder *folder, const char *name, fp4_ne
 fp4_status fp4_file_end(fp4_new_file *file, fp4_status status, fp4_error *err)
 {
     if (!status) status = fp4_sync(file->fd, file->path, err);
-    if (file->fd >= 0) close(file->fd);
+    status = fp4_close(file->fd, file->path, status, err);
     free(file->path);
     return status;
 }

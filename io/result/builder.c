@@ -3,15 +3,14 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "io/file.h"
-#include "io/hdf5/library.h"
+#include "io/hdf5/copy.h"
+#include "io/partial.h"
 #include "quant/alloc.h"
 
 struct fp4_file_builder {
-    const char *path;
-    char *temporary;
+    fp4_partial partial;
     hid_t file, links, layout, scalar;
     hid_t types[FP4_ELEMENT_COUNT];
     fp4_status status;
@@ -21,15 +20,14 @@ struct fp4_file_builder {
 static void check(fp4_file_builder *builder, hid_t result)
 {
     if (result < 0 && !builder->status)
-        builder->status = fp4_disk_failure(builder->path, "create", &builder->failure);
+        builder->status = fp4_disk_failure(builder->partial.path, "create", &builder->failure);
 }
 
-fp4_file_builder *fp4_builder_open(const char *path, const char *temporary)
+fp4_file_builder *fp4_builder_open(const char *path, const char *suffix)
 {
     fp4_file_builder *builder = fp4_calloc(1, sizeof *builder);
-    builder->path = path;
-    builder->temporary = fp4_text("%s", temporary);
-    builder->file = fp4_hdf5_create(temporary);
+    builder->status = fp4_partial_begin(&builder->partial, path, suffix, &builder->failure);
+    builder->file = builder->status ? H5I_INVALID_HID : fp4_hdf5_create(builder->partial.temporary);
     check(builder, builder->file);
     errno = 0;
     builder->links = H5Pcreate(H5P_LINK_CREATE);
@@ -48,10 +46,8 @@ fp4_file_builder *fp4_builder_open(const char *path, const char *temporary)
 
 fp4_file_builder *fp4_builder_open_result(const char *path)
 {
-    char *temporary = fp4_text("%s.fp4run-partial", path); /* the lock rules out a clash */
-    fp4_file_builder *builder = fp4_builder_open(path, temporary);
+    fp4_file_builder *builder = fp4_builder_open(path, FP4_PARTIAL_RESULT);
     fp4_builder_set_integer(builder, "/", "format_version", FP4_FORMAT_VERSION);
-    free(temporary);
     return builder;
 }
 
@@ -113,8 +109,9 @@ void fp4_builder_set_integer(fp4_file_builder *builder, const char *object, cons
 /* Copies the object `name` with all below it, if `from` has it, and frees `name`. */
 static void copy_object(fp4_file_builder *builder, const fp4_result_reader *from, char *name)
 {
-    if (!builder->status && fp4_reader_has(from, name))
-        check(builder, H5Ocopy(from->file, name, builder->file, name, H5P_DEFAULT, builder->links));
+    const fp4_hdf5_target to = {&builder->partial, builder->file, builder->links, builder->layout};
+    if (!builder->status)
+        builder->status = fp4_hdf5_copy(from->file, from->path, name, &to, &builder->failure);
     free(name);
 }
 
@@ -136,28 +133,30 @@ void fp4_builder_copy(fp4_file_builder *builder, const fp4_result_reader *from, 
     copy_object(builder, from, fp4_text("%s", name));
 }
 
-fp4_status fp4_builder_close(fp4_file_builder *builder, fp4_error *err)
+static void close_file(fp4_file_builder *builder)
 {
+    if (builder->file >= 0) check(builder, H5Fclose(builder->file));
+    builder->file = H5I_INVALID_HID;
+}
+
+fp4_status fp4_builder_finish(fp4_file_builder *builder, int *fd, fp4_error *err)
+{
+    close_file(builder);
+    *fd = builder->partial.fd;
+    *err = builder->failure;
+    return builder->status ? builder->status : fp4_reserve(*fd, builder->partial.path, err);
+}
+
+fp4_status fp4_builder_publish(fp4_file_builder *builder, fp4_status status, fp4_error *err)
+{
+    close_file(builder);
     for (int i = 0; i < FP4_ELEMENT_COUNT; i++) fp4_hdf5_close(builder->types[i]);
     fp4_hdf5_close(builder->scalar);
     fp4_hdf5_close(builder->layout);
     fp4_hdf5_close(builder->links);
-    if (builder->file >= 0) check(builder, H5Fclose(builder->file));
-    const fp4_status status = builder->status;
-    if (status) *err = builder->failure;
-    free(builder->temporary);
+    if (!status && builder->status) *err = builder->failure;
+    status = fp4_partial_end(&builder->partial, status ? status : builder->status, err);
     free(builder);
-    return status;
-}
-
-fp4_status fp4_builder_publish(fp4_file_builder *builder, fp4_error *err)
-{
-    const char *path = builder->path;
-    char *temporary = fp4_text("%s", builder->temporary);
-    fp4_status status = fp4_builder_close(builder, err);
-    if (!status) status = fp4_publish(temporary, path, err);
-    if (status) unlink(temporary);
-    free(temporary);
     return status;
 }
 

@@ -8,10 +8,13 @@
 
 typedef struct fp4_file_builder fp4_file_builder;
 
-/* Errors are deferred: fp4_builder_close() reports the first failure of this or any later call. */
-fp4_file_builder *fp4_builder_open(const char *path, const char *temporary);
+/* `suffix` is that of fp4_partial_begin(). Errors are deferred: fp4_builder_publish() reports the
+ * first failure of this or any later call. */
+fp4_file_builder *fp4_builder_open(const char *path, const char *suffix);
 
-/* Opens a builder for a result file, with its format version set. The caller holds its lock. */
+/* Opens a builder for a result file, with its format version set. The caller holds its lock, which
+ * rules out a clash on the temporary name. */
+#define FP4_PARTIAL_RESULT "fp4run-partial"
 fp4_file_builder *fp4_builder_open_result(const char *path);
 
 /* Creates a dataset and the groups above it, and returns the file offset of its data. If `values`
@@ -34,11 +37,12 @@ void fp4_builder_copy(fp4_file_builder *builder, const fp4_result_reader *from, 
 void fp4_builder_copy_item(fp4_file_builder *builder, const fp4_result_reader *from,
                            const fp4_result_row *row);
 
-/* Frees the builder. On FP4_OK the temporary file is complete and ready for fp4_publish(). */
-fp4_status fp4_builder_close(fp4_file_builder *builder, fp4_error *err);
+/* Ends the metadata, and reserves the disk space. The caller may then write data to *fd. */
+fp4_status fp4_builder_finish(fp4_file_builder *builder, int *fd, fp4_error *err);
 
-/* fp4_builder_close() followed by fp4_publish(). On failure it removes the temporary file. */
-fp4_status fp4_builder_publish(fp4_file_builder *builder, fp4_error *err);
+/* Frees the builder. The file takes its name if `status` is FP4_OK and nothing has failed, and is
+ * otherwise removed. Returns the overall status. */
+fp4_status fp4_builder_publish(fp4_file_builder *builder, fp4_status status, fp4_error *err);
 
 /* The version of the HDF5 library, such as "1.10.8". */
 void fp4_hdf5_version(char *text, size_t size);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "io/file.h"
+#include "io/lock.h"
 #include "io/result/builder.h"
 #include "runner/commands/command.h"
 #include "runner/report/report.h"
@@ -158,7 +159,7 @@ static fp4_status write_merged(const merger *self, const char *command, fp4_resu
     }
     fp4_builder_add(builder, "results", FP4_ELEMENT_RESULT_ROW, &(fp4_dims){1, {self->count}},
                     rows);
-    return fp4_builder_publish(builder, err);
+    return fp4_builder_publish(builder, FP4_OK, err);
 }
 
 /* Returns whether any shards were not given, and says so. */

@@ -1,8 +1,5 @@
 #include <errno.h>
-#include <fcntl.h>
 #include <stdatomic.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "io/file.h"
 #include "io/result/builder.h"
@@ -99,19 +96,15 @@ static fp4_status fill(int fd, const request *all, const tensor *own, fp4_error 
     return failed ? FP4_ERR_DISK : FP4_OK;
 }
 
-static fp4_status write_file(const request *all, const char *temporary, fp4_error *err)
+static fp4_status write_file(const request *all, fp4_error *err)
 {
-    fp4_file_builder *builder = fp4_builder_open(all->path, temporary);
+    fp4_file_builder *builder = fp4_builder_open(all->path, NULL);
     for (tensor *own = all->tensors; own < all->tensors + all->count; own++)
         own->offset = fp4_builder_add(builder, own->name, FP4_ELEMENT_BF16, &own->dims, NULL);
-    fp4_status status = fp4_builder_close(builder, err);
-    if (status) return status;
-    const int fd = open(temporary, O_WRONLY | O_CLOEXEC);
-    if (fd < 0) return fp4_disk_failure(all->path, "reopen", err);
-    status = fp4_reserve(fd, all->path, err);
+    int fd;
+    fp4_status status = fp4_builder_finish(builder, &fd, err);
     for (int i = 0; !status && i < all->count; i++) status = fill(fd, all, &all->tensors[i], err);
-    close(fd);
-    return status ? status : fp4_publish(temporary, all->path, err);
+    return fp4_builder_publish(builder, status, err);
 }
 
 fp4_exit fp4_command_synth(const fp4_command_line *arguments)
@@ -120,12 +113,7 @@ fp4_exit fp4_command_synth(const fp4_command_line *arguments)
     fp4_error err;
     request all;
     fp4_status status = read_request(arguments, &all, &arena, &err);
-    if (!status) {
-        const char *temporary =
-            fp4_arena_keep(&arena, fp4_text("%s.%d.partial", all.path, getpid()));
-        status = write_file(&all, temporary, &err);
-        if (status) unlink(temporary);
-    }
+    if (!status) status = write_file(&all, &err);
     fp4_arena_free(&arena);
     return fp4_print_if_error(status, &err);
 }

@@ -128,5 +128,5 @@ fp4_status fp4_build_result(fp4_result_file *file, const fp4_previous_result *pr
     file->rows_offset = fp4_builder_add(builder, "results", FP4_ELEMENT_RESULT_ROW, &rows,
                                         table ? table : file->rows);
     free(table);
-    return fp4_builder_publish(builder, err);
+    return fp4_builder_publish(builder, FP4_OK, err);
 }

@@ -3,6 +3,7 @@
 #define FP4_RUNNER_RECORD_RESULT_FILE_H
 
 #include "io/file.h"
+#include "io/lock.h"
 #include "io/result/tables.h"
 #include "runner/plan/plan.h"
 #include "runner/ranks/rank_context.h"
