@@ -97,6 +97,15 @@ char *fp4_folder_of(const char *path)
     return fp4_text("%.*s", slash == path ? 1 : (int)(slash - path), path);
 }
 
+int64_t fp4_folder_inode(const char *path)
+{
+    struct stat about = {0};
+    char *folder = fp4_folder_of(path);
+    stat(folder, &about);
+    free(folder);
+    return (int64_t)about.st_ino;
+}
+
 char *fp4_follow_links(const char *path)
 {
     enum { MAX_LINKS = 40 };

@@ -38,6 +38,9 @@ fp4_status fp4_open_failure(const char *path, const char *fix, fp4_error *err);
 /* The folder that holds `path`. The caller frees it. */
 char *fp4_folder_of(const char *path);
 
+/* That folder's inode, or 0 if it is not there. */
+int64_t fp4_folder_inode(const char *path);
+
 /* The target of a symbolic link, whether or not that exists, or else a copy of `path`. The caller
  * frees it. */
 char *fp4_follow_links(const char *path);

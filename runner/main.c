@@ -1,10 +1,13 @@
+#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "io/nearest.h"
+#include "io/temporary.h"
 #include "kernels/check/trial.h"
 #include "runner/commands/command.h"
 
@@ -88,11 +91,72 @@ static fp4_exit dispatch(int argc, char **argv)
 
 /* Any thread may get here, and only the main thread may call MPI, so this exits without telling
  * MPI. The launcher then ends the other ranks. */
-static void die_of_no_memory(void)
+__attribute__((noreturn)) static void die(const char *message)
 {
-    fputs("fp4run: out of host memory; ask for more, or split the job\n", stderr);
+    static atomic_flag dying = ATOMIC_FLAG_INIT;
+    while (atomic_flag_test_and_set(&dying)) pause();
+    (void)!write(STDERR_FILENO, message, strlen(message));
+    fp4_temporary_remove_all();
     _exit(FP4_EXIT_FAULT);
 }
+
+static void die_of_no_memory(void)
+{
+    die("fp4run: out of host memory; ask for more, raise `ulimit -v`, or split the job\n");
+}
+
+static bool main_has_returned;
+
+/* OpenMP exits with 1 when it cannot start a thread, which would pass for a failed item. */
+static void catch_library_exit(void)
+{
+    if (!main_has_returned)
+        die("fp4run: a library ended the process; if memory or threads ran out, raise `ulimit -v` "
+            "and `ulimit -u`, or lower OMP_NUM_THREADS\n");
+}
+
+/* When malloc() fails, libconfig and HDF5 may crash or call a sound file damaged, and OpenBLAS
+ * tries again for ever. So the program's own malloc(), which every library calls, never fails.
+ * Tensors come from posix_memalign(), and a layer still runs in pieces if that fails. A sanitizer
+ * needs its own allocator. */
+#ifndef __SANITIZE_ADDRESS__
+#define EXPORTED __attribute__((visibility("default")))
+
+/* A request for more than this comes from a size in a damaged file, which HDF5 then reports. */
+static const double ABSURD_BYTES = 0x1p34;
+
+static void *checked(void *memory, double bytes)
+{
+    if (!memory && bytes > 0 && bytes < ABSURD_BYTES) die_of_no_memory();
+    return memory;
+}
+
+EXPORTED void *malloc(size_t size)
+{
+    static void *(*next)(size_t);
+    if (!next) *(void **)&next = dlsym(RTLD_NEXT, "malloc");
+    return checked(next(size), (double)size);
+}
+
+/* Before glibc 2.34, dlsym() itself calls calloc(), and does without if that fails. */
+EXPORTED void *calloc(size_t nmemb, size_t size)
+{
+    static void *(*next)(size_t, size_t);
+    static volatile bool asking;
+    if (!next && !asking) {
+        asking = true;
+        *(void **)&next = dlsym(RTLD_NEXT, "calloc");
+    }
+    return next ? checked(next(nmemb, size), (double)nmemb * (double)size) : NULL;
+}
+
+EXPORTED void *realloc(void *ptr, size_t size)
+{
+    static void *(*next)(void *, size_t);
+    if (!next) *(void **)&next = dlsym(RTLD_NEXT, "realloc");
+    return checked(next(ptr, size), (double)size);
+}
+#endif
 
 /* Raises the limit on open files, which is often 1024, because every input file, checkpoint shard
  * and source of a virtual dataset stays open. */
@@ -110,11 +174,12 @@ int main(int argc, char **argv)
     fp4_on_trial_failure(fp4_say);
     allow_many_files();
     signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error that we can explain */
-    if (argc < 2) {
-        print_help(stderr);
-        return FP4_EXIT_USAGE;
-    }
-    const fp4_exit status = dispatch(argc - 1, argv + 1);
+    /* The cpu back end has its own threads. Those of OpenBLAS would each take 128 MiB, and idle. */
+    setenv("OPENBLAS_NUM_THREADS", "1", true);
+    atexit(catch_library_exit);
+    if (argc < 2) print_help(stderr);
+    const fp4_exit status = argc < 2 ? FP4_EXIT_USAGE : dispatch(argc - 1, argv + 1);
+    main_has_returned = true;
     if (fflush(stdout) == 0 && !ferror(stdout)) return status;
     fp4_say("cannot write standard output: %s", strerror(errno));
     return FP4_EXIT_FAULT;

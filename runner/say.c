@@ -16,6 +16,7 @@ void fp4_say(const char *format, ...)
 fp4_exit fp4_exit_for(fp4_status status)
 {
     if (status == FP4_OK) return FP4_EXIT_DONE;
+    if (status == FP4_STOPPED) return FP4_EXIT_STOPPED;
     return status == FP4_ERR_INPUT ? FP4_EXIT_USAGE : FP4_EXIT_FAULT;
 }
 
@@ -30,4 +31,11 @@ double fp4_now(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+int64_t fp4_wall_clock_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
 }

@@ -2,6 +2,7 @@
 #ifndef FP4_RUNNER_SAY_H
 #define FP4_RUNNER_SAY_H
 
+#include <stdint.h>
 #include <stdio.h>
 
 #include "io/text.h"
@@ -25,5 +26,8 @@ fp4_exit fp4_exit_for(fp4_status status);
 
 /* Seconds on a clock that only goes forward. */
 double fp4_now(void);
+
+/* Nanoseconds since 1970. */
+int64_t fp4_wall_clock_ns(void);
 
 #endif

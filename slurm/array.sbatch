@@ -9,4 +9,5 @@
 #SBATCH --time=1:00:00
 #SBATCH --signal=B:USR1@120
 #SBATCH --requeue
+#SBATCH --open-mode=append
 exec fp4run run --shard "${SLURM_ARRAY_TASK_ID:?pass --array}/${1:?give N and JOB}" "${@:2}"

@@ -8,4 +8,5 @@
 #SBATCH --cpus-per-task=8
 #SBATCH --time=1:00:00
 #SBATCH --signal=B:USR1@120
+#SBATCH --open-mode=append
 exec mpirun -n "$SLURM_NTASKS" --bind-to none fp4run run "$@"

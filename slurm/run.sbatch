@@ -9,5 +9,6 @@
 #SBATCH --time=1:00:00
 #SBATCH --signal=USR1@120
 #SBATCH --requeue
+#SBATCH --open-mode=append
 export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} # the srun of Slurm 22.05 does not inherit it
 exec srun --mpi=pmix fp4run run "$@"

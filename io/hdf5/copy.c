@@ -106,9 +106,23 @@ static herr_t copy_child(hid_t group, const char *name, const H5L_info_t *info, 
     return result < 0 ? (herr_t)unreadable(&self, name) : result;
 }
 
+/* H5Lexists() fails alike on a missing group above the name and on a bad read, so this asks for
+ * one level at a time. It returns a negative number only for the latter. */
+static htri_t exists(hid_t file, const char *name)
+{
+    htri_t found = 1;
+    for (const char *end = name; found > 0 && *end;) {
+        end = strchrnul(end + 1, '/');
+        char *above = fp4_text("%.*s", (int)(end - name), name);
+        found = H5Lexists(file, above, H5P_DEFAULT);
+        free(above);
+    }
+    return found;
+}
+
 fp4_status fp4_hdf5_copy(hid_t from, const char *path, const char *name, const fp4_hdf5_target *to,
                          fp4_error *err)
 {
-    if (H5Lexists(from, name, H5P_DEFAULT) <= 0) return FP4_OK;
-    return (fp4_status)copy_child(from, name, NULL, &(copier){path, to, to->file, 0, err});
+    copier self = {path, to, to->file, 0, err};
+    return exists(from, name) == 0 ? FP4_OK : (fp4_status)copy_child(from, name, NULL, &self);
 }

@@ -88,10 +88,9 @@ static fp4_status read_raw(const fp4_tensor *tensor, int64_t first, int64_t coun
                            tensor->offset + first * size, err);
     fp4_hdf5_quiet();
     if (self->reading != tensor) switch_to(self, tensor);
-    if (!fp4_hdf5_read(self->dataset, &tensor->dims, first, count, raw))
-        return unreadable(tensor, err);
-    if (first + count == fp4_dims_count(&tensor->dims)) switch_to(self, NULL);
-    return FP4_OK;
+    const bool read = fp4_hdf5_read(self->dataset, &tensor->dims, first, count, raw);
+    if (!read || first + count == fp4_dims_count(&tensor->dims)) switch_to(self, NULL);
+    return read ? FP4_OK : unreadable(tensor, err);
 }
 
 static fp4_status read_floats(const fp4_tensor *tensor, int64_t first, int64_t count, fp4_bf16 *out,

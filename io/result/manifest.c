@@ -11,6 +11,12 @@ int64_t fp4_manifest_key(const char *layer, const char *recipe)
     return (int64_t)XXH3_64bits_withSeed(recipe, strlen(recipe), XXH3_64bits(layer, strlen(layer)));
 }
 
+fp4_manifest_entry *fp4_manifest_add(fp4_manifest *manifest)
+{
+    manifest->entries = fp4_grow(manifest->entries, manifest->count, sizeof *manifest->entries);
+    return &manifest->entries[manifest->count++];
+}
+
 static int by_item(const void *a, const void *b)
 {
     const int64_t x = (*(fp4_manifest_entry *const *)a)->item,

@@ -15,6 +15,9 @@ typedef struct {
 /* The `item` of the entry for a layer under a recipe. */
 int64_t fp4_manifest_key(const char *layer, const char *recipe);
 
+/* Appends a zeroed entry. */
+fp4_manifest_entry *fp4_manifest_add(fp4_manifest *manifest);
+
 /* Makes the entries searchable. Call it once, after the last is added. */
 void fp4_manifest_index(fp4_manifest *manifest);
 

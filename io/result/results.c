@@ -28,16 +28,6 @@ static member find_member(hid_t compound, const char *name, fp4_field_kind kind)
     return found;
 }
 
-/* Resets a partly written row to pending, and keeps only the fields that identify its item. */
-static void make_pending(fp4_result_row *row)
-{
-    const fp4_result_row torn = *row;
-    fp4_row_clear(row);
-    memcpy(row, &torn, offsetof(fp4_result_row, error));
-    FP4_SET_TEXT(row->fingerprint, torn.fingerprint);
-    row->interruptions = torn.interruptions;
-}
-
 static void convert(const fp4_table *table, hid_t type, const char *raw, char *rows, int64_t count)
 {
     const size_t stride = H5Tget_size(type);
@@ -58,7 +48,7 @@ static void check_row_checksums(hid_t type, const char *raw, fp4_result_row *row
     for (int64_t i = 0; i < count && checksum.size > 0; i++) {
         char wanted[FP4_HASH_SIZE];
         fp4_hash_format(XXH3_64bits(raw + i * stride, checksum.offset), wanted);
-        if (strcmp(wanted, rows[i].row_checksum) != 0) make_pending(&rows[i]);
+        if (strcmp(wanted, rows[i].row_checksum) != 0) fp4_row_make_pending(&rows[i]);
     }
 }
 
@@ -86,22 +76,39 @@ static void *read_table(hid_t dataset, const fp4_table *table, const char *neede
     return rows;
 }
 
-static fp4_status read_rows(const fp4_result_reader *reader, fp4_results *results, fp4_error *err)
+static fp4_status no_result(const char *path, fp4_error *err)
 {
-    const char *path = reader->path;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "%s: not an fp4run result file; name one that `fp4run run` wrote", path);
+}
+
+static fp4_status open_result(fp4_result_reader *reader, const char *path, fp4_error *err)
+{
+    const fp4_status status = fp4_reader_open(reader, path, err);
+    if (status) return status;
     const int64_t version = fp4_reader_attribute(reader, "format_version");
     if (version > FP4_FORMAT_VERSION)
         return fp4_fail(err, FP4_ERR_INPUT,
                         "%s: format version %" PRId64 " is newer than this fp4run's %d; upgrade",
                         path, version, FP4_FORMAT_VERSION);
+    return version >= 1 && fp4_reader_has(reader, "results") ? FP4_OK : no_result(path, err);
+}
+
+fp4_status fp4_results_check(const char *path, fp4_error *err)
+{
+    fp4_result_reader reader;
+    const fp4_status status = open_result(&reader, path, err);
+    fp4_reader_close(&reader);
+    return status;
+}
+
+static fp4_status read_rows(const fp4_result_reader *reader, fp4_results *results, fp4_error *err)
+{
     const hid_t dataset = H5Dopen2(reader->file, "results", H5P_DEFAULT);
     int64_t count = 0;
-    if (version >= 1 && dataset >= 0)
-        results->rows = read_table(dataset, &fp4_results_table, "status", FP4_FIELD_TEXT, &count);
+    results->rows = read_table(dataset, &fp4_results_table, "status", FP4_FIELD_TEXT, &count);
     fp4_hdf5_close(dataset);
-    if (!results->rows)
-        return fp4_fail(err, FP4_ERR_INPUT,
-                        "%s: not an fp4run result file; name one that `fp4run run` wrote", path);
+    if (!results->rows) return no_result(reader->path, err);
     results->count = count;
     results->groups = fp4_calloc(count, sizeof *results->groups);
     results->traces = fp4_calloc(count, sizeof *results->traces);
@@ -163,7 +170,7 @@ fp4_status fp4_results_load(const char *path, bool with_groups, fp4_results *res
                             fp4_error *err)
 {
     *results = (fp4_results){0};
-    fp4_status status = fp4_reader_open(&results->reader, path, err);
+    fp4_status status = open_result(&results->reader, path, err);
     if (!status) status = read_rows(&results->reader, results, err);
     if (!status) status = read_manifest(&results->reader, &results->manifest, err);
     const hid_t file = results->reader.file;
@@ -189,6 +196,16 @@ void fp4_results_free(fp4_results *results)
     *results = (fp4_results){0};
 }
 
+void fp4_results_append_ranks(const fp4_results *results, fp4_rank_row **ranks, int64_t *count)
+{
+    const fp4_dataset_info info = fp4_reader_find(&results->reader, "ranks");
+    const int64_t more = fp4_min(fp4_dims_count(&info.dims), FP4_MAX_ITEMS);
+    fp4_error err;
+    if (info.element != FP4_ELEMENT_RANK_ROW || more == 0) return;
+    *ranks = fp4_resize(*ranks, (*count + more) * sizeof **ranks);
+    if (!fp4_reader_read(&results->reader, "ranks", 0, more, *ranks + *count, &err)) *count += more;
+}
+
 static int by_name(const void *a, const void *b)
 {
     return fp4_row_order(*(const fp4_result_row *const *)a, *(const fp4_result_row *const *)b);
@@ -207,4 +224,20 @@ const fp4_result_row *fp4_find_row(const fp4_row_index *index, const fp4_result_
     const fp4_result_row **found =
         bsearch(&like, index->sorted, index->count, sizeof(const fp4_result_row *), by_name);
     return found ? *found : NULL;
+}
+
+fp4_row_index fp4_rows_of_layer(const fp4_row_index *index, const char *layer)
+{
+    int64_t first = 0;
+    for (int64_t end = index->count; first < end;) {
+        const int64_t middle = (first + end) / 2;
+        if (strcmp(index->sorted[middle]->layer, layer) < 0)
+            first = middle + 1;
+        else
+            end = middle;
+    }
+    fp4_row_index part = {index->sorted + first};
+    while (first + part.count < index->count && !strcmp(part.sorted[part.count]->layer, layer))
+        part.count++;
+    return part;
 }

@@ -35,6 +35,12 @@ fp4_status fp4_results_load(const char *path, bool with_groups, fp4_results *res
                             fp4_error *err);
 void fp4_results_free(fp4_results *results);
 
+/* FP4_ERR_INPUT unless the file is a result of a format that can be read. It reads no rows. */
+fp4_status fp4_results_check(const char *path, fp4_error *err);
+
+/* Adds the rows of /ranks to an array, which may be NULL at first and which the caller frees. */
+void fp4_results_append_ranks(const fp4_results *results, fp4_rank_row **ranks, int64_t *count);
+
 /* A sorted index for finding rows by layer, recipe, kernel and replica. It points into the rows. */
 typedef struct {
     const fp4_result_row **sorted; /* the caller frees it */
@@ -45,6 +51,9 @@ fp4_row_index fp4_index_rows(const fp4_result_row *rows, int64_t count);
 
 /* Finds the row with the same layer, recipe, requested kernel and replica as `like`, or NULL. */
 const fp4_result_row *fp4_find_row(const fp4_row_index *index, const fp4_result_row *like);
+
+/* The part of the index that has one layer's rows. It is not to be freed. */
+fp4_row_index fp4_rows_of_layer(const fp4_row_index *index, const char *layer);
 
 /* --- Checks the tensors that a finished row saved. */
 

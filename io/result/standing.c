@@ -38,6 +38,16 @@ fp4_standing fp4_row_standing(const fp4_results *results, const fp4_result_row *
     return fp4_standing_by(fp4_manifest_entry_of(&results->manifest, row), row);
 }
 
+fp4_standing fp4_rows_differ(const fp4_result_row *a, const fp4_result_row *b)
+{
+    const bool both_know = a->settings_checksum[0] && b->settings_checksum[0];
+    if (both_know && strcmp(a->settings_checksum, b->settings_checksum)) return FP4_OTHER_SETTINGS;
+    if (a->input_checksum[0] && b->input_checksum[0])
+        return strcmp(a->input_checksum, b->input_checksum) ? FP4_OTHER_INPUTS : FP4_CURRENT;
+    if (strcmp(a->fingerprint, b->fingerprint) == 0) return FP4_CURRENT;
+    return both_know ? FP4_OTHER_INPUTS : FP4_OTHER_FINGERPRINT;
+}
+
 void fp4_tally_add(fp4_tally *tally, fp4_standing standing, const fp4_result_row *row)
 {
     if (tally->counts[standing]++ == 0) tally->examples[standing] = row;

@@ -30,6 +30,9 @@ fp4_standing fp4_standing_by(const fp4_manifest_entry *entry, const fp4_result_r
 /* Judges a row by its own file. One that is not done has nothing that could be stale. */
 fp4_standing fp4_row_standing(const fp4_results *results, const fp4_result_row *row);
 
+/* How one row of an item differs from another in what it was made from, or FP4_CURRENT. */
+fp4_standing fp4_rows_differ(const fp4_result_row *a, const fp4_result_row *b);
+
 /* Finished rows, counted by their standing. Start with a zeroed one. */
 typedef struct {
     int64_t counts[FP4_STANDING_COUNT];

@@ -59,7 +59,7 @@ static const fp4_field trace_fields[] = {
 
 static const fp4_field manifest_fields[] = {
     ENTRY(item), ENTRY(version), ENTRY(settings_checksum), ENTRY(fingerprint), ENTRY(input_sample),
-    ENTRY(requested), ENTRY(overridden), ENTRY(row_version), ENTRY(folder),
+    ENTRY(requested), ENTRY(overridden), ENTRY(row_version), ENTRY(folder), ENTRY(time_ns),
 };
 /* clang-format on */
 
@@ -85,6 +85,22 @@ void fp4_row_clear(fp4_result_row *row)
 {
     fp4_table_clear(&fp4_results_table, row);
     FP4_SET_TEXT(row->status, FP4_PENDING);
+}
+
+void fp4_row_make_pending(fp4_result_row *row)
+{
+    const fp4_result_row old = *row;
+    fp4_row_clear(row);
+    memcpy(row, &old, offsetof(fp4_result_row, error));
+    FP4_SET_TEXT(row->fingerprint, old.fingerprint);
+    FP4_SET_TEXT(row->settings_checksum, old.settings_checksum);
+    row->interruptions = old.interruptions;
+}
+
+void fp4_row_reopen_verdict(fp4_result_row *row, bool has_rules)
+{
+    FP4_SET_TEXT(row->verdict, has_rules ? FP4_PENDING : "");
+    memset(row->verdict_reason, 0, sizeof row->verdict_reason);
 }
 
 bool fp4_row_is(const fp4_result_row *row, const char *status)
@@ -116,12 +132,27 @@ static const char *const failures[] = {
     [FP4_ERR_DISK] = "disk", [FP4_ERR_DEVICE] = "device",
 };
 
+/* A message that is too long loses its middle, since it ends with the cause and the fix. */
+static void set_error(fp4_result_row *row, const char *text)
+{
+    enum { HEAD = sizeof row->error / 4, TAIL = sizeof row->error - HEAD - sizeof "..." };
+    const size_t length = strlen(text);
+    const bool fits = length < sizeof row->error;
+    memset(row->error, 0, sizeof row->error);
+    fp4_field_copy(row->error, fits ? sizeof row->error : HEAD, text);
+    if (fits) return;
+    const char *tail = text + length - TAIL;
+    while ((*tail & 0xC0) == 0x80) tail++;
+    const size_t used = strlen(row->error);
+    snprintf(row->error + used, sizeof row->error - used, "...%s", tail);
+}
+
 void fp4_row_set_status(fp4_result_row *row, fp4_status status, const fp4_error *err)
 {
     if (status == FP4_STOPPED) return;
     FP4_SET_TEXT(row->status, status ? FP4_FAILED : FP4_DONE);
     FP4_SET_TEXT(row->failure, failures[status]);
-    FP4_SET_TEXT(row->error, status ? err->text : "");
+    set_error(row, status ? err->text : "");
 }
 
 void fp4_row_set_rank(fp4_result_row *row, const fp4_rank_row *rank)

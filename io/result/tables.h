@@ -11,6 +11,10 @@
 
 #define FP4_FORMAT_VERSION 1
 
+/* A root attribute with the checksum of the `accept` rules that gave the verdicts. Without rules
+ * the attribute is absent, and the checksum is -1. */
+#define FP4_RULES_ATTRIBUTE "accept_checksum"
+
 #define FP4_PENDING "pending"
 #define FP4_DONE "done"
 #define FP4_FAILED "failed"
@@ -87,13 +91,15 @@ typedef struct {
 
 /* One layer of the job under one recipe; see io/result/manifest.h. A hash is 0 if unknown. */
 typedef struct {
-    int64_t item;    /* a hash of those two names */
-    int64_t version; /* a hash of its settings, and of the identity and the times of its files */
-    int64_t settings_checksum, fingerprint, input_sample; /* as a current row has them */
-    int64_t requested;   /* 0 if every run's --only has left it out */
-    int64_t overridden;  /* 1 if the latest run left it out, and had a --set */
+    int64_t item; /* a hash of those two names */
+    int64_t settings_checksum;
+    int64_t version; /* a hash of its settings, and of the inodes, sizes and times of its files */
+    int64_t fingerprint, input_sample; /* as a current row has them */
+    int64_t requested;                 /* 0 if every run's --only has left it out */
+    int64_t overridden;  /* 1 if the latest run had a --set, and an --only that left it out */
     int64_t row_version; /* the `version` for which its finished rows are known to hold */
-    int64_t folder;      /* the inode of the result's folder at that time */
+    int64_t folder;      /* the inode of the result's folder, which shows a later move */
+    int64_t time_ns;     /* when the run saw all this */
 } fp4_manifest_entry;
 
 typedef enum { FP4_FIELD_TEXT, FP4_FIELD_INTEGER, FP4_FIELD_REAL } fp4_field_kind;
@@ -118,6 +124,12 @@ void fp4_table_clear(const fp4_table *table, void *row);
 
 /* Clears a result row, and makes it pending. */
 void fp4_row_clear(fp4_result_row *row);
+
+/* Makes a row pending, and keeps only the fields that identify its item. */
+void fp4_row_make_pending(fp4_result_row *row);
+
+/* Makes the row's verdict pending or, if there are no rules to judge it by, empty. */
+void fp4_row_reopen_verdict(fp4_result_row *row, bool has_rules);
 
 bool fp4_row_is(const fp4_result_row *row, const char *status);
 

@@ -1,4 +1,5 @@
 #include "runner/commands/command.h"
+#include "runner/job/unused.h"
 #include "runner/plan/item.h"
 #include "runner/plan/plan.h"
 #include "runner/run/pipeline.h"
@@ -43,6 +44,7 @@ fp4_exit fp4_command_check(const fp4_command_line *arguments)
     fp4_error err;
     const bool sound = fp4_plan_job(&plan, &arguments->job);
     fp4_diagnostics_print(&plan.job.diagnostics);
+    if (sound) fp4_warn_of_unused_settings(&plan.job);
     fp4_exit status = sound ? FP4_EXIT_DONE : FP4_EXIT_USAGE;
     if (plan.job.output && fp4_print_if_error(fp4_result_file_check(&plan, &err), &err))
         status = FP4_EXIT_USAGE;

@@ -1,8 +1,8 @@
 /* Compares a new result with a stored one, in its outputs and in its times. */
 #include <inttypes.h>
 
-#include "io/result/results.h"
 #include "runner/commands/command.h"
+#include "runner/record/judge.h"
 #include "runner/report/grid.h"
 #include "runner/report/report.h"
 
@@ -11,6 +11,7 @@ enum { STORED, NEW };
 typedef struct {
     const fp4_result_row *rows[2]; /* either may be NULL */
     double distance;               /* between the outputs; NaN if it cannot be measured */
+    const char *flaws[2];          /* "stale" or "damaged", for a row that cannot be used */
     const char *verdict;
     bool fails;
 } pair;
@@ -20,6 +21,7 @@ typedef struct {
     double tolerance, time_tolerance;
     pair *pairs;
     int64_t count;
+    fp4_tally unlike; /* new rows that were made from something else than the stored ones */
 } comparison;
 
 static bool is_done(const fp4_result_row *row)
@@ -45,12 +47,14 @@ static void judge(const comparison *self, pair *both)
         both->verdict = "new";
     else if (!is_done(both->rows[NEW]))
         both->verdict = both->rows[NEW] ? both->rows[NEW]->status : "missing";
+    else if (both->flaws[NEW] || both->flaws[STORED])
+        both->verdict = both->flaws[NEW] ? both->flaws[NEW] : both->flaws[STORED];
     else if (!(both->distance <= self->tolerance) && !isinf(self->tolerance))
         both->verdict = "differs";
     else if (slowdown(both) > 1 + self->time_tolerance)
         both->verdict = "slower";
     else
-        *both = (pair){{both->rows[STORED], both->rows[NEW]}, both->distance, FP4_PASS};
+        *both = (pair){{both->rows[STORED], both->rows[NEW]}, both->distance, .verdict = FP4_PASS};
 }
 
 /* Only the first row of a layer and recipe saves its output. That output also stands for a later
@@ -61,6 +65,14 @@ static bool has_saved_values(const fp4_results *results, const fp4_result_row *r
     return strcmp(first->checksum, row->checksum) == 0;
 }
 
+static const char *flaw_of(const fp4_results *results, const fp4_result_row *row)
+{
+    fp4_error err;
+    if (fp4_is_stale(fp4_row_standing(results, row))) return "stale";
+    const fp4_status status = fp4_verify_row(&results->reader, row, &(double){0}, &err);
+    return fp4_print_if_error(status, &err) ? "damaged" : NULL;
+}
+
 static fp4_status add_pair(comparison *self, const fp4_result_row *stored,
                            const fp4_result_row *new, fp4_error *err)
 {
@@ -69,7 +81,12 @@ static fp4_status add_pair(comparison *self, const fp4_result_row *stored,
     pair both = {{stored, new}, NAN};
     fp4_status status = FP4_OK;
     if (is_done(stored) && is_done(new)) {
-        if (strcmp(stored->checksum, new->checksum) == 0)
+        for (int i = STORED; i <= NEW; i++)
+            both.flaws[i] = flaw_of(&self->results[i], both.rows[i]);
+        fp4_tally_add(&self->unlike, fp4_rows_differ(stored, new), new);
+        if (both.flaws[STORED] || both.flaws[NEW])
+            both.distance = NAN;
+        else if (strcmp(stored->checksum, new->checksum) == 0)
             both.distance = 0;
         else if (has_saved_values(&self->results[STORED], stored) &&
                  has_saved_values(&self->results[NEW], new))
@@ -184,6 +201,8 @@ static fp4_exit show(const comparison *self, bool json)
     if (json) print_json(self);
     if (!json) fp4_print_grid(grid, FP4_COUNT(columns), self->count, write_cell, self->pairs);
     fflush(stdout);
+    for (int i = STORED; i <= NEW; i++) fp4_judge_result(&self->results[i]);
+    fp4_say_tally("warning: the two are not of one job", "the new one has", &self->unlike);
     if (unmeasured)
         fp4_say(
             "%s with unequal checksums and no saved outputs to measure; save outputs in both, or "

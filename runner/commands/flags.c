@@ -3,6 +3,8 @@
 #include <ctype.h>
 #include <getopt.h>
 
+#include "runner/ranks/launch.h"
+
 typedef enum { SWITCH, TEXT, TEXTS } flag_kind;
 
 typedef struct {
@@ -36,7 +38,7 @@ static const flag flags[] = {
     {"shard", "I/N", TEXT, AT(job.shard),
      .help = "every N-th layer from the I-th, into a file of its own"},
     {"verify", "", SWITCH, AT(verify), .key = "redo-damaged",
-     .help = "redo finished items whose tensors fail their checksums"},
+     .help = "redo finished items whose inputs or tensors fail their checksums"},
     {"device-memory", "SIZE", TEXT, AT(device_memory),
      .help = "use no more, as in 20G; larger layers run in pieces"},
     {"hang-timeout", "SECONDS", TEXT, AT(hang_timeout),
@@ -96,9 +98,32 @@ static void append(fp4_texts *texts, const char *text)
     texts->items[texts->count++] = text;
 }
 
-static void store(const flag *found, const char *value, fp4_command_line *arguments)
+/* Whether a later value of a repeatable flag makes an earlier one void. --set replaces a group's
+ * members with the group. */
+static bool supersedes(const flag *found, const char *later, const char *earlier)
+{
+    if (found->offset != AT(job.overrides)) return strcmp(later, earlier) == 0;
+    const size_t name = strcspn(later, "=");
+    return strncmp(later, earlier, name) == 0 && strspn(earlier + name, "=.") > 0;
+}
+
+static void warn_if_repeated(const flag *found, const char *value, bool seen, const void *place)
+{
+    if (!seen || !fp4_launch_is_first()) return;
+    if (found->kind == SWITCH) fp4_say("warning: --%s is given twice", found->name);
+    const fp4_texts earlier = found->kind == TEXTS
+                                  ? *(const fp4_texts *)place
+                                  : (fp4_texts){(const char **)place, found->kind == TEXT};
+    for (int i = 0; i < earlier.count; i++)
+        if (found->kind == TEXT || supersedes(found, value, earlier.items[i]))
+            fp4_say("warning: --%s is given twice; %s counts, and %s has no effect", found->name,
+                    value, earlier.items[i]);
+}
+
+static void store(const flag *found, const char *value, bool seen, fp4_command_line *arguments)
 {
     void *place = (char *)arguments + found->offset;
+    warn_if_repeated(found, value, seen, place);
     if (found->kind == SWITCH) *(bool *)place = true;
     if (found->kind == TEXT) *(const char **)place = value;
     if (found->kind == TEXTS) append(place, value);
@@ -120,6 +145,7 @@ static fp4_status read_flags(const fp4_command *command, int argc, char **argv,
         if (takes(command, &flags[i]))
             *next++ =
                 (struct option){flags[i].name, flags[i].kind != SWITCH, NULL, FIRST_FLAG_CODE + i};
+    bool seen[FP4_COUNT(flags)] = {0};
     const char *letters = flag_for(command, 'o') ? ":ho:" : ":h";
     for (int code; (code = getopt_long(argc, argv, letters, options, NULL)) != -1;) {
         const flag *found = flag_for(command, code);
@@ -127,7 +153,8 @@ static fp4_status read_flags(const fp4_command *command, int argc, char **argv,
         if (!found && optopt > 0 && optopt < FIRST_FLAG_CODE)
             return fp4_fail(err, FP4_ERR_INPUT, "unknown flag -%c", optopt);
         if (!found) return fp4_fail(err, FP4_ERR_INPUT, "unknown flag %s", argv[optind - 1]);
-        store(found, optarg, arguments);
+        store(found, optarg, seen[found - flags], arguments);
+        seen[found - flags] = true;
     }
     while (optind < argc) append(&arguments->operands, argv[optind++]);
     return FP4_OK;

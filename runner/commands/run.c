@@ -1,8 +1,12 @@
+#include "io/input_files.h"
 #include "runner/commands/command.h"
+#include "runner/job/unused.h"
+#include "runner/plan/contents.h"
 #include "runner/plan/item.h"
 #include "runner/ranks/launch.h"
 #include "runner/ranks/scheduler.h"
 #include "runner/ranks/signals.h"
+#include "runner/record/judge.h"
 #include "runner/record/result_file.h"
 #include "runner/report/report.h"
 #include "runner/run/pipeline.h"
@@ -45,6 +49,23 @@ static void report_kept_items(const fp4_result_file *file, const char *kernel)
                 fp4_format_count(others, "item").text, kernel);
 }
 
+/* Items whose layers were read before the change are done, but are of inputs that are gone. */
+static bool inputs_have_changed(const fp4_job_plan *plan)
+{
+    fp4_error err;
+    for (int i = 0; i < plan->job.input_count; i++)
+        if (fp4_print_if_error(fp4_source_check_files(plan->sources[i], &err), &err)) return true;
+    return false;
+}
+
+static void warn_of_other_layers(const fp4_result_file *file)
+{
+    fp4_results results;
+    fp4_error err;
+    if (!fp4_results_load(file->path, false, &results, &err)) fp4_warn_of_versions(&results);
+    fp4_results_free(&results);
+}
+
 static fp4_exit run_on_rank_0(const fp4_rank_context *rank_ctx, fp4_result_file *file, double start)
 {
     const int64_t items = file->plan->item_count;
@@ -58,15 +79,16 @@ static fp4_exit run_on_rank_0(const fp4_rank_context *rank_ctx, fp4_result_file 
         status = fp4_run_scheduler(rank_ctx, file, &stats, &err);
     }
     const fp4_status judged = fp4_record_verdicts(file, status ? &later : &err);
-    if (!status) status = judged;
+    if (!status) status = judged ? judged : fp4_result_file_finish(file, &err);
     const double seconds = fp4_now() - start;
     fp4_print_table(file->rows, items);
     fflush(stdout);
-    if (!status) summarize(file, &stats, seconds);
-    const fp4_exit result =
-        status ? fp4_print_if_error(status, &err) : fp4_exit_for_rows(file->rows, items);
-    if (stats.hung) fp4_world_abort(result);
-    return result;
+    if (stats.hung) fp4_world_abort(fp4_print_if_error(status, &err));
+    if (status) return fp4_print_if_error(status, &err);
+    summarize(file, &stats, seconds);
+    if (file->plan->job.layer_count < file->plan->job.all_count) warn_of_other_layers(file);
+    const fp4_exit result = fp4_exit_for_rows(file->rows, items);
+    return result == FP4_EXIT_DONE && inputs_have_changed(file->plan) ? FP4_EXIT_FAILED : result;
 }
 
 /* All ranks share a failure, so only rank 0 prints it. Its exit status is sent to the others. */
@@ -75,7 +97,7 @@ static fp4_exit print_on_rank_0(const fp4_world *world, fp4_status status, const
     return world->rank == 0 ? fp4_print_if_error(status, err) : FP4_EXIT_DONE;
 }
 
-static fp4_exit run_on(const fp4_rank_context *rank_ctx, const fp4_job_plan *plan,
+static fp4_exit run_on(const fp4_rank_context *rank_ctx, fp4_job_plan *plan,
                        const fp4_command_line *arguments)
 {
     const double start = fp4_now();
@@ -94,14 +116,35 @@ static fp4_exit run_on(const fp4_rank_context *rank_ctx, const fp4_job_plan *pla
     return result;
 }
 
-static fp4_status check_agreement(const fp4_world *world, const fp4_job_plan *plan, const char *fix,
-                                  fp4_error *err)
+static fp4_status check_agreement(const fp4_world *world, const fp4_job_plan *plan, uint64_t own,
+                                  const char *fix, fp4_error *err)
 {
-    const uint64_t own = fp4_job_plan_hash(plan);
     uint64_t first = own;
     fp4_world_broadcast(world, 0, &first, sizeof first);
     fp4_error_set(err, "%s: %s", plan->job.diagnostics.path, fix);
     return fp4_world_agree(world, own == first ? FP4_OK : FP4_ERR_INPUT, err);
+}
+
+/* Ranks may have their own copies of the inputs, or see a file before and after it is replaced. */
+static fp4_status check_same_inputs(const fp4_world *world, const fp4_job_plan *plan,
+                                    fp4_error *err)
+{
+    uint64_t stamps = 0, samples = 0;
+    for (int i = 0; i < plan->layer_count; i++) stamps += fp4_layer_stamp(&plan->layers[i]);
+    fp4_error copies;
+    if (!check_agreement(world, plan, stamps,
+                         "its input files are not rank 0's, but agree with them in a sample",
+                         &copies))
+        return FP4_OK;
+    for (int i = 0; i < plan->layer_count; i++) {
+        uint64_t sample;
+        if (!fp4_sample_inputs(&plan->layers[i], &sample, err)) samples += sample;
+    }
+    const fp4_status status =
+        check_agreement(world, plan, samples,
+                        "its inputs differ from rank 0's; give all ranks the same files", err);
+    if (!status && world->rank == 0) fp4_say("warning: %s", copies.text);
+    return status;
 }
 
 static bool wants_all_kernels(const fp4_command_line *arguments)
@@ -145,8 +188,8 @@ static fp4_status list_items_for_ranks(const fp4_rank_context *rank_ctx, fp4_job
     status = fp4_world_agree(world, status, err);
     if (status || !all) return status;
     return check_agreement(
-        world, plan, "other kernels fit than on rank 0; run --kernel all on one kind of device",
-        err);
+        world, plan, fp4_job_plan_hash(plan),
+        "other kernels fit than on rank 0; run --kernel all on one kind of device", err);
 }
 
 static fp4_exit run_plan(const fp4_world *world, fp4_job_plan *plan,
@@ -158,8 +201,10 @@ static fp4_exit run_plan(const fp4_world *world, fp4_job_plan *plan,
     fp4_status status = read_options(arguments, &options, &err);
     if (!status)
         status = check_agreement(
-            world, plan, "its layers or shapes differ from rank 0's; give all ranks the same files",
+            world, plan, fp4_job_plan_hash(plan),
+            "its layers, shapes or settings differ from rank 0's; give all ranks the same files",
             &err);
+    if (!status) status = check_same_inputs(world, plan, &err);
     if (!status) /* a bad output path is also refused before any device starts */
         status =
             fp4_world_agree(world, world->rank ? FP4_OK : fp4_result_file_check(plan, &err), &err);
@@ -184,6 +229,7 @@ fp4_exit fp4_command_run(const fp4_command_line *arguments)
         if (world.rank > 0) fp4_say("rank %d cannot use what rank 0 can:", world.rank);
         fp4_diagnostics_print(&plan.job.diagnostics);
     }
+    if (first_failed < 0 && world.rank == 0) fp4_warn_of_unused_settings(&plan.job);
     const fp4_exit status = first_failed < 0 ? run_plan(&world, &plan, arguments) : FP4_EXIT_USAGE;
     fp4_job_plan_free(&plan);
     return fp4_world_leave(&world, status);

@@ -17,6 +17,19 @@ fp4_location fp4_location_of_line(const fp4_diagnostics *list, int line)
     return list->locations[line - 1];
 }
 
+fp4_error fp4_setting_place(const fp4_diagnostics *list, const config_setting_t *setting)
+{
+    fp4_error place = {"--set"};
+    if (!setting || config_setting_is_root(setting)) {
+        fp4_error_set(&place, "%s", list->path);
+    } else if (!fp4_is_override(setting)) {
+        const fp4_location written =
+            fp4_location_of_line(list, (int)config_setting_source_line(setting));
+        fp4_error_set(&place, "%s:%d", written.path, written.line);
+    }
+    return place;
+}
+
 bool fp4_diagnose_verbatim(fp4_diagnostics *list, const char *text)
 {
     list->reported++;
@@ -46,15 +59,7 @@ bool fp4_diagnose(fp4_diagnostics *list, const config_setting_t *location, const
     vsnprintf(err.text, sizeof err.text, format, args);
     va_end(args);
     explain_unprintable(&err);
-    if (!location || config_setting_is_root(location)) {
-        fp4_error_prefix(&err, "%s", list->path);
-    } else if (fp4_is_override(location)) {
-        fp4_error_prefix(&err, "--set");
-    } else {
-        const fp4_location written =
-            fp4_location_of_line(list, (int)config_setting_source_line(location));
-        fp4_error_prefix(&err, "%s:%d", written.path, written.line);
-    }
+    fp4_error_prefix(&err, "%s", fp4_setting_place(list, location).text);
     return fp4_diagnose_verbatim(list, err.text);
 }
 

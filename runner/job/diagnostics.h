@@ -36,6 +36,9 @@ bool fp4_diagnose_verbatim(fp4_diagnostics *list, const char *text);
  * line. */
 fp4_location fp4_location_of_line(const fp4_diagnostics *list, int line);
 
+/* "FILE:LINE", or "--set"; for NULL, the job's file. */
+fp4_error fp4_setting_place(const fp4_diagnostics *list, const config_setting_t *setting);
+
 /* Whether the setting came from --set, and not from a file. */
 bool fp4_is_override(const config_setting_t *setting);
 

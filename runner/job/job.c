@@ -99,7 +99,9 @@ static void check_unique_names(fp4_job *job)
 
 void fp4_job_read(fp4_job *job, const fp4_job_request *request)
 {
-    *job = (fp4_job){.diagnostics.path = request->path};
+    *job = (fp4_job){.only = request->only,
+                     .overridden = request->overrides.count > 0,
+                     .diagnostics.path = request->path};
     config_init(&job->config);
     job->text = fp4_arena_keep(&job->arena, fp4_job_parse(&job->config, &job->diagnostics));
     if (!job->text) return;
@@ -129,8 +131,8 @@ void fp4_job_read(fp4_job *job, const fp4_job_request *request)
 
 void fp4_job_free(fp4_job *job)
 {
-    free(job->layers);
-    free(job->omitted.items);
+    if (job->layers != job->all_layers) free(job->layers);
+    free(job->all_layers);
     fp4_diagnostics_free(&job->diagnostics);
     fp4_arena_free(&job->arena);
     config_destroy(&job->config);

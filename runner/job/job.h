@@ -27,9 +27,11 @@ typedef struct {
     const char *output; /* NULL if neither the job nor the request names one */
     fp4_input *inputs;
     int input_count;
-    fp4_settings *layers; /* the layers that could be read without errors */
-    int layer_count;
-    fp4_texts omitted; /* the names of the layers that --only or --shard leave out */
+    fp4_settings *all_layers; /* those that could be read without errors */
+    fp4_settings *layers;     /* those of them that --only and --shard select; it may be the same */
+    int all_count, layer_count;
+    fp4_texts only;
+    bool overridden;   /* by some --set */
     int shard, shards; /* both 0 without --shard */
     bool replicated;
     fp4_accept_rules accept;
@@ -48,10 +50,10 @@ void fp4_job_free(fp4_job *job);
 /* Whether the name equals the pattern, or matches it as a shell wildcard. */
 bool fp4_name_matches(const char *pattern, const char *name);
 
-/* Keeps the requested layers, and moves the names of the others to job->omitted. It also gives a
- * shard a result file of its own. */
+/* Narrows job->layers to the requested ones, and gives a shard a result file of its own. */
 void fp4_select_layers(fp4_job *job, const fp4_job_request *request);
 
-bool fp4_job_omits(const fp4_job *job, const char *layer);
+/* Whether --only, if there is any, asks for the layer. */
+bool fp4_job_requests(const fp4_job *job, const char *layer);
 
 #endif

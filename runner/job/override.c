@@ -31,14 +31,15 @@ static bool assign(config_setting_t *group, const char *path, const config_setti
     const char *dot = strchrnul(path, '.');
     char *name = fp4_text("%.*s", (int)(dot - path), path);
     config_setting_t *member = config_setting_get_member(group, name);
-    bool done;
-    if (*dot) {
-        if (!member) member = config_setting_add(group, name, CONFIG_TYPE_GROUP);
-        done = member && config_setting_is_group(member) && assign(member, dot + 1, value);
-    } else {
-        if (member) config_setting_remove_elem(group, config_setting_index(member));
-        done = copy_into(group, name, value);
+    /* A group stays if only one of its members is set. Anything else, such as `timing = false`,
+     * makes way. */
+    if (member && !(*dot && config_setting_is_group(member))) {
+        config_setting_remove_elem(group, config_setting_index(member));
+        member = NULL;
     }
+    if (*dot && !member) member = config_setting_add(group, name, CONFIG_TYPE_GROUP);
+    const bool done =
+        *dot ? member && assign(member, dot + 1, value) : copy_into(group, name, value);
     free(name);
     return done;
 }

@@ -3,7 +3,6 @@
 #include <fnmatch.h>
 
 #include "io/result/tables.h"
-#include "io/text.h"
 
 bool fp4_name_matches(const char *pattern, const char *name)
 {
@@ -33,43 +32,35 @@ static const char *shard_output(fp4_job *job)
                                                 job->shard, job->shards, job->output + stem));
 }
 
-static void keep_matching(fp4_job *job, const fp4_texts *patterns, bool *used)
+bool fp4_job_requests(const fp4_job *job, const char *layer)
 {
-    fp4_texts *omitted = &job->omitted;
-    int kept = 0;
-    omitted->items = fp4_calloc(job->layer_count, sizeof *omitted->items);
-    for (int i = 0; i < job->layer_count; i++) {
-        const char *name = job->layers[i].name;
-        bool wanted = patterns->count == 0;
-        for (int p = 0; p < patterns->count; p++)
-            if (fp4_name_matches(patterns->items[p], name)) wanted = used[p] = true;
-        if (wanted && (job->shards == 0 || i % job->shards == job->shard))
-            job->layers[kept++] = job->layers[i];
-        else
-            omitted->items[omitted->count++] = name;
-    }
-    job->layer_count = kept;
-    qsort(omitted->items, omitted->count, sizeof *omitted->items, fp4_compare_texts);
+    for (int p = 0; p < job->only.count; p++)
+        if (fp4_name_matches(job->only.items[p], layer)) return true;
+    return job->only.count == 0;
+}
+
+static void check_pattern(fp4_job *job, const char *pattern)
+{
+    for (int i = 0; i < job->all_count; i++)
+        if (fp4_name_matches(pattern, job->all_layers[i].name)) return;
+    fp4_diagnose(&job->diagnostics, NULL,
+                 "--only %s matches no layer; give a name or a pattern, as in 'ffn*'", pattern);
 }
 
 void fp4_select_layers(fp4_job *job, const fp4_job_request *request)
 {
-    const fp4_texts *patterns = &request->only;
     if (request->shard && read_shard(job, request->shard) && job->output && !request->output)
         job->output = shard_output(job);
-    bool *used = fp4_calloc(patterns->count, sizeof *used);
-    keep_matching(job, patterns, used);
+    job->all_layers = job->layers;
+    job->all_count = job->layer_count;
+    if (job->only.count == 0 && job->shards == 0) return;
+    job->layers = NULL;
+    job->layer_count = 0;
+    for (int i = job->shard; i < job->all_count; i += job->shards ? job->shards : 1) {
+        if (!fp4_job_requests(job, job->all_layers[i].name)) continue;
+        job->layers = fp4_grow(job->layers, job->layer_count, sizeof *job->layers);
+        job->layers[job->layer_count++] = job->all_layers[i];
+    }
     const bool all_read = job->diagnostics.reported == 0;
-    for (int p = 0; p < patterns->count && all_read; p++)
-        if (!used[p])
-            fp4_diagnose(&job->diagnostics, NULL,
-                         "--only %s matches no layer; give a name or a pattern, as in 'ffn*'",
-                         patterns->items[p]);
-    free(used);
-}
-
-bool fp4_job_omits(const fp4_job *job, const char *layer)
-{
-    return bsearch(&layer, job->omitted.items, job->omitted.count, sizeof layer,
-                   fp4_compare_texts) != NULL;
+    for (int p = 0; p < job->only.count && all_read; p++) check_pattern(job, job->only.items[p]);
 }

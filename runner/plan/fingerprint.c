@@ -2,6 +2,8 @@
 
 #include <xxhash.h>
 
+#include "io/input_files.h"
+
 static void mix(uint64_t *hash, int64_t value)
 {
     *hash = XXH3_64bits_withSeed(&value, sizeof value, *hash);
@@ -46,16 +48,16 @@ static void mix_dataset_shapes(uint64_t *hash, const fp4_item *item)
     }
 }
 
-static void mix_tensor(uint64_t *hash, const fp4_tensor *tensor)
+static void mix_tensor(uint64_t *hash, const fp4_tensor *tensor, bool with_files)
 {
     mix_text(hash, tensor->name);
     mix_text(hash, fp4_stored_name(tensor->stored));
-    mix(hash, (int64_t)tensor->file_bytes);
-    mix(hash, (int64_t)tensor->file_time_ns);
+    if (with_files) mix(hash, (int64_t)tensor->file_bytes);
+    if (with_files) mix(hash, (int64_t)tensor->file_time_ns);
     if (tensor->source == fp4_random_source()) mix(hash, (int64_t)tensor->key);
 }
 
-uint64_t fp4_fingerprint(const fp4_item *item)
+static uint64_t hash_item(const fp4_item *item, bool with_files)
 {
     const fp4_layer_plan *layer = item->layer;
     const fp4_settings *settings = layer->settings;
@@ -72,13 +74,32 @@ uint64_t fp4_fingerprint(const fp4_item *item)
     mix(&hash, settings->timing.warmup);
     mix(&hash, settings->timing.cache);
     for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++)
-        for (int t = 0; t < a->count; t++) mix_tensor(&hash, &a->tensors[t]);
+        for (int t = 0; t < a->count; t++) mix_tensor(&hash, &a->tensors[t], with_files);
+    return hash;
+}
+
+uint64_t fp4_fingerprint(const fp4_item *item)
+{
+    return hash_item(item, true);
+}
+
+uint64_t fp4_settings_checksum(const fp4_item *item)
+{
+    return hash_item(&(fp4_item){item->layer, item->recipe}, false);
+}
+
+uint64_t fp4_layer_stamp(const fp4_layer_plan *layer)
+{
+    uint64_t hash = 0;
+    for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++)
+        for (int t = 0; t < a->count; t++) mix(&hash, (int64_t)fp4_tensor_stamp(&a->tensors[t]));
     return hash;
 }
 
 uint64_t fp4_job_plan_hash(const fp4_job_plan *plan)
 {
     uint64_t hash = 0;
-    for (int64_t i = 0; i < plan->item_count; i++) mix_dataset_shapes(&hash, &plan->items[i]);
+    for (int64_t i = 0; i < plan->item_count; i++)
+        mix(&hash, (int64_t)hash_item(&plan->items[i], false));
     return hash;
 }

@@ -184,4 +184,5 @@ void fp4_item_row(const fp4_item *item, fp4_result_row *row)
     write_sizes(layer, row);
     write_notes(layer, own, row);
     fp4_hash_format(fp4_fingerprint(item), row->fingerprint);
+    fp4_hash_format(fp4_settings_checksum(item), row->settings_checksum);
 }

@@ -53,12 +53,19 @@ void fp4_row_note(fp4_result_row *row, const char *note);
 
 /* --- Hashes that tell whether a saved result is still valid, and whether ranks agree. */
 
-/* A hash of all that an item's result depends on: its settings, the version of the arithmetic, and
- * each tensor's name, shape and type with its file's size and time. It omits folders, aliases, the
- * back end and the number of ranks, so that a run may resume elsewhere. */
+/* A hash of all that an item's result depends on but the data in files: its settings, the version
+ * of the arithmetic, and each tensor's name, shape and type. It omits folders, aliases, the back
+ * end, the kernel and the number of ranks, so that a run may resume elsewhere. */
+uint64_t fp4_settings_checksum(const fp4_item *item);
+
+/* The same with any kernel of `--kernel all`, and with each file's size and modification time. Rows
+ * of release 0.1.0 have nothing else, so it must stay as it is. */
 uint64_t fp4_fingerprint(const fp4_item *item);
 
-/* A hash of the names and shapes on which ranks must agree in order to share one result file. */
+/* A hash of the fp4_tensor_stamp() of all the layer's tensors. */
+uint64_t fp4_layer_stamp(const fp4_layer_plan *layer);
+
+/* A hash of the items and settings on which ranks must agree in order to share one result file. */
 uint64_t fp4_job_plan_hash(const fp4_job_plan *plan);
 
 #endif

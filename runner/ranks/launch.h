@@ -11,6 +11,9 @@ bool fp4_launch_has_mpi(void);
 /* FP4_ERR_INPUT if more processes were started than there are ranks. */
 fp4_status fp4_check_launch(int ranks, fp4_error *err);
 
+/* False in all but one of the processes that were started together. It needs no MPI. */
+bool fp4_launch_is_first(void);
+
 /* This process's index among Slurm's tasks on its node; 0 outside a job step. */
 int fp4_launch_local_task(void);
 

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "io/result/builder.h"
@@ -120,9 +119,7 @@ static fp4_rank_row describe(const fp4_rank_context *rank_ctx, const fp4_placeme
     const fp4_device *device = &rank_ctx->device;
     fp4_rank_row row = {
         .rank = rank_ctx->world.rank, .threads = rank_ctx->threads, .fp4run = FP4_VERSION};
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    row.started_ns = now.tv_sec * 1000000000 + now.tv_nsec;
+    row.started_ns = fp4_wall_clock_ns();
     FP4_SET_TEXT(row.host, placement->host);
     FP4_SET_TEXT(row.backend, device->backend->name);
     FP4_SET_TEXT(row.device, device->name);

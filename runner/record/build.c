@@ -1,10 +1,8 @@
-#include "runner/record/resume.h"
-
+/* Builds a new result file for a run, with copies of what it keeps. */
 #include <xxhash.h>
 
-#include "runner/job/job.h"
 #include "runner/plan/item.h"
-#include "runner/plan/plan.h"
+#include "runner/record/previous.h"
 
 /* Sets the attributes `k` and `source` on the group that holds the codes at `path`. */
 static void describe_operand(fp4_file_builder *builder, const fp4_layer_plan *layer,
@@ -34,12 +32,6 @@ static void reserve_item(fp4_result_file *file, fp4_file_builder *builder, int64
     free(datasets);
 }
 
-static void reopen_verdict(fp4_result_row *row, const fp4_job *job)
-{
-    FP4_SET_TEXT(row->verdict, job->accept.enabled ? FP4_PENDING : "");
-    FP4_SET_TEXT(row->verdict_reason, "");
-}
-
 static void add_items(fp4_result_file *file, const fp4_previous_result *previous,
                       fp4_file_builder *builder)
 {
@@ -49,17 +41,15 @@ static void add_items(fp4_result_file *file, const fp4_previous_result *previous
             fp4_builder_copy_item(builder, &previous->results.reader, row);
         else
             reserve_item(file, builder, i);
-        reopen_verdict(row, &file->plan->job);
+        fp4_row_reopen_verdict(row, file->plan->job.accept.enabled);
         fp4_row_set_checksum(row);
         file->row_indices[i] = i;
     }
 }
 
-static bool has_other_layers(const fp4_job *job, const fp4_results *results)
+static bool has_other_layers(const fp4_previous_result *previous)
 {
-    for (int64_t i = 0; i < results->count; i++)
-        if (fp4_job_omits(job, results->rows[i].layer)) return true;
-    return false;
+    return memchr(previous->fates, FP4_FATE_CARRIED, previous->results.count);
 }
 
 /* Builds the table of rows when --only or --shard leaves out layers that the previous result has.
@@ -72,14 +62,14 @@ static fp4_result_row *add_other_layers(fp4_result_file *file, const fp4_previou
     const int64_t items = file->plan->item_count;
     fp4_result_row *table = fp4_calloc(items + results->count, sizeof *table);
     int64_t *row_indices = fp4_calloc(results->count, sizeof *row_indices);
-    for (int64_t i = 0; i < items; i++)
-        if (previous->matches[i] >= 0) row_indices[previous->matches[i]] = 1;
     *count = 0;
     for (int64_t i = 0; i < results->count; i++) {
-        if (!row_indices[i] && !fp4_job_omits(&file->plan->job, results->rows[i].layer)) continue;
-        if (!row_indices[i]) fp4_builder_copy_item(builder, &results->reader, &results->rows[i]);
+        const bool carried = previous->fates[i] == FP4_FATE_CARRIED;
+        if (!carried && previous->fates[i] != FP4_FATE_MATCHED) continue;
+        if (carried) fp4_builder_copy_item(builder, &results->reader, &results->rows[i]);
         table[*count] = results->rows[i];
-        if (!previous->same_rules) reopen_verdict(&table[*count], &file->plan->job);
+        if (!previous->same_rules)
+            fp4_row_reopen_verdict(&table[*count], file->plan->job.accept.enabled);
         fp4_row_set_checksum(&table[*count]);
         row_indices[i] = (*count)++;
     }
@@ -92,8 +82,7 @@ static fp4_result_row *add_other_layers(fp4_result_file *file, const fp4_previou
     return table;
 }
 
-/* Shards have no row in common, so `merge` needs a checksum to tell that they come from one job.
- * The checksum covers the settings after --set, and not the comments. */
+/* The checksum covers the settings after --set, and not the comments. */
 static void label_shard(fp4_file_builder *builder, const fp4_job *job)
 {
     char *text = NULL;
@@ -121,10 +110,11 @@ fp4_status fp4_build_result(fp4_result_file *file, const fp4_previous_result *pr
     fp4_builder_add_text(builder, "command", command);
     file->ranks_offset =
         fp4_builder_add(builder, "ranks", FP4_ELEMENT_RANK_ROW, &ranks, rank_ctx->ranks);
+    fp4_builder_add(builder, "manifest", FP4_ELEMENT_MANIFEST_ENTRY,
+                    &(fp4_dims){1, {previous->manifest.count}}, previous->manifest.entries);
     add_items(file, previous, builder);
-    fp4_result_row *table = has_other_layers(job, &previous->results)
-                                ? add_other_layers(file, previous, builder, rows.size)
-                                : NULL;
+    fp4_result_row *table =
+        has_other_layers(previous) ? add_other_layers(file, previous, builder, rows.size) : NULL;
     file->rows_offset = fp4_builder_add(builder, "results", FP4_ELEMENT_RESULT_ROW, &rows,
                                         table ? table : file->rows);
     free(table);

@@ -30,3 +30,10 @@ fp4_exit fp4_judge_result(const fp4_results *results)
     const fp4_exit status = fp4_exit_for_rows(results->rows, results->count);
     return (stale || lacking) && status != FP4_EXIT_FAULT ? FP4_EXIT_STOPPED : status;
 }
+
+void fp4_say_tally(const char *place, const char *doing, const fp4_tally *tally)
+{
+    for (fp4_standing standing = FP4_CURRENT + 1; standing < FP4_STANDING_COUNT; standing++)
+        if (tally->counts[standing] > 0)
+            fp4_say("%s: %s %s", place, doing, fp4_tally_describe(tally, standing).text);
+}

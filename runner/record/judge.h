@@ -12,4 +12,7 @@ bool fp4_warn_of_versions(const fp4_results *results);
  * is not expected to have the other shards' items. */
 fp4_exit fp4_judge_result(const fp4_results *results);
 
+/* Says "PLACE: DOING 4 finished items, ..." and why, for each standing but the current one. */
+void fp4_say_tally(const char *place, const char *doing, const fp4_tally *tally);
+
 #endif

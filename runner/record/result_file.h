@@ -34,6 +34,7 @@ typedef struct {
     int64_t *row_indices; /* each item's row in the file, which may have other layers' rows too */
     int64_t rows_offset;
     fp4_lock lock;
+    struct stat opened; /* zeroed if the run writes nothing */
 } fp4_result_file;
 
 typedef struct {
@@ -46,11 +47,16 @@ typedef struct {
 fp4_status fp4_result_file_check(const fp4_job_plan *plan, fp4_error *err);
 
 /* Collective: all ranks call it, and get the same status. An earlier result's finished items are
- * kept, and if no item is left to do, the file is not changed. The caller closes the file whatever
- * the status. */
-fp4_status fp4_result_file_open(fp4_result_file *file, const fp4_job_plan *plan,
+ * kept if they are current. The caller closes the file whatever the status. */
+fp4_status fp4_result_file_open(fp4_result_file *file, fp4_job_plan *plan,
                                 const fp4_rank_context *rank_ctx, const fp4_start_options *start,
                                 fp4_error *err);
+
+/* On rank 0, FP4_ERR_DISK if the path no longer leads to the file that this run writes. */
+fp4_status fp4_check_result_path(const fp4_result_file *file, fp4_error *err);
+
+/* On rank 0, after the last write. FP4_OK means that all is on disk, and at the path. */
+fp4_status fp4_result_file_finish(fp4_result_file *file, fp4_error *err);
 
 void fp4_result_file_close(fp4_result_file *file);
 

@@ -1,15 +1,9 @@
-#include "runner/record/resume.h"
-
-#include <unistd.h>
+/* Keeps the finished items of an earlier run that are still valid. */
 #include <xxhash.h>
 
-#include "io/result/results.h"
-#include "runner/job/job.h"
 #include "runner/plan/item.h"
-
-/* The dataset /ranks cannot change its length in place. If the number of ranks has changed, the
- * file is rebuilt, as long as that copies no more than this many bytes. */
-static const double CHEAP_TO_COPY = 1 << 30;
+#include "runner/record/judge.h"
+#include "runner/record/previous.h"
 
 int64_t fp4_rules_checksum(const fp4_accept_rules *own)
 {
@@ -56,15 +50,28 @@ static int64_t crash_count_of(const fp4_previous_result *previous, const fp4_res
     return fp4_max(old->interruptions - excused, 0);
 }
 
+/* An item that has moved among the kernels of its layer would need other datasets. */
+static fp4_standing standing_for(const fp4_previous_result *previous, const fp4_result_row *row,
+                                 const fp4_result_row *old)
+{
+    if (fp4_max(old->variant, 0) != row->variant) return FP4_OTHER_SETTINGS;
+    if (!fp4_row_is(old, FP4_DONE))
+        return strcmp(old->fingerprint, row->fingerprint) ? FP4_OTHER_FINGERPRINT : FP4_CURRENT;
+    return fp4_standing_by(fp4_manifest_entry_of(&previous->manifest, old), old);
+}
+
 /* Carries an item's previous row over. Returns false if the row is stale or its data is damaged. */
 static bool reuse_row(fp4_result_file *file, fp4_previous_result *previous, int64_t index,
-                      bool verify)
+                      bool verify, fp4_tally *discarded)
 {
     fp4_result_row *row = &file->rows[index];
     const fp4_result_row *old = &previous->results.rows[previous->matches[index]];
     const bool done = fp4_row_is(old, FP4_DONE);
-    if (strcmp(old->fingerprint, row->fingerprint) != 0 || fp4_max(old->variant, 0) != row->variant)
+    const fp4_standing standing = standing_for(previous, row, old);
+    if (standing != FP4_CURRENT) {
+        if (done) fp4_tally_add(discarded, standing, old);
         return false;
+    }
     if (done) *row = *old;
     row->attempts = old->attempts;
     row->interruptions = crash_count_of(previous, old);
@@ -85,15 +92,17 @@ static fp4_status check_replicas(const fp4_result_file *file, const fp4_previous
     const fp4_results *results = &previous->results;
     int64_t replicas = 0;
     bool keeps = false;
+    if (!file->plan->job.replicated) return FP4_OK;
     for (int64_t i = 0; i < results->count; i++)
         replicas = fp4_max(replicas, results->rows[i].replica + 1);
     for (int64_t i = 0; i < file->plan->item_count; i++) {
         const fp4_result_row *old =
             previous->matches[i] < 0 ? NULL : &results->rows[previous->matches[i]];
-        keeps |= old && fp4_row_is(old, FP4_DONE) &&
-                 !strcmp(old->fingerprint, file->rows[i].fingerprint);
+        keeps |=
+            old && fp4_row_is(old, FP4_DONE) &&
+            fp4_standing_by(fp4_manifest_entry_of(&previous->manifest, old), old) == FP4_CURRENT;
     }
-    if (!file->plan->job.replicated || !keeps || replicas == ranks) return FP4_OK;
+    if (!keeps || replicas == ranks) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT,
                     "%s: it has %s, and this run has %s; start the same number, "
                     "choose another output, or pass --fresh to start over",
@@ -105,17 +114,13 @@ static fp4_status check_unnamed(const fp4_result_file *file, fp4_previous_result
                                 fp4_error *err)
 {
     const fp4_results *results = &previous->results;
-    bool *named = fp4_calloc(results->count, sizeof *named);
-    for (int64_t i = 0; i < file->plan->item_count; i++)
-        if (previous->matches[i] >= 0) named[previous->matches[i]] = true;
     const fp4_result_row *example = NULL;
     int64_t lost = 0;
     for (int64_t i = 0; i < results->count; i++) {
-        if (named[i] || fp4_job_omits(&file->plan->job, results->rows[i].layer)) continue;
+        if (previous->fates[i] != FP4_FATE_UNNAMED) continue;
         previous->same_items = false;
         if (fp4_row_is(&results->rows[i], FP4_DONE) && lost++ == 0) example = &results->rows[i];
     }
-    free(named);
     if (!example) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT,
                     "%s: this run would discard %s that it does not name, such as %s %s%s%s; run "
@@ -125,72 +130,57 @@ static fp4_status check_unnamed(const fp4_result_file *file, fp4_previous_result
                     example->requested_kernel);
 }
 
+static void match_rows(const fp4_result_file *file, fp4_previous_result *previous)
+{
+    previous->matches = fp4_calloc(file->plan->item_count, sizeof *previous->matches);
+    previous->ended = true;
+    for (int64_t i = 0; i < file->plan->item_count; i++) {
+        const fp4_result_row *old = fp4_find_row(&previous->index, &file->rows[i]);
+        previous->matches[i] = old ? old - previous->results.rows : -1;
+        if (old) previous->fates[previous->matches[i]] = FP4_FATE_MATCHED;
+        previous->ended &= old && !fp4_row_is(old, FP4_PENDING);
+    }
+}
+
+static void count_dropped(fp4_previous_result *previous, fp4_tally *discarded)
+{
+    for (int64_t i = 0; i < previous->results.count; i++) {
+        const fp4_result_row *old = &previous->results.rows[i];
+        if (previous->fates[i] != FP4_FATE_DROPPED) continue;
+        previous->same_items = false;
+        if (fp4_row_is(old, FP4_DONE))
+            fp4_tally_add(discarded,
+                          fp4_standing_by(fp4_manifest_entry_of(&previous->manifest, old), old),
+                          old);
+    }
+}
+
 fp4_status fp4_reuse_rows(fp4_result_file *file, fp4_previous_result *previous, int ranks,
                           bool verify, fp4_error *err)
 {
     const fp4_results *results = &previous->results;
-    const int64_t items = file->plan->item_count;
+    const fp4_job *job = &file->plan->job;
     if (!results->rows) return FP4_OK;
-    const fp4_row_index index = fp4_index_rows(results->rows, results->count);
-    previous->matches = fp4_calloc(items, sizeof *previous->matches);
-    previous->ended = true;
-    for (int64_t i = 0; i < items; i++) {
-        const fp4_result_row *old = fp4_find_row(&index, &file->rows[i]);
-        previous->matches[i] = old ? old - results->rows : -1;
-        previous->ended &= old && !fp4_row_is(old, FP4_PENDING);
-    }
-    free(index.sorted);
+    match_rows(file, previous);
     previous->reachable = true;
-    previous->same_items = previous->same_rules =
-        fp4_reader_attribute(&results->reader, FP4_RULES_ATTRIBUTE) ==
-        fp4_rules_checksum(&file->plan->job.accept);
+    previous->same_rules = fp4_reader_attribute(&results->reader, FP4_RULES_ATTRIBUTE) ==
+                           fp4_rules_checksum(&job->accept);
+    previous->same_items = previous->same_rules && fp4_is_same_shard(job, results);
     fp4_status status = check_replicas(file, previous, ranks, err);
     if (!status) status = check_unnamed(file, previous, err);
-    for (int64_t i = 0; !status && i < items; i++)
-        previous->same_items &= previous->matches[i] >= 0 && reuse_row(file, previous, i, verify);
-    return status;
-}
+    if (status) return status;
 
-bool fp4_can_resume_in_place(fp4_result_file *file, fp4_previous_result *previous, int ranks)
-{
-    if (!previous->same_items || !previous->reachable) return false;
-    const fp4_dataset_info rows = fp4_reader_find(&previous->results.reader, "results");
-    const fp4_dataset_info room = fp4_reader_find(&previous->results.reader, "ranks");
-    file->rows_offset = rows.offset;
-    file->ranks_offset = room.offset;
-    previous->rank_rows = fp4_dims_count(&room.dims);
-    return rows.element == FP4_ELEMENT_RESULT_ROW && room.element == FP4_ELEMENT_RANK_ROW &&
-           rows.offset > 0 && room.offset > 0 &&
-           (previous->rank_rows == ranks || previous->kept_bytes > CHEAP_TO_COPY) &&
-           access(file->path, W_OK) == 0 && !fp4_is_in_use(file->path);
-}
-
-fp4_status fp4_resume_in_place(fp4_result_file *file, const fp4_previous_result *previous,
-                               const fp4_rank_context *rank_ctx, fp4_error *err)
-{
-    fp4_status status = fp4_reserve(file->fd, file->path, err);
-    for (int64_t i = 0; !status && i < file->plan->item_count; i++) {
-        fp4_result_row *row = &file->rows[i];
-        const fp4_result_row *old =
-            &previous->results.rows[file->row_indices[i] = previous->matches[i]];
-        if (file->actions[i] == FP4_ACTION_KEEP) continue;
-        fp4_row_set_checksum(row);
-        if (strcmp(row->row_checksum, old->row_checksum) ||
-            row->interruptions != old->interruptions)
-            status = fp4_write_row(file, i, row, 0, sizeof *row, err);
+    fp4_tally discarded = {0};
+    for (int64_t i = 0; i < file->plan->item_count; i++)
+        previous->same_items &=
+            previous->matches[i] >= 0 && reuse_row(file, previous, i, verify, &discarded);
+    count_dropped(previous, &discarded);
+    fp4_say_tally(file->path, "discarding", &discarded);
+    /* The rows that remain of this run's items, and those that it will make, are current. */
+    for (int64_t i = 0; !previous->same_items && i < file->plan->item_count; i++) {
+        fp4_manifest_entry *entry = fp4_manifest_entry_of(&previous->manifest, &file->rows[i]);
+        if (entry->row_version != entry->version) entry->input_sample = 0;
+        entry->row_version = entry->version;
     }
-    for (int64_t rank = 0; !status && rank < previous->rank_rows; rank++) {
-        fp4_rank_row row;
-        fp4_table_clear(&fp4_ranks_table, &row);
-        if (rank < rank_ctx->world.size) row = rank_ctx->ranks[rank];
-        status = fp4_write_at(file->fd, file->path, &row, sizeof row,
-                              file->ranks_offset + rank * (int64_t)sizeof row, err);
-    }
-    return status ? status : fp4_sync(file->fd, file->path, err);
-}
-
-void fp4_previous_result_free(fp4_previous_result *previous)
-{
-    fp4_results_free(&previous->results);
-    free(previous->matches);
+    return FP4_OK;
 }

@@ -4,7 +4,7 @@
 
 enum { PAUSE_TO_COMMIT_RATIO = 4, MAX_ROWS_PER_COMMIT = 8192 };
 
-static const double MAX_PAUSE_S = 1;
+static const double MAX_PAUSE_S = 1, PATH_CHECK_S = 1;
 
 static void note_fault(fp4_row_log *row_log, fp4_status status, const fp4_error *err)
 {
@@ -143,10 +143,21 @@ static void write_row(fp4_row_log *row_log, int64_t item, fp4_result_row *row)
     fp4_progress_add(&row_log->progress, row);
 }
 
+/* Nobody would see the work that goes into a file that has been removed. One that has only been
+ * moved is sound, so the rows that are under way are still recorded. */
+static void check_path(fp4_row_log *row_log, double now)
+{
+    fp4_error err;
+    if (now < row_log->next_path_check) return;
+    row_log->next_path_check = now + PATH_CHECK_S;
+    if (fp4_check_result_path(row_log->file, &err)) note_fault(row_log, FP4_ERR_DISK, &err);
+}
+
 void fp4_row_log_commit(fp4_row_log *row_log)
 {
     if (row_log->waiting_count == 0) return;
     const double start = fp4_now();
+    check_path(row_log, start);
     sync_file(row_log);
     for (int i = 0; i < row_log->waiting_count; i++) {
         write_row(row_log, row_log->waiting[i]->item, &row_log->waiting[i]->row);

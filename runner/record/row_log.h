@@ -12,7 +12,7 @@ typedef struct {
     int *assigned_ranks; /* for each item, the rank that has it and has not answered, or -1 */
     fp4_result_message **waiting; /* the rows that the next commit will write */
     int waiting_count;
-    double next_commit;
+    double next_commit, next_path_check;
     bool broken;      /* a write or a sync failed on rank 0, so no later item counts as done */
     fp4_status fault; /* the first failure of a disk or a device, on any rank */
     fp4_error why;

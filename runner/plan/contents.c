@@ -1,0 +1,130 @@
+#include "runner/plan/contents.h"
+
+#include <stdatomic.h>
+#include <xxhash.h>
+
+#include "runner/ranks/signals.h"
+
+enum { SAMPLED_TENSORS = 8, WINDOWS = 4, WINDOW = 1024, PIECE = 1 << 20 };
+
+/* The up half of a fused tensor is hashed with its gate half. */
+static bool is_hashed(const fp4_argument *argument, int t)
+{
+    return !argument->second && argument->tensors[t].source != fp4_random_source();
+}
+
+bool fp4_layer_reads_files(const fp4_layer_plan *layer)
+{
+    for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++)
+        for (int t = 0; t < a->count; t++)
+            if (is_hashed(a, t)) return true;
+    return false;
+}
+
+/* The first window starts with the tensor, and the last ends with it. */
+static fp4_status sample_tensor(const fp4_tensor *tensor, uint64_t *sample, fp4_error *err)
+{
+    const int64_t total = fp4_dims_count(&tensor->dims), count = fp4_min(total, WINDOW);
+    fp4_status status = FP4_OK;
+    for (int w = 0; !status && w < WINDOWS && count > 0; w++) {
+        fp4_bf16 values[WINDOW] = {0};
+        status =
+            tensor->source->read(tensor, (total - count) * w / (WINDOWS - 1), count, values, err);
+        *sample = XXH3_64bits_withSeed(values, sizeof values, *sample);
+    }
+    return status;
+}
+
+fp4_status fp4_sample_inputs(const fp4_layer_plan *layer, uint64_t *sample, fp4_error *err)
+{
+    fp4_status status = FP4_OK;
+    *sample = 0;
+    for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++)
+        for (int t = 0; !status && t < a->count; t += (int)fp4_ceil_div(a->count, SAMPLED_TENSORS))
+            if (is_hashed(a, t)) status = sample_tensor(&a->tensors[t], sample, err);
+    return status;
+}
+
+/* The checksum is a sum of these, so that pieces may be hashed in any order. */
+static uint64_t hash_piece(fp4_role role, int t, int64_t first, const void *bytes, int64_t size)
+{
+    const uint64_t placed[] = {role, t, first, XXH3_64bits(bytes, size)};
+    return XXH3_64bits(placed, sizeof placed);
+}
+
+static fp4_status hash_bf16(const fp4_tensor *tensor, fp4_role role, int t, int threads,
+                            uint64_t *checksum, fp4_error *err)
+{
+    const int64_t total = fp4_dims_count(&tensor->dims);
+    atomic_int first_failure = FP4_OK;
+    uint64_t sum = 0;
+#pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(+ : sum) \
+    if (tensor->concurrent && total > PIECE)
+    for (int64_t first = 0; first < total; first += PIECE) {
+        if (first_failure) continue;
+        const int64_t count = fp4_min(PIECE, total - first);
+        fp4_bf16 *values = fp4_resize(NULL, count * sizeof *values);
+        fp4_error own;
+        const fp4_status status = fp4_stop_is_asked()
+                                      ? fp4_fail(&own, FP4_STOPPED, "stopped on a signal")
+                                      : tensor->source->read(tensor, first, count, values, &own);
+        if (!status) sum += hash_piece(role, t, first, values, count * (int64_t)sizeof *values);
+        if (status && atomic_compare_exchange_strong(&first_failure, &(int){FP4_OK}, status))
+            *err = own;
+        fp4_note_activity();
+        free(values);
+    }
+    *checksum += sum;
+    return first_failure;
+}
+
+static fp4_status hash_fp32(const fp4_tensor *tensor, fp4_role role, int t, uint64_t *checksum,
+                            fp4_error *err)
+{
+    const int64_t bytes = fp4_dims_count(&tensor->dims) * (int64_t)sizeof(float);
+    float *values = fp4_calloc(bytes, 1);
+    const fp4_status status = tensor->source->read_fp32(tensor, values, err);
+    *checksum += hash_piece(role, t, 0, values, bytes);
+    free(values);
+    return status;
+}
+
+/* Rounded to bf16, different codes and scales could look alike. */
+static fp4_status hash_quantized(const fp4_argument *argument, fp4_role role, int t,
+                                 uint64_t *checksum, fp4_error *err)
+{
+    const fp4_tensor *tensor = &argument->tensors[t];
+    const fp4_format format = tensor->stored == FP4_STORED_NVFP4 ? FP4_NVFP4 : FP4_MXFP4;
+    const int64_t blocks =
+        fp4_dims_rows(&tensor->dims) * fp4_row_blocks(format, fp4_dims_columns(&tensor->dims));
+    const int64_t matrices = fp4_max(argument->stacked, 1), codes = fp4_code_bytes(format, blocks);
+    const int64_t bytes = matrices * (int64_t)sizeof(float) + codes + blocks;
+    float *factors = fp4_calloc(bytes, 1);
+    uint8_t *rest = (uint8_t *)(factors + matrices);
+    const fp4_status status =
+        tensor->source->read_quantized(tensor, rest, rest + codes, factors, err);
+    *checksum += hash_piece(role, t, 0, factors, bytes);
+    free(factors);
+    return status;
+}
+
+fp4_status fp4_checksum_inputs(const fp4_layer_plan *layer, int threads, uint64_t *checksum,
+                               fp4_error *err)
+{
+    fp4_status status = FP4_OK;
+    *checksum = 0;
+    for (fp4_role role = 0; role < FP4_ROLE_COUNT; role++) {
+        const fp4_argument *a = &layer->arguments[role];
+        for (int t = 0; !status && t < a->count; t++) {
+            const fp4_tensor *tensor = &a->tensors[t];
+            if (!is_hashed(a, t)) continue;
+            if (role > FP4_CALIBRATION)
+                status = hash_fp32(tensor, role, t, checksum, err);
+            else if (tensor->stored == FP4_STORED_NVFP4 || tensor->stored == FP4_STORED_MXFP4)
+                status = hash_quantized(a, role, t, checksum, err);
+            else
+                status = hash_bf16(tensor, role, t, threads, checksum, err);
+        }
+    }
+    return status;
+}
