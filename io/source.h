@@ -29,7 +29,7 @@ typedef struct {
     /* Any number of threads may read it; if false, one thread at a time for the source. */
     bool concurrent;
     int64_t offset;                    /* in the file, if it is concurrent */
-    uint64_t key;                      /* seeds random data; the caller sets it */
+    uint64_t key;                      /* seeds random data, or the hash; the caller sets it */
     uint64_t file_bytes, file_time_ns; /* summed, if its data is in several files */
     int64_t first_file, end_file;      /* in its source's `files`; see io/input_files.h */
 } fp4_tensor;

@@ -1,4 +1,5 @@
 #include "io/input_files.h"
+#include "io/uncached.h"
 #include "runner/commands/command.h"
 #include "runner/job/unused.h"
 #include "runner/plan/contents.h"
@@ -102,6 +103,8 @@ static fp4_exit run_on(const fp4_rank_context *rank_ctx, fp4_job_plan *plan,
 {
     const double start = fp4_now();
     const fp4_start_options options = {arguments->line, arguments->fresh, arguments->verify};
+    if (options.fresh && options.verify && rank_ctx->world.rank == 0)
+        fp4_say("warning: --verify has no effect with --fresh, which keeps nothing");
     fp4_result_file file;
     fp4_error err;
     fp4_exit result = FP4_EXIT_DONE;
@@ -224,6 +227,7 @@ fp4_exit fp4_command_run(const fp4_command_line *arguments)
     if (!arguments->job.shard && fp4_check_launch(world.size, &err))
         return fp4_world_leave(&world, print_on_rank_0(&world, FP4_ERR_INPUT, &err));
     fp4_job_plan plan;
+    fp4_refresh_name(arguments->job.path);
     const int first_failed = fp4_world_first(&world, !fp4_plan_job(&plan, &arguments->job));
     if (first_failed == world.rank) {
         if (world.rank > 0) fp4_say("rank %d cannot use what rank 0 can:", world.rank);

@@ -3,9 +3,14 @@
 #include <stdatomic.h>
 #include <xxhash.h>
 
+#include "io/input_files.h"
 #include "runner/ranks/signals.h"
 
-enum { SAMPLED_TENSORS = 8, WINDOWS = 4, WINDOW = 1024, PIECE = 1 << 20 };
+enum { SAMPLED_TENSORS = 8, WINDOWS = 4, WINDOW = 1024, PIECE = FP4_HASHED_PIECE };
+
+/* The same hash on the CPU's widest vectors, which is several times faster. Not every build of
+ * xxHash has it. */
+XXH64_hash_t XXH3_64bits_dispatch(const void *input, size_t length) __attribute__((weak));
 
 /* The up half of a fused tensor is hashed with its gate half. */
 static bool is_hashed(const fp4_argument *argument, int t)
@@ -45,15 +50,31 @@ fp4_status fp4_sample_inputs(const fp4_layer_plan *layer, uint64_t *sample, fp4_
     return status;
 }
 
-/* The checksum is a sum of these, so that pieces may be hashed in any order. */
-static uint64_t hash_piece(fp4_role role, int t, int64_t first, const void *bytes, int64_t size)
+static uint64_t hash_piece(const fp4_tensor *tensor, int64_t first, const void *bytes, int64_t size)
 {
-    const uint64_t placed[] = {role, t, first, XXH3_64bits(bytes, size)};
+    const uint64_t hash = (XXH3_64bits_dispatch ? XXH3_64bits_dispatch : XXH3_64bits)(bytes, size);
+    const uint64_t placed[] = {tensor->key, first, hash};
     return XXH3_64bits(placed, sizeof placed);
 }
 
-static fp4_status hash_bf16(const fp4_tensor *tensor, fp4_role role, int t, int threads,
-                            uint64_t *checksum, fp4_error *err)
+static bool is_quantized(const fp4_tensor *tensor)
+{
+    return tensor->stored == FP4_STORED_NVFP4 || tensor->stored == FP4_STORED_MXFP4;
+}
+
+uint64_t fp4_hash_values(const fp4_tensor *tensor, int64_t first, int64_t count,
+                         const fp4_bf16 *values)
+{
+    uint64_t sum = 0;
+    if (tensor->source == fp4_random_source() || is_quantized(tensor)) return 0;
+    for (int64_t done = 0; done < count; done += PIECE)
+        sum += hash_piece(tensor, first + done, values + done,
+                          fp4_min(PIECE, count - done) * (int64_t)sizeof *values);
+    return sum;
+}
+
+static fp4_status hash_bf16(const fp4_tensor *tensor, int threads, uint64_t *checksum,
+                            fp4_error *err)
 {
     const int64_t total = fp4_dims_count(&tensor->dims);
     atomic_int first_failure = FP4_OK;
@@ -68,7 +89,7 @@ static fp4_status hash_bf16(const fp4_tensor *tensor, fp4_role role, int t, int 
         const fp4_status status = fp4_stop_is_asked()
                                       ? fp4_fail(&own, FP4_STOPPED, "stopped on a signal")
                                       : tensor->source->read(tensor, first, count, values, &own);
-        if (!status) sum += hash_piece(role, t, first, values, count * (int64_t)sizeof *values);
+        if (!status) sum += fp4_hash_values(tensor, first, count, values);
         if (status && atomic_compare_exchange_strong(&first_failure, &(int){FP4_OK}, status))
             *err = own;
         fp4_note_activity();
@@ -78,20 +99,19 @@ static fp4_status hash_bf16(const fp4_tensor *tensor, fp4_role role, int t, int 
     return first_failure;
 }
 
-static fp4_status hash_fp32(const fp4_tensor *tensor, fp4_role role, int t, uint64_t *checksum,
-                            fp4_error *err)
+static fp4_status hash_fp32(const fp4_tensor *tensor, uint64_t *checksum, fp4_error *err)
 {
     const int64_t bytes = fp4_dims_count(&tensor->dims) * (int64_t)sizeof(float);
     float *values = fp4_calloc(bytes, 1);
     const fp4_status status = tensor->source->read_fp32(tensor, values, err);
-    *checksum += hash_piece(role, t, 0, values, bytes);
+    *checksum += hash_piece(tensor, 0, values, bytes);
     free(values);
     return status;
 }
 
 /* Rounded to bf16, different codes and scales could look alike. */
-static fp4_status hash_quantized(const fp4_argument *argument, fp4_role role, int t,
-                                 uint64_t *checksum, fp4_error *err)
+static fp4_status hash_quantized(const fp4_argument *argument, int t, uint64_t *checksum,
+                                 fp4_error *err)
 {
     const fp4_tensor *tensor = &argument->tensors[t];
     const fp4_format format = tensor->stored == FP4_STORED_NVFP4 ? FP4_NVFP4 : FP4_MXFP4;
@@ -103,28 +123,61 @@ static fp4_status hash_quantized(const fp4_argument *argument, fp4_role role, in
     uint8_t *rest = (uint8_t *)(factors + matrices);
     const fp4_status status =
         tensor->source->read_quantized(tensor, rest, rest + codes, factors, err);
-    *checksum += hash_piece(role, t, 0, factors, bytes);
+    *checksum += hash_piece(tensor, 0, factors, bytes);
     free(factors);
+    return status;
+}
+
+static fp4_status add_shares(const fp4_layer_plan *layer, bool loaded, int threads,
+                             uint64_t *checksum, fp4_error *err)
+{
+    fp4_status status = FP4_OK;
+    for (fp4_role role = 0; role < FP4_ROLE_COUNT; role++) {
+        const fp4_argument *a = &layer->arguments[role];
+        for (int t = 0; !status && t < a->count; t++) {
+            if (!is_hashed(a, t)) continue;
+            if (role > FP4_CALIBRATION)
+                status = hash_fp32(&a->tensors[t], checksum, err);
+            else if (is_quantized(&a->tensors[t]))
+                status = hash_quantized(a, t, checksum, err);
+            else if (!loaded)
+                status = hash_bf16(&a->tensors[t], threads, checksum, err);
+        }
+    }
     return status;
 }
 
 fp4_status fp4_checksum_inputs(const fp4_layer_plan *layer, int threads, uint64_t *checksum,
                                fp4_error *err)
 {
-    fp4_status status = FP4_OK;
     *checksum = 0;
-    for (fp4_role role = 0; role < FP4_ROLE_COUNT; role++) {
-        const fp4_argument *a = &layer->arguments[role];
-        for (int t = 0; !status && t < a->count; t++) {
-            const fp4_tensor *tensor = &a->tensors[t];
-            if (!is_hashed(a, t)) continue;
-            if (role > FP4_CALIBRATION)
-                status = hash_fp32(tensor, role, t, checksum, err);
-            else if (tensor->stored == FP4_STORED_NVFP4 || tensor->stored == FP4_STORED_MXFP4)
-                status = hash_quantized(a, role, t, checksum, err);
-            else
-                status = hash_bf16(tensor, role, t, threads, checksum, err);
+    return add_shares(layer, false, threads, checksum, err);
+}
+
+fp4_status fp4_finish_hashes(const fp4_layer_plan *layer, bool loaded, int threads,
+                             fp4_input_hashes *hashes, fp4_error *err)
+{
+    const fp4_status status = add_shares(layer, loaded, threads, &hashes->checksum, err);
+    return status ? status : fp4_sample_inputs(layer, &hashes->sample, err);
+}
+
+void fp4_row_set_hashes(fp4_result_row *row, const fp4_input_hashes *hashes)
+{
+    if (!hashes->sample) return;
+    fp4_hash_format(hashes->checksum, row->input_checksum);
+    fp4_hash_format(hashes->sample, row->input_sample);
+}
+
+fp4_status fp4_check_layer_files(const fp4_layer_plan *layer, fp4_status status, fp4_error *err)
+{
+    const fp4_tensor *last = NULL; /* most tensors have the same files as the one before */
+    if (status != FP4_OK && status != FP4_ERR_INPUT) return status;
+    for (const fp4_argument *a = layer->arguments; a < layer->arguments + FP4_ROLE_COUNT; a++)
+        for (const fp4_tensor *own = a->tensors; own < a->tensors + a->count; last = own++) {
+            const bool checked = last && last->source == own->source &&
+                                 last->first_file == own->first_file &&
+                                 last->end_file == own->end_file;
+            if (!checked && fp4_tensor_check_files(own, err)) return FP4_ERR_INPUT;
         }
-    }
     return status;
 }

@@ -71,7 +71,10 @@ bool fp4_find_argument(fp4_job_plan *plan, const fp4_settings *layer, const char
         if (!fp4_find_tensor(plan, layer, argument->setting, argument->references[g], false,
                              tensor))
             return false;
-        tensor->key = fp4_random_bits(fp4_layer_key(layer, argument->setting), g);
+        const bool drawn = tensor->source == fp4_random_source();
+        tensor->key = fp4_random_bits(drawn ? fp4_layer_key(layer, argument->setting)
+                                            : fp4_random_key(0, argument->setting),
+                                      g);
     }
     return true;
 }

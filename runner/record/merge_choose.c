@@ -78,9 +78,10 @@ static int in_job_order(const void *a, const void *b)
     return order ? order : in_given_order(x, y);
 }
 
-static bool holds_itself_current(const fp4_candidate *candidate)
+static bool claims_to_be_current(const fp4_candidate *candidate)
 {
-    return fp4_row_standing(&candidate->part->results, candidate->row) == FP4_CURRENT;
+    return fp4_row_is(candidate->row, FP4_DONE) &&
+           fp4_row_standing(&candidate->part->results, candidate->row) == FP4_CURRENT;
 }
 
 /* Whether two rows cannot be merged: different kernels or replicas would need the same datasets, or
@@ -93,23 +94,16 @@ static bool clash(const fp4_candidate *a, const fp4_candidate *b)
     if (fp4_row_order(a->row, b->row) != 0) return same_variant;
     if (!same_variant) return true;
     return fp4_rows_differ(a->row, b->row) && !b->part->is_output &&
-           a->part->shards == b->part->shards && holds_itself_current(a) && holds_itself_current(b);
-}
-
-/* 0 for a row that may be of the job as it is now, and more for one that is not. */
-static int age_of(const fp4_candidate *candidate)
-{
-    return fp4_is_stale(candidate->standing) ? 2 : candidate->standing == FP4_OVERRIDDEN;
+           a->part->shards == b->part->shards && claims_to_be_current(a) && claims_to_be_current(b);
 }
 
 /* A current row wins even if it is pending, as it would in a new run. */
 static bool beats(const fp4_candidate *a, const fp4_candidate *b)
 {
-    if (age_of(a) != age_of(b)) return age_of(a) < age_of(b);
+    if (a->standing != b->standing && !(fp4_is_stale(a->standing) && fp4_is_stale(b->standing)))
+        return a->standing < b->standing;
     if (fp4_rows_differ(a->row, b->row)) return a->part->time_ns > b->part->time_ns;
-    if (fp4_row_is(a->row, FP4_DONE) != fp4_row_is(b->row, FP4_DONE))
-        return fp4_row_is(a->row, FP4_DONE);
-    return a->standing < b->standing;
+    return fp4_row_is(a->row, FP4_DONE) && !fp4_row_is(b->row, FP4_DONE);
 }
 
 /* Leaves the better of two rows of one item in *kept, and counts the other if work is lost by it.

@@ -50,6 +50,11 @@ static int64_t crash_count_of(const fp4_previous_result *previous, const fp4_res
     return fp4_max(old->interruptions - excused, 0);
 }
 
+static fp4_standing standing_now(const fp4_previous_result *previous, const fp4_result_row *old)
+{
+    return fp4_standing_by(fp4_manifest_entry_of(&previous->manifest, old), old);
+}
+
 /* An item that has moved among the kernels of its layer would need other datasets. */
 static fp4_standing standing_for(const fp4_previous_result *previous, const fp4_result_row *row,
                                  const fp4_result_row *old)
@@ -57,7 +62,7 @@ static fp4_standing standing_for(const fp4_previous_result *previous, const fp4_
     if (fp4_max(old->variant, 0) != row->variant) return FP4_OTHER_SETTINGS;
     if (!fp4_row_is(old, FP4_DONE))
         return strcmp(old->fingerprint, row->fingerprint) ? FP4_OTHER_FINGERPRINT : FP4_CURRENT;
-    return fp4_standing_by(fp4_manifest_entry_of(&previous->manifest, old), old);
+    return standing_now(previous, old);
 }
 
 /* Carries an item's previous row over. Returns false if the row is stale or its data is damaged. */
@@ -98,9 +103,7 @@ static fp4_status check_replicas(const fp4_result_file *file, const fp4_previous
     for (int64_t i = 0; i < file->plan->item_count; i++) {
         const fp4_result_row *old =
             previous->matches[i] < 0 ? NULL : &results->rows[previous->matches[i]];
-        keeps |=
-            old && fp4_row_is(old, FP4_DONE) &&
-            fp4_standing_by(fp4_manifest_entry_of(&previous->manifest, old), old) == FP4_CURRENT;
+        keeps |= old && fp4_row_is(old, FP4_DONE) && standing_now(previous, old) == FP4_CURRENT;
     }
     if (!keeps || replicas == ranks) return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT,
@@ -148,10 +151,7 @@ static void count_dropped(fp4_previous_result *previous, fp4_tally *discarded)
         const fp4_result_row *old = &previous->results.rows[i];
         if (previous->fates[i] != FP4_FATE_DROPPED) continue;
         previous->same_items = false;
-        if (fp4_row_is(old, FP4_DONE))
-            fp4_tally_add(discarded,
-                          fp4_standing_by(fp4_manifest_entry_of(&previous->manifest, old), old),
-                          old);
+        if (fp4_row_is(old, FP4_DONE)) fp4_tally_add(discarded, standing_now(previous, old), old);
     }
 }
 
