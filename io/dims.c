@@ -49,15 +49,26 @@ fp4_dims fp4_dims_locate(const fp4_dims *dims, int64_t flat)
     return index;
 }
 
+static fp4_dims_text join(const fp4_dims *dims, const char *open, const char *between,
+                          const char *close)
+{
+    fp4_dims_text out;
+    size_t used = snprintf(out.text, sizeof out.text, "%s", open);
+    for (int i = 0; i < dims->rank; i++)
+        used += snprintf(out.text + used, sizeof out.text - used, "%s%" PRId64, i ? between : "",
+                         dims->size[i]);
+    snprintf(out.text + used, sizeof out.text - used, "%s", close);
+    return out;
+}
+
 fp4_dims_text fp4_dims_format(const fp4_dims *dims)
 {
-    fp4_dims_text out = {"["};
-    size_t used = 1;
-    for (int i = 0; i < dims->rank; i++)
-        used += snprintf(out.text + used, sizeof out.text - used, "%s%" PRId64, i ? ", " : "",
-                         dims->size[i]);
-    out.text[used] = ']';
-    return out;
+    return join(dims, "[", ", ", "]");
+}
+
+fp4_dims_text fp4_dims_spell(const fp4_dims *dims)
+{
+    return join(dims, "", "x", "");
 }
 
 bool fp4_dims_parse(const char *text, fp4_dims *dims)

@@ -38,6 +38,9 @@ fp4_dims fp4_dims_locate(const fp4_dims *dims, int64_t flat);
 /* Formats a shape as "[8, 4096]". */
 fp4_dims_text fp4_dims_format(const fp4_dims *dims);
 
+/* Formats a shape as "8x4096". */
+fp4_dims_text fp4_dims_spell(const fp4_dims *dims);
+
 /* Reads "8x4096". False if the text is no such shape, or the shape does not fit. */
 bool fp4_dims_parse(const char *text, fp4_dims *dims);
 

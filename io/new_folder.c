@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "io/file.h"
+#include "io/json.h"
 #include "io/temporary.h"
 #include "quant/alloc.h"
 
@@ -72,13 +73,10 @@ fp4_status fp4_file_end(fp4_new_file *file, fp4_status status, fp4_error *err)
 fp4_status fp4_folder_put_json(const fp4_new_folder *folder, const char *name, const json_t *value,
                                fp4_error *err)
 {
-    char *text = json_dumps(value, JSON_INDENT(2));
-    if (!text) fp4_no_memory();
-    const int64_t length = (int64_t)strlen(text);
-    text[length] = '\n';
+    char *text = fp4_json_format(value);
     fp4_new_file file;
     fp4_status status = fp4_file_begin(folder, name, &file, err);
-    if (!status) status = fp4_write_at(file.fd, file.path, text, length + 1, 0, err);
+    if (!status) status = fp4_write_at(file.fd, file.path, text, (int64_t)strlen(text), 0, err);
     free(text);
     return fp4_file_end(&file, status, err);
 }

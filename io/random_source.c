@@ -23,6 +23,7 @@ static fp4_status draw(const fp4_tensor *tensor, int64_t first, int64_t count, f
                        fp4_error *err)
 {
     fp4_random_normal(tensor->key, first, count, out);
+    fp4_apply_column_factors(tensor, first, count, out);
     return FP4_OK;
 }
 

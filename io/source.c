@@ -12,6 +12,7 @@ static const struct {
     [FP4_STORED_FP16] = {"fp16", 2},   [FP4_STORED_FP32] = {"fp32", 4},
     [FP4_STORED_FP64] = {"fp64", 8},   [FP4_STORED_INTEGER] = {"integer", 8},
     [FP4_STORED_NVFP4] = {"nvfp4", 0}, [FP4_STORED_MXFP4] = {"mxfp4", 0},
+    [FP4_STORED_FP8] = {"fp8", 1},
 };
 
 fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, fp4_tensor *tensor,
@@ -21,6 +22,31 @@ fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, 
     const fp4_status status = source->describe(tensor, integers, err);
     if (status) fp4_error_prefix(err, "%s: tensor %s", source->path, name);
     return status;
+}
+
+void fp4_apply_column_factors(const fp4_tensor *tensor, int64_t first, int64_t count,
+                              fp4_bf16 *values)
+{
+    const float *factors = tensor->column_factors;
+    const int64_t k = fp4_dims_columns(&tensor->dims);
+    for (int64_t i = 0; factors && i < count; i++)
+        values[i] = fp4_to_bf16(fp4_from_bf16(values[i]) * factors[(first + i) % k]);
+}
+
+fp4_status fp4_examine_weight(const fp4_tensor *weight, fp4_input_scales *scales, fp4_error *err)
+{
+    const fp4_source *source = weight->source;
+    *scales = (fp4_input_scales){0};
+    if (!source->examine_weight || !source->examine_weight(weight, scales, err)) return FP4_OK;
+    fp4_error_prefix(err, "%s: tensor %s", source->path, weight->name);
+    return FP4_ERR_INPUT;
+}
+
+bool fp4_same_factors(const float *a, const float *b, int64_t k)
+{
+    for (int64_t i = 0; a && b && i < k; i++)
+        if (a[i] != b[i]) return false;
+    return !a == !b;
 }
 
 int fp4_stored_size(fp4_stored stored)

@@ -13,6 +13,7 @@ typedef enum {
     FP4_STORED_FP16,
     FP4_STORED_FP32,
     FP4_STORED_FP64,
+    FP4_STORED_FP8,   /* E4M3, with scales that read() applies */
     FP4_STORED_NVFP4, /* already quantized; its shape is that of its values */
     FP4_STORED_MXFP4,
     FP4_STORED_INTEGER, /* only where the caller asked for integers */
@@ -32,7 +33,14 @@ typedef struct {
     uint64_t key;                      /* seeds random data, or the hash; the caller sets it */
     uint64_t file_bytes, file_time_ns; /* summed, if its data is in several files */
     int64_t first_file, end_file;      /* in its source's `files`; see io/input_files.h */
+    const float *column_factors; /* by which read() multiplies the columns; the caller sets it */
 } fp4_tensor;
+
+/* What a checkpoint stores beside a weight about the input that the weight is multiplied with. */
+typedef struct {
+    float amax;            /* the static maximum under which a server quantizes it; 0 if none */
+    float *column_factors; /* AWQ's pre_quant_scale, one for each of the K columns; or NULL */
+} fp4_input_scales;
 
 /* The interface of a tensor source. Each kind of source has this as its first member. */
 struct fp4_source {
@@ -51,6 +59,9 @@ struct fp4_source {
     fp4_status (*read_quantized)(const fp4_tensor *tensor, uint8_t *codes, uint8_t *scales,
                                  float *tensor_scales, fp4_error *err);
     fp4_status (*read_integers)(const fp4_tensor *tensor, int64_t *out, fp4_error *err);
+    /* See fp4_examine_weight(). NULL in a source that stores nothing beside its weights. */
+    fp4_status (*examine_weight)(const fp4_tensor *weight, fp4_input_scales *scales,
+                                 fp4_error *err);
     void (*close)(fp4_source *source);
 };
 
@@ -69,7 +80,20 @@ fp4_source *fp4_random_source(void);
 fp4_status fp4_tensor_find(fp4_source *source, const char *name, bool integers, fp4_tensor *tensor,
                            fp4_error *err);
 
-int fp4_stored_size(fp4_stored stored); /* in bytes; 0 for a quantized type */
+/* The last step of every source's read(). Products are rounded to bf16, as in a server. */
+void fp4_apply_column_factors(const fp4_tensor *tensor, int64_t first, int64_t count,
+                              fp4_bf16 *values);
+
+/* Looks at all that stands beside a tensor that is used as a weight. It reads the input's scales,
+ * and refuses by name anything else that may change the weight's meaning. The caller frees
+ * scales->column_factors whatever the status. */
+fp4_status fp4_examine_weight(const fp4_tensor *weight, fp4_input_scales *scales, fp4_error *err);
+
+/* Whether two weights of `k` columns want their input multiplied by the same factors, or by none.
+ */
+bool fp4_same_factors(const float *a, const float *b, int64_t k);
+
+int fp4_stored_size(fp4_stored stored); /* in bytes; 0 for a 4-bit type */
 const char *fp4_stored_name(fp4_stored stored);
 
 /* Rounds to nearest even, without the double rounding that a detour through fp32 would cause. */

@@ -1,5 +1,6 @@
 #include "io/text.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #include "quant/alloc.h"
@@ -45,6 +46,22 @@ fp4_short_text fp4_format_count(long long count, const char *noun)
     fp4_short_text words;
     snprintf(words.text, sizeof words.text, "%lld %s%s", count, noun, count == 1 ? "" : "s");
     return words;
+}
+
+bool fp4_starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+bool fp4_ends_with(const char *text, const char *end)
+{
+    return strlen(text) >= strlen(end) && strcmp(text + strlen(text) - strlen(end), end) == 0;
+}
+
+bool fp4_matches_any(const char *text, const char *const *patterns)
+{
+    while (*patterns && fnmatch(*patterns, text, 0) != 0) patterns++;
+    return *patterns != NULL;
 }
 
 int fp4_compare_texts(const void *a, const void *b)

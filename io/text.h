@@ -2,6 +2,7 @@
 #ifndef FP4_IO_TEXT_H
 #define FP4_IO_TEXT_H
 
+#include <stdbool.h>
 #include <stdio.h>
 
 /* Returned by value, so that it can stand in an argument list. */
@@ -18,6 +19,12 @@ fp4_short_text fp4_format_bytes(double bytes);
 
 /* Formats a count with its noun, such as "1 layer" or "2 layers". */
 fp4_short_text fp4_format_count(long long count, const char *noun);
+
+bool fp4_starts_with(const char *text, const char *start);
+bool fp4_ends_with(const char *text, const char *end);
+
+/* Whether the text matches any of the shell patterns, whose list ends with NULL. */
+bool fp4_matches_any(const char *text, const char *const *patterns);
 
 /* Compares two `char *` by their texts, for qsort() and bsearch(). */
 int fp4_compare_texts(const void *a, const void *b);

@@ -13,12 +13,12 @@
 
 static const fp4_command commands[] = {
     {"init", "CHECKPOINT_FOLDER", 1, 1, "job activations",
-     "Write a job for a checkpoint's feed-forward blocks", fp4_command_init},
+     "Write a job for a checkpoint's attention and feed-forward blocks", fp4_command_init},
     {"run", "JOB", 1, 1,
      "output backend kernel fresh only set shard redo-damaged device-memory hang-timeout "
      "allow-shared-gpu",
      "Run a job, or what is left of it, and print its table", fp4_command_run},
-    {"check", "JOB", 1, 1, "output only set shard",
+    {"check", "JOB", 1, 1, "output only set shard export exported-recipe separate",
      "List every error in a job and its inputs, then its sizes", fp4_command_check},
     {"report", "OUT", 1, 1, "json csv html worst sort only recipe by-expert status verify",
      "Show a result file, also while its job runs", fp4_command_report},
@@ -28,8 +28,8 @@ static const fp4_command commands[] = {
      "Hold a result against an earlier one, for values and for time", fp4_command_compare},
     {"synth", "OUT.h5 NAME=SHAPE...", 2, INT_MAX, "seed",
      "Write Gaussian bf16 tensors, as in x=256x1024, to a new file", fp4_command_synth},
-    {"export", "RESULT CHECKPOINT NEW", 3, 3, "one-recipe min-sqnr",
-     "Write a result's weights as a compressed-tensors checkpoint", fp4_command_export},
+    {"export", "RESULT CHECKPOINT NEW", 3, 3, "exported-recipe min-sqnr separate",
+     "Write a result's weights as a checkpoint that servers load", fp4_command_export},
     {"devices", "", 0, 0, "backend", "Show which device and kernels each rank gets",
      fp4_command_devices},
     {"selftest", "", 0, 0, "backend", "Hold every kernel against the reference on this machine",

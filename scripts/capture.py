@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """Runs a Hugging Face model on a text file, and writes its feed-forward weights and their real
-inputs and routing to OUT.h5, with a job file OUT.cfg beside it. Needs torch, transformers and h5py.
+inputs and routing to OUT.h5, with a job file OUT.cfg beside it. With --activations-only it records
+the inputs of attention too. Needs torch, transformers and h5py.
 """
 
 import argparse
@@ -22,8 +23,20 @@ try:
 except ImportError as missing:
     sys.exit(f"capture.py: {missing}; run `pip install torch transformers h5py`")
 
-# What the gate, up and down projections are called: in Llama and its kin, and in T5.
-NAMINGS = [("gate_proj", "up_proj", "down_proj"), ("wi_0", "wi_1", "wo")]
+# What a dense block's projections are called: in Llama and its kin, in Phi-3, and in T5.
+NAMINGS = [
+    {"gate": "gate_proj", "up": "up_proj", "down": "down_proj"},
+    {"gate_up": "gate_up_proj", "down": "down_proj"},
+    {"gate": "wi_0", "up": "wi_1", "down": "wo"},
+]
+# transformers' names for DeepSeek V4's attention, and the checkpoint's, which `init` expects.
+RENAMED = {
+    "deepseek_v4": {
+        "self_attn.q_a_proj": "attn.wq_a",
+        "self_attn.q_b_proj": "attn.wq_b",
+        "self_attn.o_b_proj": "attn.wo_b",
+    }
+}
 ACTIVATIONS = {
     "silu": "silu",
     "swish": "silu",
@@ -47,23 +60,28 @@ class CaptureError(Exception):
     """Its text names the cause and the fix."""
 
 
+Tap = Callable[..., dict[str, torch.Tensor]]  # from a module's arguments to what is recorded
+
+
 @dataclass
 class Block:
-    """A gated feed-forward block or a layer's experts, and what has gone into it."""
+    """A gated feed-forward block, a layer's experts or a linear layer, and what went into it."""
 
     name: str
     weights: dict[str, torch.Tensor]  # by the job's name for each, with the biases
-    taps: dict[torch.nn.Module, tuple[str, ...]]  # what to call each module's arguments
-    layout: str = ""  # of fused experts, as a job states it
+    taps: dict[torch.nn.Module, Tap]
+    layout: str = ""  # of a fused gate and up, as a job states it
+    routed: bool = False
+    subgroup: str = ""  # of its layer's group in OUT.h5
     layer: int = 0
     seen: dict[str, list[torch.Tensor]] = field(default_factory=dict)
 
-    @property
-    def shared(self) -> bool:
-        return self.name.endswith((".shared_expert", ".shared_experts"))
-
     def group(self, layer: object) -> str:
-        return f"/layers/{layer}/shared" if self.shared else f"/layers/{layer}"
+        return f"/layers/{layer}{self.subgroup}"
+
+
+def as_they_are(*names: str) -> Tap:
+    return lambda *arguments: dict(zip(names, arguments[: len(names)], strict=True))
 
 
 def positive(text: str) -> int:
@@ -106,65 +124,116 @@ def find_activation(config: Any) -> str:
     return ACTIVATIONS[name]
 
 
+def layout_text(order: str, transposed: bool) -> str:
+    return f'gate_up_order = "{order}"; transposed = {str(transposed).lower()};'
+
+
 def dense_block(name: str, module: torch.nn.Module) -> Block | None:
     for naming in NAMINGS:
-        parts: list[Any] = [getattr(module, part, None) for part in naming]
-        if all(isinstance(part, torch.nn.Linear) for part in parts):
-            named = list(zip(("gate", "up", "down"), parts, strict=True))
-            weights = {role: getattr(part, "weight", None) for role, part in named}
-            weights |= {f"{role}_bias": part.bias for role, part in named if part.bias is not None}
-            return Block(name, weights, {parts[0]: ("input",), parts[2]: ("middle",)})
+        parts = {role: getattr(module, part, None) for role, part in naming.items()}
+        linears: dict[str, Any] = {r: p for r, p in parts.items() if isinstance(p, torch.nn.Linear)}
+        if len(linears) == len(parts):
+            weights = {role: getattr(part, "weight", None) for role, part in linears.items()}
+            weights |= {f"{r}_bias": p.bias for r, p in linears.items() if p.bias is not None}
+            first, *_, down = linears.values()
+            taps = {first: as_they_are("input"), down: as_they_are("middle")}
+            return Block(name, weights, taps, layout_text("halves", False) * ("gate_up" in parts))
     return None
 
 
-def expert_block(name: str, module: Any, model_type: str) -> Block | None:
+def llama4_block(name: str, module: Any) -> Block | None:
+    """Its router's weight multiplies an expert's input, so each slot becomes a token of its own."""
+    if type(module).__name__ != "Llama4TextMoe":
+        return None
+
+    def weighted(x: torch.Tensor) -> dict[str, torch.Tensor]:
+        scores, logits = module.router.forward(x)
+        ids = logits.topk(module.top_k).indices
+        return {"input": x[:, None] * scores.gather(1, ids)[..., None], "topk_ids": ids[..., None]}
+
+    stacks = {"gate_up": "gate_up_proj", "down": "down_proj"}
+    weights = {role: getattr(module.experts, stack, None) for role, stack in stacks.items()}
+    return Block(name, weights, {module.router: weighted}, layout_text("halves", True), routed=True)
+
+
+def expert_block(name: str, module: Any, own_gating: bool) -> Block | None:
     """transformers keeps a layer's experts in one module, which states its layout."""
-    if not name.endswith(".experts") or not hasattr(module, "gate_up_proj"):
+    if not name.endswith(".experts") or not hasattr(module, "is_transposed"):
         return None
     gating = getattr(type(module), "_apply_gate", None)
-    plain = getattr(gating, "__name__", None) == "_default_apply_gate"
-    known = (plain or model_type == "gpt_oss") and hasattr(module, "is_transposed")
-    if not known or getattr(module, "has_post_expert_norm", False):
+    known = own_gating or getattr(gating, "__name__", None) == "_default_apply_gate"
+    gated = hasattr(module, "gate_up_proj")
+    if not known or not gated or getattr(module, "has_post_expert_norm", False):
         print(f"capture.py: left out {name}, whose arithmetic is its own", file=sys.stderr)
         return None
     weights = {"gate_up": module.gate_up_proj, "down": module.down_proj}
     if module.has_bias:
         weights |= {"gate_up_bias": module.gate_up_proj_bias, "down_bias": module.down_proj_bias}
     order = "halves" if module.is_concatenated else "interleaved"
-    layout = f'gate_up_order = "{order}"; transposed = {str(module.is_transposed).lower()};'
-    return Block(name, weights, {module: ("input", "topk_ids", "topk_weights")}, layout)
+    taps = {module: as_they_are("input", "topk_ids", "topk_weights")}
+    return Block(name, weights, taps, layout_text(order, module.is_transposed), routed=True)
 
 
-def find_blocks(model: Any) -> list[Block]:
+def attention_block(name: str, module: torch.nn.Module, model_type: str) -> Block | None:
+    found = re.search(r"\blayers\.\d+\.((self|linear)_attn\.\w+)$", name)
+    if not found or not isinstance(module, torch.nn.Linear):
+        return None
+    stored = RENAMED.get(model_type, {}).get(found[1], found[1])
+    return Block(name, {}, {module: as_they_are("input")}, subgroup=f"/{stored}")
+
+
+def find_blocks(model: Any, activations_only: bool) -> list[Block]:
+    kind = model.config.model_type
+    own_gating = kind == "gpt_oss" or (kind == "deepseek_v4" and activations_only)
     blocks: list[Block] = []
     for name, module in model.named_modules():
-        block = dense_block(name, module) or expert_block(name, module, model.config.model_type)
+        block = (
+            dense_block(name, module)
+            or llama4_block(name, module)
+            or expert_block(name, module, own_gating)
+            or (attention_block(name, module, kind) if activations_only else None)
+        )
         if block:
             number = re.search(r"\blayers\.(\d+)\.", name)
             block.layer = int(number[1]) if number else len(blocks)
             blocks.append(block)
-    if not blocks:
+    if not any(block.weights for block in blocks):
         raise CaptureError("the model has no gated feed-forward block; choose one like Llama or T5")
+    with_experts = {block.layer for block in blocks if block.routed}
+    for block in blocks:
+        beside = block.layer in with_experts or ".shared_expert" in block.name
+        if block.weights and not block.routed and beside:
+            block.subgroup = "/shared"
     return blocks
 
 
-def recorder(block: Block, names: tuple[str, ...]) -> Callable[..., None]:
-    types = {"topk_ids": torch.int32, "topk_weights": torch.float32}
+class Recorder:
+    """Copies what the taps give. Modules that get one tensor in a row, as q, k and v do, share the
+    copy."""
 
-    def record(module: torch.nn.Module, arguments: Any, keywords: Any) -> None:
-        given = inspect.signature(module.forward).bind(*arguments, **keywords).args
-        for name, values in zip(names, given[: len(names)], strict=True):
-            kept = values.flatten(0, -2).to(types.get(name, torch.bfloat16), copy=True)
-            block.seen.setdefault(name, []).append(kept)
+    TYPES = {"topk_ids": torch.int32, "topk_weights": torch.float32}
 
-    return record
+    def __init__(self) -> None:
+        self.given = self.kept = None
+
+    def hook(self, block: Block, tap: Tap) -> Callable[..., None]:
+        def record(module: torch.nn.Module, arguments: Any, keywords: Any) -> None:
+            given = inspect.signature(module.forward).bind(*arguments, **keywords).args
+            for name, values in tap(*given).items():
+                if values is not self.given:
+                    kept = values.flatten(0, -2).to(self.TYPES.get(name, torch.bfloat16), copy=True)
+                    self.given, self.kept = values, kept
+                block.seen.setdefault(name, []).append(self.kept)
+
+        return record
 
 
 def run_model(model: Any, blocks: list[Block], ids: torch.Tensor, context: int) -> list[Block]:
     """Gives the blocks that a token reached."""
+    recorder = Recorder()
     for block in blocks:
-        for module, names in block.taps.items():
-            module.register_forward_pre_hook(recorder(block, names), with_kwargs=True)
+        for module, tap in block.taps.items():
+            module.register_forward_pre_hook(recorder.hook(block, tap), with_kwargs=True)
     with torch.inference_mode():
         for sequence in ids.split(context):
             model(input_ids=sequence[None])
@@ -202,6 +271,7 @@ def write_tensor(group: Any, name: str, values: torch.Tensor) -> None:
 
 def write_blocks(path: Path, blocks: list[Block], activations_only: bool) -> None:
     partial = Path(f"{path}.partial")
+    written: dict[int, Any] = {}  # by the identity of the first piece, which Recorder may share
     try:
         with h5py.File(partial, "w") as file:
             for block in blocks:
@@ -210,8 +280,11 @@ def write_blocks(path: Path, blocks: list[Block], activations_only: bool) -> Non
                 for name, pieces in block.seen.items():
                     if name.startswith("topk_"):
                         group[name] = torch.cat(pieces).numpy()
+                    elif id(pieces[0]) in written:
+                        group[name] = written[id(pieces[0])]
                     else:
                         write_tensor(group, name, torch.cat(pieces))
+                        written[id(pieces[0])] = group[name]
                 for name, values in {} if activations_only else block.weights.items():
                     write_tensor(group, name, values)
         partial.rename(path)
@@ -228,14 +301,14 @@ def block_layers(block: Block, activation: str) -> list[tuple[str, str]]:
         return "".join(f'\n    {key} = "model:{group}/{name}";' for key, name in there.items())
 
     gated = f'activation = "{activation}";'
-    if block.layout:
+    if block.routed:
         everything = tensors({name: name for name in (*block.seen, *block.weights)})
         return [("moe", f'op = "mlp"; {gated}\n    {block.layout}{everything}')]
-    front = tensors({name: name for name in ("input", "gate", "up", "gate_bias", "up_bias")})
+    front = tensors({n: n for n in ("input", *block.weights) if not n.startswith("down")})
     back = tensors({"input": "middle", "weight": "down", "bias": "down_bias"})
-    prefix = "shared_" if block.shared else ""
+    prefix = "shared_" if block.subgroup else ""
     return [
-        (f"{prefix}ffn", f'op = "dual_gemm"; {gated}{front}'),
+        (f"{prefix}ffn", f'op = "dual_gemm"; {gated} {block.layout}'.rstrip() + front),
         (f"{prefix}down", f'op = "gemm";{back}'),
     ]
 
@@ -315,12 +388,13 @@ def capture(arguments: argparse.Namespace) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(arguments.model)
     ids = torch.tensor(tokenizer(text, verbose=False)["input_ids"][: arguments.tokens])
     model = load_model(arguments.model, arguments.activations_only)
-    activation = find_activation(model.config)
+    activation = find_activation(model.config.get_text_config())
     if program:
         run_init(program, arguments.model)  # so that a refusal comes before the long part
     if model.config.is_encoder_decoder:
         model = model.get_encoder()
-    blocks = [b for b in find_blocks(model) if not arguments.layers or b.layer < arguments.layers]
+    blocks = find_blocks(model, arguments.activations_only)
+    blocks = [b for b in blocks if not arguments.layers or b.layer < arguments.layers]
     blocks = run_model(model, blocks, ids, arguments.context)
     separate(blocks, arguments.activations_only)
 
@@ -338,7 +412,8 @@ def capture(arguments: argparse.Namespace) -> None:
             ),
             encoding="utf-8",
         )
-    print(f"wrote {len(blocks)} blocks on {len(ids)} tokens; next: fp4run run {job}")
+    count = sum(bool(block.weights) for block in blocks)
+    print(f"wrote {count} feed-forward blocks on {len(ids)} tokens; next: fp4run run {job}")
 
 
 def main() -> int:

@@ -39,10 +39,24 @@ def read_text(path: Path) -> str:
         raise ValueError(f"{path}: byte {error.start} is not UTF-8; convert the file") from error
 
 
+def rotate_inputs(model: Any, name: str) -> None:
+    """transformers passes over a checkpoint's `transform_config`, whose weights are rotated."""
+    stored, _ = transformers.PretrainedConfig.get_config_dict(name)
+    transforms = stored.get("quantization_config", {}).get("transform_config")
+    if transforms:
+        from compressed_tensors.transform import TransformConfig, apply_transform_config
+
+        config = TransformConfig.model_validate(transforms)
+        for scheme in config.config_groups.values():
+            scheme.apply = [place for place in scheme.apply if place.is_online()]
+        apply_transform_config(model, config)
+
+
 def load(name: str) -> Any:
     """With bf16 weights, but computing in fp32, which is several times faster on most CPUs."""
     model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16)
     model(input_ids=torch.zeros((1, 1), dtype=torch.long))  # the first call unpacks the weights
+    rotate_inputs(model, name)
     return torch.nn.Module.float(model)  # its own float() takes them to be packed still
 
 

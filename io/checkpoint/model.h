@@ -1,65 +1,63 @@
-/* The feed-forward blocks of the model in a checkpoint, from which `fp4run init` writes a job. */
+/* The blocks of the model in a checkpoint, from which `fp4run init` writes a job. They are found by
+ * the names of their tensors. */
 #ifndef FP4_IO_CHECKPOINT_MODEL_H
 #define FP4_IO_CHECKPOINT_MODEL_H
 
 #include "io/arena.h"
-#include "io/checkpoint/checkpoint.h"
-#include "quant/error.h"
+#include "io/checkpoint/naming.h"
 
-/* --- The model's family and sizes, from its config.json. */
-
+/* A weight of a block. For experts with tensors of their own, it stands for all of theirs. */
 typedef struct {
-    const char *type;
-    const char *gate_up_order; /* of fused experts; NULL if the family has none */
-    bool transposed;           /* fused experts are [E, K, N], unless they are quantized */
-    const char *activation;    /* if not NULL, it overrides the one in config.json */
-} fp4_model_family;
+    /* Names after that of the layer, as a job spells them. NULL where there is none. */
+    const char *name, *bias;
+    fp4_stored stored;
+    int64_t k;
+    bool has_input_scale, has_pre_quant_scale;
+} fp4_model_weight;
 
+/* A feed-forward block, or a linear layer of attention, whose one weight counts as a `down`. */
 typedef struct {
-    char type[64];
-    const fp4_model_family *family; /* NULL if the type is unknown */
-    const char *activation;         /* as a job spells it */
-    int layers, hidden;
-    int experts, top_k; /* 0 in a dense model */
-} fp4_model_config;
-
-fp4_status fp4_read_model_config(const char *folder, fp4_model_config *model, fp4_error *err);
-
-/* --- The model's feed-forward blocks, which are found by the names of their tensors. */
-
-typedef enum {
-    FP4_PROJ_GATE,
-    FP4_PROJ_UP,
-    FP4_PROJ_GATE_UP,
-    FP4_PROJ_DOWN,
-    FP4_PROJ_COUNT
-} fp4_projection;
-
-/* One convention for naming a block's tensors. A full name is the layout's prefix, the layer's
- * number, a dot, the stem, and the name of the projection's weight or bias. */
-typedef struct {
-    const char *stem;                           /* with {g} if each expert has its own tensors */
-    const char *const *weights, *const *biases; /* by fp4_projection; NULL where there is none */
-    bool routed, shared; /* a shared expert is a dense block beside the routed ones */
-} fp4_ffn_naming;
-
-typedef struct {
-    const fp4_ffn_naming *naming;
     int layer;
-    fp4_stored stored[FP4_PROJ_COUNT];
-    bool biased[FP4_PROJ_COUNT], transposed;
-    bool has_middle, has_topk_weights; /* whether the captured activations include these */
-} fp4_ffn;
+    const char *linear; /* a linear layer's name in a job; NULL for a feed-forward block */
+    fp4_ffn_kind kind;
+    fp4_model_weight weights[FP4_PROJ_COUNT];
+    bool transposed;
+    const char *captured; /* the subgroup of "/layers/I" in which scripts/capture.py records it */
+    bool has_middle, has_topk_weights; /* whether that has these */
+} fp4_model_block;
+
+static inline bool fp4_is_routed(const fp4_model_block *block)
+{
+    return block->kind >= FP4_FFN_PER_EXPERT;
+}
+
+/* Matrices or large vectors that belong to no block, and whose names differ only in numbers. */
+typedef struct {
+    const char *name; /* with * for each number, if there are several */
+    const fp4_safetensor *first;
+    int count;
+    double bytes;
+} fp4_left_out;
+
+/* How often something happened, and the reason for the first time. */
+typedef struct {
+    int count;
+    fp4_error first;
+} fp4_mishap;
 
 typedef struct {
     fp4_arena arena;
     fp4_source *weights, *activations; /* `activations` is NULL if none were captured */
-    fp4_model_config model;
-    const char *prefix; /* such as "model.layers." */
-    fp4_ffn *blocks;
+    fp4_model_config model;            /* with the sizes that config.json left out filled in */
+    const char *prefix;                /* such as "model.layers." */
+    fp4_model_block *blocks;
     int block_count;
-    int unrecorded; /* how many blocks are left out because no input was captured for them */
-    bool *used;     /* for each of the checkpoint's entries, whether a block uses it */
+    bool has_feed_forward;
+    bool *used;             /* for each of the checkpoint's entries, whether a block uses it */
+    fp4_left_out *left_out; /* ends with a NULL name */
+    fp4_mishap unrecorded;  /* a block was left out, because no input was captured for it */
+    fp4_mishap unread;      /* a linear layer was left out, because its weight cannot be read */
+    fp4_mishap unjoined;    /* modules that a server fuses had to get layers of their own */
 } fp4_model_layout;
 
 /* Finds the blocks of the checkpoint in `folder`. `activations` is the path of captured
@@ -68,13 +66,9 @@ fp4_status fp4_layout_read(fp4_model_layout *layout, const char *folder, const c
                            fp4_error *err);
 void fp4_layout_free(fp4_model_layout *layout);
 
-/* Whether a checkpoint entry belongs to no block, although it is a matrix or a large vector. */
-bool fp4_layout_omits(const fp4_model_layout *layout, int entry);
+/* --- The steps of fp4_layout_read(). Each adds the blocks of one layer. */
 
-/* Whether each expert has tensors of its own, and not a slice of stacked ones. */
-bool fp4_naming_is_per_expert(const fp4_ffn_naming *naming);
-
-/* The subgroup of "/layers/I" in which scripts/capture.py stores such a block's activations. */
-const char *fp4_capture_subgroup(const fp4_ffn_naming *naming);
+fp4_status fp4_add_attention(fp4_model_layout *layout, int layer, fp4_error *err);
+fp4_status fp4_add_feed_forward(fp4_model_layout *layout, int layer, fp4_error *err);
 
 #endif

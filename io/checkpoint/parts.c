@@ -2,46 +2,62 @@
 
 #include <stdlib.h>
 
+#include "io/text.h"
 #include "quant/alloc.h"
 #include "quant/block.h"
 
 /* One library's convention for storing a quantized weight: the suffixes that turn the weight's name
- * into those of its parts. All conventions use the canonical layout: two codes a byte with even k
- * in the low nibble, and row-major scales. */
+ * into those of its parts. All conventions have row-major scales, and two 4-bit codes a byte with
+ * even k in the low nibble. The type of the codes tells FP8 from FP4. */
 typedef struct fp4_packing {
     const char *codes, *scales, *tensor_scale;
-    bool inverted; /* the stored tensor scale is a divisor, not a factor */
-    bool blocked;  /* the codes have a last dimension for the bytes of one block */
+    bool inverted;        /* the stored tensor scale is a divisor, not a factor */
+    bool blocked;         /* the codes have a last dimension for the bytes of one block */
+    const char *replaced; /* the end of the weight's name whose place `scales` takes, if any */
 } fp4_packing;
 
 static const fp4_packing packings[] = {
-    {"", "_scale", "_scale_2", false, false},            /* ModelOpt */
+    {"", "_scale", "_scale_2", false, false},            /* ModelOpt; FP8 in compressed-tensors */
     {"_packed", "_scale", "_global_scale", true, false}, /* compressed-tensors */
     {"_blocks", "_scales", NULL, false, true},           /* gpt-oss */
     {".blocks", ".scales", NULL, false, true},           /* gpt-oss, in its original/ folder */
+    {"", "_scale_inv"}, /* DeepSeek V3 and Qwen; despite its name, the scale multiplies */
+    {"", ".scale", .replaced = ".weight"}, /* DeepSeek V4 */
 };
 
 enum { CODES = 16, SCALE_BYTES = 256 };
 
-static bool has_type(const fp4_checkpoint_entry *entry, const char *dtype)
+static bool is_bytes(const fp4_checkpoint_entry *entry)
 {
-    return strcmp(entry->tensor->dtype, dtype) == 0;
+    return fp4_entry_has_type(entry, "U8") || fp4_entry_has_type(entry, "I8");
+}
+
+static const fp4_checkpoint_entry *find_scales(const fp4_checkpoint *checkpoint, const char *name,
+                                               const fp4_packing *way)
+{
+    const char *end = way->replaced ? way->replaced : "";
+    if (!fp4_ends_with(name, end)) return NULL;
+    char *stem = fp4_text("%.*s", (int)(strlen(name) - strlen(end)), name);
+    const fp4_checkpoint_entry *scales = fp4_checkpoint_find(checkpoint, stem, way->scales);
+    free(stem);
+    return scales;
 }
 
 fp4_weight_parts fp4_parts_find(const fp4_checkpoint *checkpoint, const char *name)
 {
     const fp4_checkpoint_entry *own = fp4_checkpoint_find(checkpoint, name, "");
-    if (own && !has_type(own, "U8")) return (fp4_weight_parts){.values = own};
+    if (own && !is_bytes(own) && !fp4_entry_has_type(own, "F8_E4M3"))
+        return (fp4_weight_parts){checkpoint, .values = own};
     for (const fp4_packing *way = packings; way < packings + FP4_COUNT(packings); way++) {
-        fp4_weight_parts parts = {.values = fp4_checkpoint_find(checkpoint, name, way->codes),
-                                  .scales = fp4_checkpoint_find(checkpoint, name, way->scales),
-                                  .packing = way};
+        fp4_weight_parts parts = {checkpoint,
+                                  .values = fp4_checkpoint_find(checkpoint, name, way->codes),
+                                  .scales = find_scales(checkpoint, name, way), .packing = way};
         if (!parts.values || (parts.values == own && !parts.scales)) continue;
         if (way->tensor_scale)
             parts.tensor_scale = fp4_checkpoint_find(checkpoint, name, way->tensor_scale);
         return parts;
     }
-    return (fp4_weight_parts){.values = own};
+    return (fp4_weight_parts){checkpoint, .values = own};
 }
 
 int fp4_weight_name_length(const char *stored_name)
@@ -72,10 +88,11 @@ static fp4_status examine_types(const fp4_weight_parts *parts, fp4_tensor *tenso
     if (!parts->scales)
         return fp4_fail(err, FP4_ERR_INPUT, "%s%s is missing; download the whole checkpoint",
                         tensor->name, way->scales);
-    const bool e4m3 = has_type(parts->scales, "F8_E4M3"), bytes = has_type(parts->scales, "U8");
+    const bool e4m3 = fp4_entry_has_type(parts->scales, "F8_E4M3"),
+               bytes = fp4_entry_has_type(parts->scales, "U8");
     const bool nvfp4 = parts->tensor_scale || (e4m3 && way->tensor_scale);
-    if (!has_type(parts->values, "U8") ||
-        !(bytes || (nvfp4 ? e4m3 : has_type(parts->scales, "F8_E8M0"))))
+    if (!is_bytes(parts->values) ||
+        !(bytes || (nvfp4 ? e4m3 : fp4_entry_has_type(parts->scales, "F8_E8M0"))))
         return fp4_fail(err, FP4_ERR_INPUT,
                         "its codes are %s and its scales %s, which is neither NVFP4 nor MXFP4; use "
                         "the model's bf16 checkpoint",
@@ -108,8 +125,33 @@ static fp4_status examine_shapes(const fp4_weight_parts *parts, fp4_tensor *tens
                     fp4_stored_name(tensor->stored), block);
 }
 
+static fp4_status examine_plain(const fp4_checkpoint_entry *entry, fp4_tensor *tensor,
+                                fp4_error *err)
+{
+    const char *dtype = entry->tensor->dtype, *name = tensor->name;
+    const int stem = fp4_weight_name_length(name);
+    tensor->dims = entry->tensor->dims;
+    if (tensor->dims.rank == 0)
+        return fp4_fail(err, FP4_ERR_INPUT, "it is a single number; name an array");
+    if (fp4_entry_is_float(entry, &tensor->stored)) return FP4_OK;
+    if (name[stem])
+        return fp4_fail(err, FP4_ERR_INPUT, "it is a part of a quantized weight; name %.*s", stem,
+                        name);
+    if (fp4_entry_has_type(entry, "F8_E4M3"))
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "it is F8_E4M3 (FP8), and has no scale such as %s_scale_inv; download the "
+                        "whole checkpoint",
+                        name);
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "it is %s, and only bf16, fp16, fp32, fp64, E4M3, NVFP4 and MXFP4 are read; "
+                    "use the model's bf16 checkpoint, or convert it",
+                    dtype);
+}
+
 fp4_status fp4_parts_examine(const fp4_weight_parts *parts, fp4_tensor *tensor, fp4_error *err)
 {
+    if (!parts->packing) return examine_plain(parts->values, tensor, err);
+    if (fp4_entry_has_type(parts->values, "F8_E4M3")) return fp4_fp8_examine(parts, tensor, err);
     fp4_status status = examine_types(parts, tensor, err);
     if (!status) status = examine_shapes(parts, tensor, err);
     if (status || !parts->tensor_scale) return status;
@@ -129,7 +171,8 @@ static fp4_status read_tensor_scales(const fp4_weight_parts *parts, int64_t matr
 {
     const fp4_checkpoint_entry *entry = parts->tensor_scale;
     const int64_t stored = entry ? fp4_dims_count(&entry->tensor->dims) : 0;
-    const fp4_status status = stored && matrices ? fp4_entry_read_fp32(entry, out, err) : FP4_OK;
+    const fp4_status status =
+        stored && matrices ? fp4_entry_read_fp32(entry, 0, stored, out, err) : FP4_OK;
     if (status) return status;
     for (int64_t i = 0; i < fp4_min(stored, matrices); i++) {
         const float given = out[i];
@@ -168,6 +211,11 @@ static fp4_status read_blocks(const fp4_weight_parts *parts, fp4_format format, 
     return status;
 }
 
+fp4_status fp4_parts_read_tensor_scale(const fp4_weight_parts *parts, float *scale, fp4_error *err)
+{
+    return read_tensor_scales(parts, 1, scale, err);
+}
+
 fp4_status fp4_parts_read_quantized(const fp4_weight_parts *parts, const fp4_tensor *tensor,
                                     uint8_t *codes, uint8_t *scales, float *tensor_scales,
                                     fp4_error *err)
@@ -199,10 +247,26 @@ static fp4_status read_values(const fp4_weight_parts *parts, fp4_format format, 
     return status;
 }
 
+static fp4_status read_plain(const fp4_checkpoint_entry *entry, const fp4_tensor *tensor,
+                             int64_t first, int64_t count, fp4_bf16 *out, fp4_error *err)
+{
+    const int size = fp4_stored_size(tensor->stored);
+    void *wide = size > (int)sizeof *out ? fp4_calloc(count, size) : NULL;
+    void *raw = wide ? wide : out;
+    const fp4_status status =
+        fp4_safetensors_read(entry->file, entry->tensor, first * size, count * size, raw, err);
+    if (!status) fp4_stored_to_bf16(tensor, raw, count, out);
+    free(wide);
+    return status;
+}
+
 fp4_status fp4_parts_read(const fp4_weight_parts *parts, const fp4_tensor *tensor, int64_t first,
                           int64_t count, fp4_bf16 *out, fp4_error *err)
 {
     if (count == 0) return FP4_OK;
+    if (!parts->packing) return read_plain(parts->values, tensor, first, count, out, err);
+    if (tensor->stored == FP4_STORED_FP8)
+        return fp4_fp8_read(parts, tensor, first, count, out, err);
     const int64_t matrices = matrix_count(tensor), each = fp4_dims_count(&tensor->dims) / matrices;
     float *tensor_scales = fp4_calloc(matrices, sizeof *tensor_scales);
     fp4_status status = read_tensor_scales(parts, matrices, tensor_scales, err);

@@ -12,12 +12,12 @@ static void add(fp4_shards *shards, char *path)
     shards->paths[shards->count++] = path;
 }
 
-static fp4_status read_map(const char *folder, const char *index, json_t *map, json_t *seen,
-                           fp4_shards *shards, fp4_error *err)
+static fp4_status read_map(const char *folder, const char *index, json_t *seen, fp4_shards *shards,
+                           fp4_error *err)
 {
     const char *tensor;
     json_t *value;
-    json_object_foreach(map, tensor, value)
+    json_object_foreach(shards->weight_map, tensor, value)
     {
         const char *name = json_string_value(value);
         if (!name || strchr(name, '/'))
@@ -37,29 +37,50 @@ static fp4_status read_map(const char *folder, const char *index, json_t *map, j
     return FP4_OK;
 }
 
-fp4_status fp4_shards_list(const char *folder, fp4_shards *shards, fp4_error *err)
+static fp4_status read_index(const char *folder, const char *index, fp4_shards *shards,
+                             fp4_error *err)
 {
-    struct stat about;
-    json_t *object = NULL, *seen = json_object();
-    char *single = fp4_text("%s/model.safetensors", folder);
-    char *index = fp4_text("%s.index.json", single);
-    fp4_status status = FP4_OK;
-    *shards = (fp4_shards){0};
-    /* lstat() accepts a broken link, so that the later error names the file that was not
-     * downloaded. */
-    if (lstat(single, &about) == 0)
-        add(shards, fp4_text("%s", single));
-    else if (lstat(index, &about) != 0)
-        status = fp4_fail(err, FP4_ERR_INPUT,
-                          "%s: it has no model.safetensors or model.safetensors.index.json; name "
-                          "a checkpoint's folder (in a Hugging Face cache, one under snapshots/)",
-                          folder);
-    else
-        status = fp4_json_load(index, &object, err);
-    if (object)
-        status = read_map(folder, index, json_object_get(object, "weight_map"), seen, shards, err);
+    json_t *object, *seen = json_object();
+    fp4_status status = fp4_json_load(index, &object, err);
+    shards->weight_map = json_incref(json_object_get(object, "weight_map"));
+    if (!status) status = read_map(folder, index, seen, shards, err);
     json_decref(seen);
     json_decref(object);
+    return status;
+}
+
+/* A broken link counts, so that the later error names the file that was not downloaded. */
+static bool exists(const char *path)
+{
+    struct stat about;
+    return lstat(path, &about) == 0;
+}
+
+/* Tools that join a model's shards into one file often leave the old index behind. */
+static bool is_superseded(const fp4_shards *shards, const char *single)
+{
+    for (int i = 0; i < shards->count; i++)
+        if (exists(shards->paths[i])) return false;
+    return exists(single);
+}
+
+fp4_status fp4_shards_list(const char *folder, fp4_shards *shards, fp4_error *err)
+{
+    char *single = fp4_text("%s/model.safetensors", folder);
+    char *index = fp4_text("%s.index.json", single);
+    *shards = (fp4_shards){0};
+    fp4_status status =
+        exists(index)
+            ? read_index(folder, index, shards, err)
+            : fp4_fail(err, FP4_ERR_INPUT,
+                       "%s: it has no model.safetensors or model.safetensors.index.json; name a "
+                       "checkpoint's folder (in a Hugging Face cache, one under snapshots/)",
+                       folder);
+    if (is_superseded(shards, single)) {
+        fp4_shards_free(shards);
+        add(shards, fp4_text("%s", single));
+        status = FP4_OK;
+    }
     free(index);
     free(single);
     return status;
@@ -69,5 +90,6 @@ void fp4_shards_free(fp4_shards *shards)
 {
     for (int i = 0; i < shards->count; i++) free(shards->paths[i]);
     free(shards->paths);
+    json_decref(shards->weight_map);
     *shards = (fp4_shards){0};
 }

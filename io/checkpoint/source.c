@@ -2,7 +2,7 @@
  * any thread may do it. */
 #include <stdlib.h>
 
-#include "io/checkpoint/parts.h"
+#include "io/checkpoint/members.h"
 #include "io/input_files.h"
 #include "io/nearest.h"
 #include "quant/alloc.h"
@@ -18,18 +18,14 @@ typedef struct {
     int searches;
 } checkpoint_source;
 
-const fp4_checkpoint *fp4_checkpoint_of(const fp4_source *source)
+static const fp4_checkpoint *checkpoint_of(const fp4_tensor *tensor)
 {
-    return &((const checkpoint_source *)source)->checkpoint;
+    return &((const checkpoint_source *)tensor->source)->checkpoint;
 }
 
-static fp4_weight_parts parts_of(const fp4_tensor *tensor)
+static void explain_missing_tensor(checkpoint_source *self, const char *name, fp4_error *err)
 {
-    return fp4_parts_find(fp4_checkpoint_of(tensor->source), tensor->name);
-}
-
-static fp4_status explain_missing_tensor(checkpoint_source *self, const char *name, fp4_error *err)
-{
+    if (fp4_checkpoint_check_present(&self->checkpoint, name, err)) return;
     fp4_nearest nearest = {.wanted = name};
     const int count = self->searches++ < MAX_SEARCHES ? self->checkpoint.count : 0;
     for (int i = 0; i < count; i++) {
@@ -39,29 +35,23 @@ static fp4_status explain_missing_tensor(checkpoint_source *self, const char *na
         free(weight);
     }
     if (nearest.best[0])
-        return fp4_fail(err, FP4_ERR_INPUT, "no such tensor; the nearest name is %s", nearest.best);
-    return fp4_fail(err, FP4_ERR_INPUT, "no such tensor; give a name that the checkpoint has");
+        fp4_error_set(err, "no such tensor; the nearest name is %s", nearest.best);
+    else
+        fp4_error_set(err, "no such tensor; give a name that the checkpoint has");
 }
 
-static fp4_status examine_plain(const fp4_checkpoint_entry *entry, bool integers,
-                                fp4_tensor *tensor, fp4_error *err)
+static fp4_status examine_integers(const fp4_members *all, fp4_tensor *tensor, fp4_error *err)
 {
-    const char *dtype = entry->tensor->dtype, *name = tensor->name;
-    const int stem = fp4_weight_name_length(name);
-    tensor->dims = entry->tensor->dims;
+    const fp4_safetensor *own = all->items->parts.values->tensor;
+    tensor->dims = own->dims;
     tensor->stored = FP4_STORED_INTEGER;
-    if (tensor->dims.rank == 0)
+    if (all->count > 1 || all->items->parts.packing)
+        return fp4_fail(err, FP4_ERR_INPUT, "it is a %s weight; name integers",
+                        all->count > 1 ? "joined" : "quantized");
+    if (own->dims.rank == 0)
         return fp4_fail(err, FP4_ERR_INPUT, "it is a single number; name an array");
-    if (integers && fp4_dtype_bits(dtype) && strchr("IU", dtype[0])) return FP4_OK;
-    if (integers) return fp4_fail(err, FP4_ERR_INPUT, "it is %s; store it as integers", dtype);
-    if (fp4_entry_is_float(entry, &tensor->stored)) return FP4_OK;
-    if (name[stem])
-        return fp4_fail(err, FP4_ERR_INPUT, "it is a part of a quantized weight; name %.*s", stem,
-                        name);
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "it is %s%s, and only bf16, fp16, fp32, fp64, NVFP4 and MXFP4 are read; use "
-                    "the model's bf16 checkpoint, or convert it",
-                    dtype, strncmp(dtype, "F8", 2) == 0 ? " (FP8)" : "");
+    if (fp4_dtype_bits(own->dtype) && strchr("IU", own->dtype[0])) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "it is %s; store it as integers", own->dtype);
 }
 
 /* Sums the sizes and modification times of the files that hold the parts, each file once. */
@@ -79,48 +69,98 @@ static void stat_files(const fp4_weight_parts *parts, fp4_tensor *tensor)
     }
 }
 
+static fp4_status describe_members(fp4_members *all, fp4_tensor *tensor, bool integers,
+                                   fp4_error *err)
+{
+    for (const fp4_member *own = all->items; own < all->items + all->count; own++) {
+        if (!own->parts.values) {
+            explain_missing_tensor((checkpoint_source *)tensor->source, own->tensor.name, err);
+            if (all->count > 1) fp4_error_prefix(err, "%s", own->tensor.name);
+            return FP4_ERR_INPUT;
+        }
+        stat_files(&own->parts, tensor);
+    }
+    tensor->concurrent = true;
+    tensor->offset = all->items->parts.values->tensor->offset;
+    if (integers) return examine_integers(all, tensor, err);
+    const fp4_status status = fp4_members_examine(all, err);
+    return status ? status : fp4_members_join(all, tensor, err);
+}
+
 static fp4_status describe(fp4_tensor *tensor, bool integers, fp4_error *err)
 {
-    const fp4_weight_parts parts = parts_of(tensor);
-    if (!parts.values)
-        return explain_missing_tensor((checkpoint_source *)tensor->source, tensor->name, err);
-    tensor->concurrent = true;
-    tensor->offset = parts.values->tensor->offset;
-    stat_files(&parts, tensor);
-    if (!parts.packing) return examine_plain(parts.values, integers, tensor, err);
-    if (integers) return fp4_fail(err, FP4_ERR_INPUT, "it is a quantized weight; name integers");
-    return fp4_parts_examine(&parts, tensor, err);
+    fp4_members all;
+    fp4_members_find(checkpoint_of(tensor), tensor->name, &all);
+    const fp4_status status = describe_members(&all, tensor, integers, err);
+    fp4_members_free(&all);
+    return status;
+}
+
+/* The examined members of a described tensor. The caller frees them whatever the status. */
+static fp4_status members_of(const fp4_tensor *tensor, fp4_members *all, fp4_error *err)
+{
+    fp4_members_find(checkpoint_of(tensor), tensor->name, all);
+    return fp4_members_examine(all, err);
 }
 
 static fp4_status read_floats(const fp4_tensor *tensor, int64_t first, int64_t count, fp4_bf16 *out,
                               fp4_error *err)
 {
-    const fp4_weight_parts parts = parts_of(tensor);
-    if (parts.packing) return fp4_parts_read(&parts, tensor, first, count, out, err);
-    const int size = fp4_stored_size(tensor->stored);
-    void *wide = size > (int)sizeof *out ? fp4_calloc(count, size) : NULL;
-    void *raw = wide ? wide : out;
-    const fp4_status status = fp4_safetensors_read(parts.values->file, parts.values->tensor,
-                                                   first * size, count * size, raw, err);
-    if (!status) fp4_stored_to_bf16(tensor, raw, count, out);
-    free(wide);
+    fp4_members all;
+    fp4_status status = members_of(tensor, &all, err);
+    int64_t start = 0;
+    for (const fp4_member *own = all.items; !status && own < all.items + all.count; own++) {
+        const int64_t end = start + fp4_dims_count(&own->tensor.dims);
+        const int64_t low = fp4_max(first, start), high = fp4_min(first + count, end);
+        if (low < high)
+            status = fp4_parts_read(&own->parts, &own->tensor, low - start, high - low,
+                                    out + (low - first), err);
+        start = end;
+    }
+    if (!status) fp4_apply_column_factors(tensor, first, count, out);
+    fp4_members_free(&all);
     return status;
 }
 
 static fp4_status read_fp32(const fp4_tensor *tensor, float *out, fp4_error *err)
 {
-    const fp4_weight_parts parts = parts_of(tensor);
-    if (!parts.packing) return fp4_entry_read_fp32(parts.values, out, err);
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "%s: tensor %s: it is a quantized weight; name plain floats",
-                    tensor->source->path, tensor->name);
+    fp4_members all;
+    fp4_status status = members_of(tensor, &all, err);
+    for (const fp4_member *own = all.items; !status && own < all.items + all.count; own++) {
+        const int64_t count = fp4_dims_count(&own->tensor.dims);
+        status = own->parts.packing
+                     ? fp4_fail(err, FP4_ERR_INPUT,
+                                "%s: tensor %s: it is a quantized weight; name plain floats",
+                                tensor->source->path, own->tensor.name)
+                     : fp4_entry_read_fp32(own->parts.values, 0, count, out, err);
+        out += count;
+    }
+    fp4_members_free(&all);
+    return status;
 }
 
 static fp4_status read_quantized(const fp4_tensor *tensor, uint8_t *codes, uint8_t *scales,
                                  float *tensor_scales, fp4_error *err)
 {
-    const fp4_weight_parts parts = parts_of(tensor);
-    return fp4_parts_read_quantized(&parts, tensor, codes, scales, tensor_scales, err);
+    fp4_members all;
+    fp4_status status = members_of(tensor, &all, err);
+    for (const fp4_member *own = all.items; !status && own < all.items + all.count; own++) {
+        status =
+            fp4_parts_read_quantized(&own->parts, &own->tensor, codes, scales, tensor_scales, err);
+        codes += own->parts.values->tensor->bytes;
+        scales += own->parts.scales->tensor->bytes;
+    }
+    fp4_members_free(&all);
+    return status;
+}
+
+static fp4_status examine_weight(const fp4_tensor *weight, fp4_input_scales *scales, fp4_error *err)
+{
+    fp4_members all;
+    fp4_status status = members_of(weight, &all, err);
+    if (!status) status = fp4_members_examine_companions(&all, scales, err);
+    fp4_members_free(&all);
+    return status;
 }
 
 /* Widens a stored integer to 64 bits. Unsigned values of 2^63 and more saturate, as they do in
@@ -134,7 +174,8 @@ static int64_t widen(const uint8_t *bytes, int size, bool is_signed)
 
 static fp4_status read_integers(const fp4_tensor *tensor, int64_t *out, fp4_error *err)
 {
-    const fp4_checkpoint_entry *entry = parts_of(tensor).values;
+    const fp4_checkpoint_entry *entry =
+        fp4_checkpoint_find(checkpoint_of(tensor), tensor->name, "");
     const fp4_safetensor *own = entry->tensor;
     const int size = fp4_dtype_bits(own->dtype) / 8;
     uint8_t *raw = fp4_calloc(own->bytes, 1);
@@ -162,6 +203,7 @@ fp4_status fp4_checkpoint_source(const char *path, fp4_source **source, fp4_erro
                               .read_fp32 = read_fp32,
                               .read_quantized = read_quantized,
                               .read_integers = read_integers,
+                              .examine_weight = examine_weight,
                               .close = close_source};
     const fp4_status status = fp4_checkpoint_open(path, &self->checkpoint, err);
     if (status)
@@ -169,4 +211,22 @@ fp4_status fp4_checkpoint_source(const char *path, fp4_source **source, fp4_erro
     else
         *source = &self->base;
     return status;
+}
+
+fp4_status fp4_model_source(const char *folder, fp4_source **source, fp4_error *err)
+{
+    struct stat about;
+    if (stat(folder, &about) != 0 || !S_ISDIR(about.st_mode))
+        return fp4_fail(
+            err, FP4_ERR_INPUT,
+            "%s: no such folder; name the one with config.json and the safetensors files", folder);
+    const fp4_status status = fp4_checkpoint_source(folder, source, err);
+    if (status || fp4_checkpoint_of(*source)->config) return status;
+    *err = fp4_checkpoint_of(*source)->no_config;
+    return FP4_ERR_INPUT;
+}
+
+const fp4_checkpoint *fp4_checkpoint_of(const fp4_source *source)
+{
+    return source->describe == describe ? &((const checkpoint_source *)source)->checkpoint : NULL;
 }

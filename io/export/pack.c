@@ -1,121 +1,181 @@
-/* Copies a weight's saved codes and scales, a few rows at a time, and checks that they came from
- * the checkpoint's values. The check needs no recipe: divided by its block's scale, each value must
- * round to its code. */
-#include <inttypes.h>
-#include <math.h>
+#include "io/export/pack.h"
 
-#include "io/export/export.h"
+#include "io/export/rows.h"
+#include "io/export/steps.h"
 #include "io/file.h"
 
-/* The relative tolerance of that check. Recipes differ at ties and in their order of operations,
- * but by far less than this. */
-#define SLACK 0x1p-12
+char *fp4_rotation_name(int hadamard)
+{
+    return fp4_text("hadamard%d", hadamard);
+}
 
+/* Converts our tensor scale, a factor, into compressed-tensors' global scale, a divisor. Its
+ * inverse may be an ulp away from the number that the recipe started with, so first try to recover
+ * that number. It is either a bf16, in compressed-tensors' own recipe, or a whole-numbered range
+ * divided by the maximum. */
+static float global_scale(float tensor_scale, float amax)
+{
+    const float inverse = 1 / tensor_scale, narrow = fp4_from_bf16(fp4_to_bf16(inverse));
+    if (1 / narrow == tensor_scale) return narrow;
+    const float range = rintf(amax / tensor_scale), direct = range / amax;
+    return amax / range == tensor_scale || 1 / direct == tensor_scale ? direct : inverse;
+}
+
+/* A tensor of one float. */
 typedef struct {
-    const fp4_saved_operand *saved;
-    fp4_type type; /* in the checkpoint */
-    bool stochastic;
-    int64_t k, first, rows;
-    void *values;
-    uint8_t *codes, *scales;
-    float amax; /* of the rows read so far */
-} row_chunk;
+    const char *name;
+    float value;
+} scalar;
 
-static bool rounds_to(double y, uint32_t code, bool stochastic)
+/* Lists the module's tensor scale and its input's, as far as it has them, and returns how many. */
+static int list_scalars(const fp4_module *module, scalar scalars[2])
 {
-    const uint32_t magnitude = code & 7;
-    if (isnan(y) || (magnitude != 0 && (y < 0) != (code >> 3))) return false;
-    return fp4_to_e2m1_magnitude((float)(y * (1 - SLACK))) <= magnitude + stochastic &&
-           magnitude <= fp4_to_e2m1_magnitude((float)(y * (1 + SLACK))) + stochastic;
-}
-
-/* Returns the index of the first value that does not round to its code, or -1. */
-static int64_t find_mismatch(row_chunk *own)
-{
-    const fp4_format format = own->saved->format;
-    const int size = fp4_block_size(format);
-    for (int64_t block = 0; block < own->rows * own->k / size; block++) {
-        const uint8_t byte = own->scales[block];
-        const double step = (double)fp4_scale_value(format, byte) * own->saved->tensor_scale;
-        for (int64_t i = block * size; i < (block + 1) * size; i++) {
-            const float x = fp4_from_bf16(fp4_to_bf16(fp4_load(own->values, i, own->type)));
-            const uint32_t code = own->codes[i / 2] >> (i % 2 * 4) & 15;
-            own->amax = fmaxf(own->amax, fabsf(x));
-            /* Blocks with scale byte 0 are skipped, since libraries disagree on their codes. */
-            if (byte != 0 && !rounds_to(x / step, code, own->stochastic)) return i;
-        }
+    const fp4_scheme scheme = fp4_module_scheme(module);
+    const bool nv = scheme.weights == FP4_CODING_NVFP4;
+    int count = 0;
+    if (nv || scheme.weights == FP4_CODING_FP8) {
+        const float factor = fp4_recipe_tensor_scales(scheme.recipe, module->amax).decode;
+        scalars[count++] = nv ? (scalar){"weight_global_scale", global_scale(factor, module->amax)}
+                              : (scalar){"weight_scale", factor};
     }
-    return -1;
+    const float range = fp4_recipes[nv ? FP4_RULE_NV : FP4_RULE_FP8].top;
+    if (scheme.static_inputs)
+        scalars[count++] = nv ? (scalar){"input_global_scale", range / module->input_amax}
+                              : (scalar){"input_scale", module->input_amax / range};
+    return count;
 }
 
-static fp4_status read_chunk(const fp4_export *plan, const fp4_original_tensor *original,
-                             row_chunk *own, fp4_error *err)
+static fp4_safetensor tensor_of(const char *name, const char *dtype, fp4_dims dims)
 {
-    const int64_t row_bytes = own->k * fp4_type_size(own->type);
-    fp4_status status =
-        fp4_safetensors_read(original->file, original->tensor, own->first * row_bytes,
-                             own->rows * row_bytes, own->values, err);
-    if (!status)
-        status = fp4_saved_read(&plan->result.reader, own->saved, own->first, own->rows, own->codes,
-                                own->scales, err);
-    const int64_t mismatch = status ? -1 : find_mismatch(own);
-    if (mismatch < 0) return status;
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "%s: %s[%" PRId64 ", %" PRId64 "] is not what layer %s quantized; name the "
-                    "checkpoint that was studied, with a job that does not transpose it",
-                    original->file->path, original->tensor->name, own->first + mismatch / own->k,
-                    mismatch % own->k, original->packed->row->layer);
+    fp4_safetensor made = {(char *)name, .dims = dims,
+                           .bytes = fp4_dims_count(&dims) * fp4_dtype_bits(dtype) / 8};
+    FP4_SET_TEXT(made.dtype, dtype);
+    return made;
 }
 
-/* Compares the maxima as well, because a change to a block's largest value may leave its code the
- * same. With `shared_scale` the saved maximum may be the other matrix's, and so larger. */
-static fp4_status check_amax(const fp4_original_tensor *original, float amax, fp4_error *err)
+/* gpt-oss keeps its experts stacked, with a last dimension for the bytes of a block. */
+static int describe_own_format(fp4_export *plan, const fp4_module *module, fp4_safetensor *tensors)
 {
-    const fp4_packed_weight *weight = original->packed;
-    if (amax == weight->saved.amax || (amax < weight->saved.amax && weight->row->shared_scale > 0))
-        return FP4_OK;
-    return fp4_fail(err, FP4_ERR_INPUT,
-                    "%s: %s has the maximum %g, but layer %s quantized one with %g; name the "
-                    "checkpoint that was studied",
-                    original->file->path, original->tensor->name, amax, weight->row->layer,
-                    weight->saved.amax);
+    fp4_dims dims = {3, {module->source.dims.size[0], module->n, module->k / FP4_MXFP4_BLOCK}};
+    tensors[1] = tensor_of(FP4_PLAN_TEXT(plan, "%s_scales", module->source.name), "U8", dims);
+    dims.size[dims.rank++] = FP4_MXFP4_BLOCK / 2;
+    tensors[0] = tensor_of(FP4_PLAN_TEXT(plan, "%s_blocks", module->source.name), "U8", dims);
+    return 2;
 }
 
-static fp4_type type_of(const fp4_safetensor *tensor)
+/* Their order is: the codes, the scales of rows or blocks, the scalars, the rotation. */
+int fp4_describe_module(fp4_export *plan, const fp4_module *module, fp4_safetensor *tensors)
 {
-    if (strcmp(tensor->dtype, "F32") == 0) return FP4_FP32;
-    return strcmp(tensor->dtype, "F16") == 0 ? FP4_FP16 : FP4_BF16;
+    static const struct {
+        const char *name, *codes, *scales;
+    } stored[] = {[FP4_CODING_BF16] = {"weight", "BF16"},
+                  [FP4_CODING_NVFP4] = {"weight_packed", "U8", "F8_E4M3"},
+                  [FP4_CODING_MXFP4] = {"weight_packed", "U8", "U8"},
+                  [FP4_CODING_FP8] = {"weight", "F8_E4M3"},
+                  [FP4_CODING_FP8_ROW] = {"weight", "F8_E4M3", "F32"}};
+    if (plan->own_format) return describe_own_format(plan, module, tensors);
+    const fp4_scheme scheme = fp4_module_scheme(module);
+    const char *name = module->name, *codes = stored[scheme.weights].codes,
+               *scales = stored[scheme.weights].scales;
+    fp4_safetensor *next = tensors;
+    *next++ = tensor_of(
+        FP4_PLAN_TEXT(plan, "%s.%s", name, stored[scheme.weights].name), codes,
+        (fp4_dims){2, {module->n, fp4_row_code_bytes(module) * 8 / fp4_dtype_bits(codes)}});
+    if (scales)
+        *next++ = tensor_of(
+            FP4_PLAN_TEXT(plan, "%s.weight_scale", name), scales,
+            (fp4_dims){2, {module->n, fp4_row_scale_bytes(module) * 8 / fp4_dtype_bits(scales)}});
+    scalar scalars[2] = {0};
+    for (int i = 0, count = list_scalars(module, scalars); i < count; i++)
+        *next++ = tensor_of(FP4_PLAN_TEXT(plan, "%s.%s", name, scalars[i].name), "F32",
+                            (fp4_dims){1, {1}});
+    if (scheme.hadamard) {
+        const char *rotation = fp4_arena_keep(&plan->arena, fp4_rotation_name(scheme.hadamard));
+        *next++ = tensor_of(FP4_PLAN_TEXT(plan, "%s.%s_input.weight", name, rotation), "BF16",
+                            (fp4_dims){2, {scheme.hadamard, scheme.hadamard}});
+    }
+    return (int)(next - tensors);
 }
 
-fp4_status fp4_export_write_weight(const fp4_export *plan, const fp4_original_tensor *original,
-                                   const fp4_new_file *file, int64_t codes_at, int64_t scales_at,
-                                   fp4_error *err)
+/* Writes `bytes` of each row. `halves` are the same rows of the module's one or two matrices, which
+ * lie in its tensor as they did in the source. */
+static fp4_status write_rows(const fp4_rows *halves, const uint8_t *const data[2], int64_t bytes,
+                             int64_t offset, const fp4_new_file *file, fp4_error *err)
 {
-    const fp4_saved_operand *saved = &original->packed->saved;
-    const int64_t n = saved->dims.size[0], k = saved->dims.size[1];
-    const int64_t blocks = fp4_row_blocks(saved->format, k);
-    const int64_t max = fp4_min(n, fp4_ceil_div(FP4_EXPORT_CHUNK, k * (int64_t)sizeof(float)));
-    row_chunk own = {.saved = saved,
-                     .type = type_of(original->tensor),
-                     .stochastic =
-                         strstr(original->packed->row->weight_recipe, "stochastic") != NULL,
-                     .k = k,
-                     .values = fp4_calloc(max * k, sizeof(float)),
-                     .codes = fp4_calloc(max, k / 2),
-                     .scales = fp4_calloc(max, blocks)};
+    const fp4_module *module = halves->module;
+    const int64_t first = halves->first, count = halves->count;
     fp4_status status = FP4_OK;
-    for (; !status && own.first < n; own.first += own.rows) {
-        own.rows = fp4_min(max, n - own.first);
-        status = read_chunk(plan, original, &own, err);
-        if (!status)
-            status = fp4_write_at(file->fd, file->path, own.codes, own.rows * k / 2,
-                                  codes_at + own.first * k / 2, err);
-        if (!status)
-            status = fp4_write_at(file->fd, file->path, own.scales, own.rows * blocks,
-                                  scales_at + own.first * blocks, err);
+    if (module->matrix_count == 2 && halves->matrix->row_step == 2) {
+        uint8_t *mixed = fp4_calloc(2 * count, bytes);
+        for (int64_t r = 0; r < 2 * count; r++)
+            memcpy(mixed + r * bytes, data[r % 2] + r / 2 * bytes, bytes);
+        status = fp4_write_at(file->fd, file->path, mixed, 2 * count * bytes,
+                              offset + 2 * first * bytes, err);
+        free(mixed);
+        return status;
     }
-    free(own.scales);
-    free(own.codes);
-    free(own.values);
-    return status ? status : check_amax(original, own.amax, err);
+    status =
+        fp4_write_at(file->fd, file->path, data[0], count * bytes, offset + first * bytes, err);
+    if (status || module->matrix_count == 1) return status;
+    return fp4_write_at(file->fd, file->path, data[1], count * bytes,
+                        offset + (module->n / 2 + first) * bytes, err);
+}
+
+/* The saved codes are taken wherever they hold, since they need not be the nearest rounding. */
+static fp4_status fill(const fp4_export *plan, fp4_rows *rows, fp4_error *err)
+{
+    const fp4_module *module = rows->module;
+    const fp4_scheme scheme = fp4_module_scheme(module);
+    if (scheme.weights && !fp4_coding_is_fp8(scheme.weights) && rows->matrix->amax == module->amax)
+        return fp4_rows_read_saved(plan, rows, err);
+    return fp4_rows_quantize(rows, module->amax, err);
+}
+
+static fp4_status write_weight(const fp4_export *plan, const fp4_module *module,
+                               const fp4_safetensor *tensors, const fp4_new_file *file,
+                               fp4_error *err)
+{
+    const int count = module->matrix_count;
+    const int64_t before = plan->own_format ? module->index * module->n : 0;
+    fp4_rows halves[2] = {0};
+    for (int i = 0; i < count; i++) halves[i] = fp4_rows_open(module, &module->matrices[i]);
+    const int64_t code_bytes = halves->code_bytes, scale_bytes = halves->scale_bytes;
+    fp4_status status = FP4_OK;
+    while (!status && fp4_rows_next(&halves[0]) && (count == 1 || fp4_rows_next(&halves[1]))) {
+        for (int i = 0; !status && i < count; i++) status = fill(plan, &halves[i], err);
+        if (!status)
+            status = write_rows(halves, (const uint8_t *[]){halves[0].codes, halves[1].codes},
+                                code_bytes, tensors[0].offset + before * code_bytes, file, err);
+        if (!status && scale_bytes)
+            status = write_rows(halves, (const uint8_t *[]){halves[0].scales, halves[1].scales},
+                                scale_bytes, tensors[1].offset + before * scale_bytes, file, err);
+    }
+    for (int i = 0; i < count; i++) fp4_rows_close(&halves[i]);
+    return status;
+}
+
+/* Sylvester's matrix, which loaders divide by the root of its size. */
+static fp4_status write_rotation(int size, const fp4_safetensor *tensor, const fp4_new_file *file,
+                                 fp4_error *err)
+{
+    fp4_bf16 *signs = fp4_calloc(tensor->bytes, 1);
+    for (int i = 0; i < size * size; i++)
+        signs[i] = fp4_to_bf16(__builtin_parity(i / size & i % size) ? -1 : 1);
+    const fp4_status status =
+        fp4_write_at(file->fd, file->path, signs, tensor->bytes, tensor->offset, err);
+    free(signs);
+    return status;
+}
+
+fp4_status fp4_write_module(const fp4_export *plan, const fp4_module *module,
+                            const fp4_safetensor *tensors, const fp4_new_file *file, fp4_error *err)
+{
+    const int hadamard = fp4_module_scheme(module).hadamard;
+    const fp4_safetensor *next = tensors + 1 + (fp4_row_scale_bytes(module) > 0);
+    fp4_status status = write_weight(plan, module, tensors, file, err);
+    scalar scalars[2] = {0};
+    for (int i = 0, count = list_scalars(module, scalars); !status && i < count; i++, next++)
+        status =
+            fp4_write_at(file->fd, file->path, &scalars[i].value, next->bytes, next->offset, err);
+    return status || !hadamard ? status : write_rotation(hadamard, next, file, err);
 }

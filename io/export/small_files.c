@@ -2,23 +2,32 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <unistd.h>
 
-#include "io/export/export.h"
+#include "io/export/steps.h"
 #include "io/file.h"
 
 enum { LARGEST_SMALL_FILE = 128 << 20 };
 
-/* Weights in any form are left behind, since a loader might prefer them to the new ones. */
 static int is_wanted(const struct dirent *entry)
 {
-    static const char *const unwanted[] = {".*",     "config.json", "*.index.json", "*.safetensors",
-                                           "*.bin",  "*.pt",        "*.pth",        "*.ckpt",
-                                           "*.gguf", "*.onnx",      "*.msgpack",    "*.h5"};
-    for (int i = 0; i < FP4_COUNT(unwanted); i++)
-        if (fnmatch(unwanted[i], entry->d_name, 0) == 0) return false;
-    return true;
+    static const char *const replaced[] = {".*", "config.json", "*.index.json", NULL};
+    return !fp4_matches_any(entry->d_name, replaced);
+}
+
+/* Weights in any form are left behind, since a loader might prefer them to the new ones. */
+static bool has_weights(const char *path)
+{
+    static const char *const kinds[] = {"*.safetensors", "*.bin",  "*.pt",      "*.pth", "*.ckpt",
+                                        "*.gguf",        "*.onnx", "*.msgpack", "*.h5",  NULL};
+    return fp4_matches_any(path, kinds);
+}
+
+static bool is_shard(const fp4_export *plan, const char *path)
+{
+    for (int i = 0; i < plan->checkpoint->file_count; i++)
+        if (strcmp(path, plan->checkpoint->files[i].path) == 0) return true;
+    return false;
 }
 
 static fp4_status unreadable(const char *path, fp4_error *err)
@@ -46,18 +55,22 @@ static fp4_status copy_file(const char *path, int64_t total, const fp4_new_folde
 }
 
 /* Follows symbolic links, since a snapshot in the Hugging Face cache consists of nothing else. */
-static fp4_status copy_if_small(const fp4_export *plan, const char *path,
-                                const fp4_new_folder *folder, fp4_error *err)
+static fp4_status copy_if_small(fp4_export *plan, const char *path, const fp4_new_folder *folder,
+                                fp4_error *err)
 {
     struct stat about;
-    if (stat(path, &about) != 0) return unreadable(path, err);
+    if (is_shard(plan, path)) return FP4_OK;
+    const bool weights = has_weights(path);
+    if (stat(path, &about) != 0) return weights ? FP4_OK : unreadable(path, err);
     if (!S_ISREG(about.st_mode)) return FP4_OK;
-    if (about.st_size <= LARGEST_SMALL_FILE) return copy_file(path, about.st_size, folder, err);
-    plan->on_file_too_large(path, about.st_size);
+    if (!weights && about.st_size <= LARGEST_SMALL_FILE)
+        return copy_file(path, about.st_size, folder, err);
+    FP4_NOTE(plan, "%s has %s and is left behind; copy it if the model needs it", path,
+             fp4_format_bytes((double)about.st_size).text);
     return FP4_OK;
 }
 
-fp4_status fp4_export_copy_small_files(const fp4_export *plan, const fp4_new_folder *folder,
+fp4_status fp4_export_copy_small_files(fp4_export *plan, const fp4_new_folder *folder,
                                        fp4_error *err)
 {
     struct dirent **entries;

@@ -103,6 +103,7 @@ static fp4_status read_floats(const fp4_tensor *tensor, int64_t first, int64_t c
     fp4_status status = read_raw(tensor, first, count, raw, err);
     if (!status) status = fp4_check_unchanged(self->fd, self->base.path, &self->opened, err);
     if (!status) fp4_stored_to_bf16(tensor, raw, count, out);
+    if (!status) fp4_apply_column_factors(tensor, first, count, out);
     free(wide);
     return status;
 }

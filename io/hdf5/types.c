@@ -17,9 +17,12 @@ static fp4_status float_kind(hid_t type, fp4_stored *stored, fp4_error *err)
         if (exponent != kinds[i].exponent || fraction != kinds[i].fraction) continue;
         if (8 * H5Tget_size(type) != 1 + exponent + fraction || exponent_at != fraction) continue;
         if (sign_at != exponent + fraction || H5Tget_order(type) == H5T_ORDER_VAX) continue;
-        if (H5Tget_ebias(type) != (1U << (exponent - 1)) - 1) continue;
+        const size_t bias = H5Tget_ebias(type), usual = (1U << (exponent - 1)) - 1;
         *stored = kinds[i].stored;
-        return FP4_OK;
+        if (bias == usual) return FP4_OK;
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "its floats have %s's fields, but the exponent bias %zu; set that to %zu",
+                        fp4_stored_name(*stored), bias, usual);
     }
     return fp4_fail(err, FP4_ERR_INPUT,
                     "its floats have %zu exponent and %zu fraction bits; store it as bf16, fp16, "

@@ -75,6 +75,14 @@ int64_t fp4_builder_add(fp4_file_builder *builder, const char *name, fp4_element
     return offset;
 }
 
+void fp4_builder_add_group(fp4_file_builder *builder, const char *name)
+{
+    if (builder->status) return;
+    const hid_t group = H5Gcreate2(builder->file, name, builder->links, H5P_DEFAULT, H5P_DEFAULT);
+    check(builder, group);
+    fp4_hdf5_close(group);
+}
+
 void fp4_builder_add_text(fp4_file_builder *builder, const char *name, const char *text)
 {
     const hid_t type = fp4_hdf5_text_type(strlen(text) + 1);

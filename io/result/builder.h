@@ -22,6 +22,9 @@ fp4_file_builder *fp4_builder_open_result(const char *path);
 int64_t fp4_builder_add(fp4_file_builder *builder, const char *name, fp4_element element,
                         const fp4_dims *dims, const void *values);
 
+/* Creates an empty group, and those above it. */
+void fp4_builder_add_group(fp4_file_builder *builder, const char *name);
+
 /* A dataset of one string, which unlike an attribute may have any length. */
 void fp4_builder_add_text(fp4_file_builder *builder, const char *name, const char *text);
 

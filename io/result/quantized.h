@@ -3,29 +3,31 @@
 #define FP4_IO_RESULT_QUANTIZED_H
 
 #include "io/result/reader.h"
-#include "quant/block.h"
 #include "quant/error.h"
 
-/* One group such as /quantized/LAYER/RECIPE/gate, which holds codes and scales. */
+/* What the attributes of a group such as /quantized/LAYER/RECIPE/gate say. */
 typedef struct {
-    char *path;
-    char *source;  /* alias:name */
-    fp4_dims dims; /* of its values, with K before padding */
-    fp4_format format;
-    float tensor_scale, amax; /* of the first matrix, if they are stacked */
+    char *source;                 /* alias:name */
+    fp4_dims dims;                /* of its values, with K before padding */
+    bool transposed, interleaved; /* how the source was read; release 0.1.0 did not record it */
 } fp4_saved_operand;
+
+/* For a pass over all operands. HDF5 would keep up to 32 MiB of their headers, and several times
+ * that in memory. */
+void fp4_saved_limit_cache(const fp4_result_reader *reader);
 
 /* Reads a group's value from a dataset that has one for each group, or a scalar for all. Returns
  * NaN if there is none. */
 float fp4_saved_number(const fp4_result_reader *reader, const char *path, int64_t group);
 
-/* Describes the operand at `path`. The caller frees its `path` and `source` whatever the status. */
+/* Describes the operand at `path`. The caller frees its `source` whatever the status. */
 fp4_status fp4_saved_describe(const fp4_result_reader *reader, const char *path,
                               fp4_saved_operand *saved, fp4_error *err);
 
-/* Reads the codes and scales of `count` rows of a matrix, starting at row `first`. */
-fp4_status fp4_saved_read(const fp4_result_reader *reader, const fp4_saved_operand *saved,
-                          int64_t first, int64_t count, uint8_t *codes, uint8_t *scales,
+/* Reads `count` rows of `bytes` each, starting at row `first`, from the operand's dataset "codes"
+ * or "scales". Rows count through all matrices of a stack. */
+fp4_status fp4_saved_read(const fp4_result_reader *reader, const char *path, const char *dataset,
+                          int64_t first, int64_t count, int64_t bytes, uint8_t *out,
                           fp4_error *err);
 
 #endif

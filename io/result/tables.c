@@ -42,7 +42,7 @@ static const fp4_field result_fields[] = {
     ROW(host), ROW(device), ROW(uuid), ROW(pci),
     ROW(clock_mhz), ROW(power_w), ROW(temperature_c), ROW(throttle), ROW(unequal_repeats),
     ROW(verdict), ROW(verdict_reason),
-    ROW(settings_checksum), ROW(input_checksum), ROW(input_sample),
+    ROW(settings_checksum), ROW(input_checksum), ROW(input_sample), ROW(weight_checksum),
 };
 
 static const fp4_field rank_fields[] = {

@@ -49,6 +49,7 @@ typedef struct {
     char fingerprint[FP4_HASH_SIZE], checksum[FP4_HASH_SIZE], quantized_checksum[FP4_HASH_SIZE];
     char settings_checksum[FP4_HASH_SIZE];
     char input_checksum[FP4_HASH_SIZE], input_sample[FP4_HASH_SIZE];
+    char weight_checksum[FP4_HASH_SIZE];
     int64_t read_bytes;
     double read_s, input_quantize_us, weight_quantize_us;
     double gemm_us, gemm_p5_us, gemm_p95_us, input_and_gemm_us;

@@ -113,6 +113,7 @@ static fp4_status read_entries(fp4_safetensors *file, json_t *header, int64_t st
 {
     const char *name;
     json_t *entry;
+    file->metadata = json_incref(json_object_get(header, "__metadata__"));
     file->tensors = fp4_calloc(json_object_size(header), sizeof *file->tensors);
     json_object_foreach(header, name, entry)
     {
@@ -135,8 +136,8 @@ static fp4_status read_header(fp4_safetensors *file, int64_t length, fp4_error *
 {
     json_t *header;
     json_error_t why;
-    fp4_status status = fp4_json_read(file->fd, file->path, LENGTH_BYTES, length,
-                                      JSON_REJECT_DUPLICATES, &header, &why, err);
+    fp4_status status = fp4_json_read(file->fd, file->path, LENGTH_BYTES, length, FP4_JSON_STRICT,
+                                      &header, &why, err);
     if (status) return status;
     if (!header)
         return fp4_fail(err, FP4_ERR_INPUT,
@@ -171,6 +172,7 @@ void fp4_safetensors_close(fp4_safetensors *file)
     if (file->path && file->fd >= 0) close(file->fd);
     for (int i = 0; i < file->count; i++) free(file->tensors[i].name);
     free(file->tensors);
+    json_decref(file->metadata);
     free(file->path);
     *file = (fp4_safetensors){0};
 }

@@ -21,6 +21,7 @@ typedef struct {
     struct stat opened;
     fp4_safetensor *tensors; /* in the order of their data, which does not overlap */
     int count;
+    json_t *metadata; /* the header's __metadata__, or NULL */
 } fp4_safetensors;
 
 /* Whether `path` is a regular file that begins as a safetensors file does. */

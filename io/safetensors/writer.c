@@ -1,10 +1,12 @@
 #include "io/safetensors/safetensors.h"
 
 #include <endian.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "io/file.h"
+#include "io/text.h"
 #include "quant/alloc.h"
 
 enum { ALIGNMENT = 8 };
@@ -23,25 +25,28 @@ static int64_t lay_out(fp4_safetensor *tensors, int count)
     return end;
 }
 
+/* A tree of the whole header would take ten times the memory of its text. */
 static char *header_text(const fp4_safetensor *tensors, int count)
 {
-    json_t *header = json_pack("{s:{s:s}}", "__metadata__", "format", "pt");
-    for (const fp4_safetensor *tensor = tensors; tensor < tensors + count; tensor++) {
-        json_t *shape = json_array();
-        for (int i = 0; i < tensor->dims.rank; i++)
-            json_array_append_new(shape, json_integer(tensor->dims.size[i]));
-        const json_int_t begin = tensor->offset, end = begin + tensor->bytes;
-        if (json_object_set_new(header, tensor->name,
-                                json_pack("{s:s, s:o, s:[II]}", "dtype", tensor->dtype, "shape",
-                                          shape, "data_offsets", begin, end)))
-            fp4_no_memory();
+    char *text;
+    size_t size;
+    FILE *out = fp4_open_text(&text, &size);
+    fputs("{\"__metadata__\":{\"format\":\"pt\"}", out);
+    for (const fp4_safetensor *own = tensors; own < tensors + count; own++) {
+        json_t *name = json_string(own->name), *dtype = json_string(own->dtype);
+        fputc(',', out);
+        if (json_dumpf(name, out, JSON_ENCODE_ANY)) fp4_no_memory();
+        fputs(":{\"dtype\":", out);
+        if (json_dumpf(dtype, out, JSON_ENCODE_ANY)) fp4_no_memory();
+        fprintf(out, ",\"shape\":%s,\"data_offsets\":[%" PRId64 ",%" PRId64 "]}",
+                fp4_dims_format(&own->dims).text, own->offset, own->offset + own->bytes);
+        json_decref(name);
+        json_decref(dtype);
     }
-    char *text = json_dumps(header, JSON_COMPACT);
-    if (!text) fp4_no_memory();
-    json_decref(header);
-    char *padded = fp4_text("%-*s", (int)fp4_round_up((int64_t)strlen(text), ALIGNMENT), text);
-    free(text);
-    return padded;
+    fputc('}', out);
+    fprintf(out, "%*s", (int)(-ftell(out) & (ALIGNMENT - 1)), "");
+    fp4_close_text(out);
+    return text;
 }
 
 fp4_status fp4_safetensors_begin(int fd, const char *path, fp4_safetensor *tensors, int count,

@@ -17,8 +17,10 @@ typedef struct {
     fp4_selection selection; /* for `report`, whose layer patterns are in job.only */
     const char *html;
     bool csv;
-    const char *recipe, *min_sqnr; /* for `export` */
-    char *line;                    /* the whole command line, quoted for a shell */
+    fp4_texts recipes; /* these three are for `export`, and for `check` with `for_export` */
+    const char *min_sqnr;
+    bool separate, for_export;
+    char *line; /* the whole command line, quoted for a shell */
 } fp4_command_line;
 
 typedef struct {

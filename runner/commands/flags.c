@@ -67,8 +67,12 @@ static const flag flags[] = {
      .help = "a row for each expert of the grouped layers"},
     {"status", "", SWITCH, AT(status), .help = "exit as `run` would have"},
     {"seed", "N", TEXT, AT(seed), .help = "the same seed gives the same data (default 0)"},
-    {"recipe", "NAME", TEXT, AT(recipe), .key = "one-recipe",
-     .help = "the recipe to export, if the result has several"},
+    {"export", "", SWITCH, AT(for_export),
+     .help = "fail if `fp4run export` would refuse the result under the flags below"},
+    {"recipe", "[PATTERN=]NAME", TEXTS, AT(recipes), .key = "exported-recipe",
+     .help = "for all layers, or those that match, as in 'qkv*=fp8'; repeatable"},
+    {"separate", "", SWITCH, AT(separate),
+     .help = "let weights that a server fuses differ in scale and format"},
     {"min-sqnr", "DB", TEXT, AT(min_sqnr),
      .help = "leave the layers whose output SQNR is lower unquantized"},
     {"help", "", SWITCH, AT(help), .letter = 'h', .help = "print this"},
@@ -228,6 +232,7 @@ void fp4_command_line_free(fp4_command_line *arguments)
     free(arguments->job.only.items);
     free(arguments->job.overrides.items);
     free(arguments->selection.recipes.items);
+    free(arguments->recipes.items);
     free(arguments->line);
 }
 

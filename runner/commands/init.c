@@ -1,4 +1,3 @@
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -51,41 +50,27 @@ static fp4_status write_new(const char *path, const char *text, fp4_error *err)
     return status;
 }
 
-/* Whether two names differ at most in numbers that stand between dots. */
-static bool are_alike(const char *a, const char *b)
+static void say_warnings(const fp4_model_layout *layout)
 {
-    for (; *a && *a == *b; a++, b++) {
-        if (*a != '.' || !isdigit((unsigned char)a[1]) || !isdigit((unsigned char)b[1])) continue;
-        a += strspn(a + 1, "0123456789");
-        b += strspn(b + 1, "0123456789");
-    }
-    return *a == *b;
-}
-
-/* Prints one line for each group of left-out tensors whose names differ only in numbers. The job
- * file lists them all. */
-static void say_left_out(const fp4_model_layout *layout)
-{
-    const fp4_checkpoint *all = fp4_checkpoint_of(layout->weights);
-    bool *said = fp4_calloc(all->count, sizeof *said);
-    for (int i = 0; i < all->count; i++) {
-        if (said[i] || !fp4_layout_omits(layout, i)) continue;
-        const char *name = all->entries[i].tensor->name;
-        double bytes = 0;
-        int others = -1;
-        for (int j = i; j < all->count; j++) {
-            const fp4_safetensor *tensor = all->entries[j].tensor;
-            if (said[j] || !fp4_layout_omits(layout, j) || !are_alike(name, tensor->name)) continue;
-            said[j] = true;
-            bytes += (double)tensor->bytes;
-            others++;
-        }
-        if (others)
-            fp4_say("left out: %s and %d like it, %s", name, others, fp4_format_bytes(bytes).text);
-        else
-            fp4_say("left out: %s, %s", name, fp4_format_bytes(bytes).text);
-    }
-    free(said);
+    const fp4_model_config *model = &layout->model;
+    if (layout->unrecorded.count)
+        fp4_say("warning: left out %s with no input in %s",
+                fp4_format_count(layout->unrecorded.count, "block").text,
+                layout->activations->path);
+    if (layout->unread.count)
+        fp4_say("warning: left out %s of attention: %s",
+                fp4_format_count(layout->unread.count, "weight").text, layout->unread.first.text);
+    if (layout->unjoined.count)
+        fp4_say("warning: %s of weights that a server fuses had to be split: %s",
+                fp4_format_count(layout->unjoined.count, "set").text, layout->unjoined.first.text);
+    if (fp4_family_has(model->family, FP4_LIMITED))
+        fp4_say(
+            "warning: a %s model clamps gate and up to its `swiglu_limit`, and the job does not",
+            model->type);
+    if (!model->family)
+        fp4_say("warning: %s is not a known model type; check that its blocks are "
+                "down(%s(gate(x)) * up(x))",
+                model->type, model->activation);
 }
 
 static void say_summary(const fp4_model_layout *layout, const char *job)
@@ -96,14 +81,13 @@ static void say_summary(const fp4_model_layout *layout, const char *job)
         total += (double)all->entries[i].tensor->bytes;
         if (layout->used[i]) used += (double)all->entries[i].tensor->bytes;
     }
-    say_left_out(layout);
-    if (layout->unrecorded)
-        fp4_say("warning: left out %s with no input in %s",
-                fp4_format_count(layout->unrecorded, "block").text, layout->activations->path);
-    if (!layout->model.family)
-        fp4_say("warning: %s is not a known model type; check that its blocks are "
-                "down(%s(gate(x)) * up(x))",
-                layout->model.type, layout->model.activation);
+    for (const fp4_left_out *kind = layout->left_out; kind->name; kind++)
+        if (kind->count > 1)
+            fp4_say("left out: %s and %d like it, %s", kind->first->name, kind->count - 1,
+                    fp4_format_bytes(kind->bytes).text);
+        else
+            fp4_say("left out: %s, %s", kind->name, fp4_format_bytes(kind->bytes).text);
+    say_warnings(layout);
     fp4_say("%s has %s, with %s of the checkpoint's %s", job ? job : "the job",
             fp4_format_count(layout->block_count, "block").text, fp4_format_bytes(used).text,
             fp4_format_bytes(total).text);

@@ -1,4 +1,4 @@
-/* Writes the text of a job file for a checkpoint's feed-forward blocks, for `fp4run init`. */
+/* Writes the text of a job file for a checkpoint's blocks, for `fp4run init`. */
 #ifndef FP4_RUNNER_JOB_GENERATE_H
 #define FP4_RUNNER_JOB_GENERATE_H
 

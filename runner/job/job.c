@@ -37,6 +37,20 @@ static void read_inputs(fp4_job *job, const config_setting_t *group)
     }
 }
 
+fp4_named_recipe *fp4_own_recipes(fp4_job *job, fp4_settings *layer)
+{
+    fp4_named_recipe *own = fp4_arena_array(&job->arena, layer->recipe_count, sizeof *own);
+    for (int i = 0; i < layer->recipe_count; i++) own[i] = layer->recipes[i];
+    layer->recipes = own;
+    return own;
+}
+
+static void share_scales(fp4_job *job, fp4_settings *layer)
+{
+    fp4_named_recipe *own = fp4_own_recipes(job, layer);
+    for (int i = 0; i < layer->recipe_count; i++) own[i].shared_scale = true;
+}
+
 /* Reads one copy of the layer for each combination of its `each`. The copies mostly repeat the same
  * errors, so reading stops after many of them. */
 static void read_layer(fp4_job *job, const config_setting_t *group, const fp4_settings *base)
@@ -56,6 +70,7 @@ static void read_layer(fp4_job *job, const config_setting_t *group, const fp4_se
         layer.source = group;
         if (!fp4_settings_read(&reader, group, FP4_IN_LAYER, &layer)) continue;
         if (!fp4_check_operands(&job->diagnostics, &layer)) continue;
+        if (layer.shared_scale) share_scales(job, &layer);
         job->layers = fp4_grow(job->layers, job->layer_count, sizeof layer);
         job->layers[job->layer_count++] = layer;
     }

@@ -45,6 +45,9 @@ void fp4_job_read(fp4_job *job, const fp4_job_request *request);
 
 void fp4_job_free(fp4_job *job);
 
+/* Gives a layer a copy of its recipes, which it may have shared with others, to be changed. */
+fp4_named_recipe *fp4_own_recipes(fp4_job *job, fp4_settings *layer);
+
 /* --- The part of a job that `--only` and `--shard` ask for. */
 
 /* Whether the name equals the pattern, or matches it as a shell wildcard. */

@@ -28,6 +28,8 @@ const fp4_option fp4_options[] = {
 
     {"recipes", IN_BOTH, FP4_OPTION_RECIPES, .initial = "[\"nvfp4\"]",
      .help = "Names of [recipes](recipes.md), or groups of the settings below."},
+    {"shared_scale", IN_BOTH, FP4_OPTION_BOOL, AT(shared_scale), .initial = "false",
+     .help = "Gives every recipe `shared_scale`, since servers fuse gate and up."},
     {"output_type", IN_BOTH, FP4_OPTION_CHOICE, AT(output_type), .initial = "\"bf16\"",
      CHOICES("bf16", "fp16", "fp32"), .help = "What outputs are rounded to."},
     {"save", IN_BOTH, FP4_OPTION_CHOICES, AT(save), .initial = "[\"output\"]",
@@ -116,7 +118,7 @@ const fp4_option fp4_options[] = {
     {"shared_scale", FP4_IN_RECIPE, FP4_OPTION_BOOL, AT(recipe.shared_scale), .initial = "false",
      .help = "One tensor scale for gate and up."},
     {"input_amax", FP4_IN_RECIPE, FP4_OPTION_AMAX, AT(recipe.input_amax),
-     .help = "A static maximum for the input: a number, or `\"calibrated\"`."},
+     .help = "A static maximum for the input: a number, `\"calibrated\"` or `\"checkpoint\"`."},
     {"fallback", FP4_IN_RECIPE, FP4_OPTION_CHOICE, AT(recipe.fallback), .initial = "\"error\"",
      CHOICES("error", "dynamic"), .help = "For an input that calibration never reached."},
     {0},

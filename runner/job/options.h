@@ -12,7 +12,7 @@ typedef enum { FP4_GEMM, FP4_GROUPED_GEMM, FP4_DUAL_GEMM, FP4_MLP } fp4_op;
 enum { FP4_CACHE_COLD, FP4_CACHE_WARM };
 enum { FP4_SHARE, FP4_REPLICATE };
 enum { FP4_HALVES, FP4_INTERLEAVED };
-enum { FP4_CALIBRATED = -1 }; /* in place of an input_amax */
+enum { FP4_CALIBRATED = -1, FP4_FROM_CHECKPOINT = -2 }; /* in place of an input_amax */
 enum { FP4_SAVE_OUTPUT = 1, FP4_SAVE_QUANTIZED = 2 };
 
 extern const char *const fp4_op_names[], *const fp4_cache_names[];
@@ -42,7 +42,7 @@ typedef struct {
     const fp4_named_recipe *recipes;
     int recipe_count;
     int output_type, save;
-    bool accuracy;
+    bool accuracy, shared_scale;
     struct {
         int64_t warmup, repeats; /* `repeats` is 0 if there is no `timing` */
         int cache;

@@ -72,8 +72,9 @@ static void read_amax(const fp4_setting_reader *reader, const config_setting_t *
     int index;
     if (config_setting_is_number(setting))
         fp4_read_real(reader, setting, 1e-30, 3e38, amax);
-    else if (fp4_read_choice(reader, setting, (const char *[]){"calibrated", NULL}, &index))
-        *amax = FP4_CALIBRATED;
+    else if (fp4_read_choice(reader, setting, (const char *[]){"calibrated", "checkpoint", NULL},
+                             &index))
+        *amax = index == 0 ? FP4_CALIBRATED : FP4_FROM_CHECKPOINT;
 }
 
 static void read_recipes(const fp4_setting_reader *reader, const config_setting_t *setting,

@@ -30,7 +30,7 @@ static bool has_two_scales(const fp4_settings *layer, const fp4_named_recipe *re
 
 static bool can_save(const fp4_settings *layer, const fp4_named_recipe *recipe)
 {
-    return !(layer->save & FP4_SAVE_QUANTIZED) || fp4_recipe_is_fp4(recipe->weights) ||
+    return !(layer->save & FP4_SAVE_QUANTIZED) || recipe->weights->rule != FP4_RULE_NONE ||
            fp4_recipe_is_fp4(recipe->inputs);
 }
 
@@ -54,7 +54,7 @@ static const struct {
     {"calibration", is_calibrated, "none of the layer's recipes has input_amax = \"calibrated\""},
     {"fallback", is_calibrated, "the recipe does not have input_amax = \"calibrated\""},
     {"shared_scale", has_two_scales, "it takes a gate and an up, in a format with a tensor scale"},
-    {"save", can_save, "only 4-bit operands are saved as \"quantized\", and no recipe has one"},
+    {"save", can_save, "no recipe has quantized weights or 4-bit inputs to save as \"quantized\""},
     {"min_speed", has_peers,
      "it compares replicas, and needs `timing` and distribute = \"replicate\""},
     {"equal_checksums", is_repeated, "it needs a `duration`, or distribute = \"replicate\""},

@@ -1,6 +1,7 @@
 /* The tensors that a layer names, and the forms that each may have. */
 #include <inttypes.h>
 
+#include "io/tensor_hash.h"
 #include "runner/plan/plan.h"
 #include "runner/plan/planner.h"
 
@@ -107,6 +108,9 @@ static bool find_role(fp4_planner *p, fp4_role role, bool per_group)
                                .count = per_group ? p->layer->group_count : 1,
                                .transposed = fp4_is_weights(role) && settings->transposed};
     if (!fp4_find_argument(p->plan, settings, template, argument)) return false;
+    for (int t = 0; fp4_is_weights(role) && t < argument->count; t++)
+        if (argument->tensors[t].source != fp4_random_source())
+            argument->tensors[t].key = fp4_weight_key(setting, t);
     if (fp4_is_weights(role)) return check_weights(p, argument);
     for (int t = 0; t < argument->count; t++)
         if (fp4_stored_size(argument->tensors[t].stored) == 0)

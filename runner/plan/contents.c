@@ -8,10 +8,6 @@
 
 enum { SAMPLED_TENSORS = 8, WINDOWS = 4, WINDOW = 1024, PIECE = FP4_HASHED_PIECE };
 
-/* The same hash on the CPU's widest vectors, which is several times faster. Not every build of
- * xxHash has it. */
-XXH64_hash_t XXH3_64bits_dispatch(const void *input, size_t length) __attribute__((weak));
-
 /* The up half of a fused tensor is hashed with its gate half. */
 static bool is_hashed(const fp4_argument *argument, int t)
 {
@@ -50,13 +46,6 @@ fp4_status fp4_sample_inputs(const fp4_layer_plan *layer, uint64_t *sample, fp4_
     return status;
 }
 
-static uint64_t hash_piece(const fp4_tensor *tensor, int64_t first, const void *bytes, int64_t size)
-{
-    const uint64_t hash = (XXH3_64bits_dispatch ? XXH3_64bits_dispatch : XXH3_64bits)(bytes, size);
-    const uint64_t placed[] = {tensor->key, first, hash};
-    return XXH3_64bits(placed, sizeof placed);
-}
-
 static bool is_quantized(const fp4_tensor *tensor)
 {
     return tensor->stored == FP4_STORED_NVFP4 || tensor->stored == FP4_STORED_MXFP4;
@@ -68,8 +57,8 @@ uint64_t fp4_hash_values(const fp4_tensor *tensor, int64_t first, int64_t count,
     uint64_t sum = 0;
     if (tensor->source == fp4_random_source() || is_quantized(tensor)) return 0;
     for (int64_t done = 0; done < count; done += PIECE)
-        sum += hash_piece(tensor, first + done, values + done,
-                          fp4_min(PIECE, count - done) * (int64_t)sizeof *values);
+        sum += fp4_hash_piece(tensor, first + done, values + done,
+                              fp4_min(PIECE, count - done) * (int64_t)sizeof *values);
     return sum;
 }
 
@@ -104,7 +93,7 @@ static fp4_status hash_fp32(const fp4_tensor *tensor, uint64_t *checksum, fp4_er
     const int64_t bytes = fp4_dims_count(&tensor->dims) * (int64_t)sizeof(float);
     float *values = fp4_calloc(bytes, 1);
     const fp4_status status = tensor->source->read_fp32(tensor, values, err);
-    *checksum += hash_piece(tensor, 0, values, bytes);
+    *checksum += fp4_hash_piece(tensor, 0, values, bytes);
     free(values);
     return status;
 }
@@ -123,19 +112,19 @@ static fp4_status hash_quantized(const fp4_argument *argument, int t, uint64_t *
     uint8_t *rest = (uint8_t *)(factors + matrices);
     const fp4_status status =
         tensor->source->read_quantized(tensor, rest, rest + codes, factors, err);
-    *checksum += hash_piece(tensor, 0, factors, bytes);
+    *checksum += fp4_hash_piece(tensor, 0, factors, bytes);
     free(factors);
     return status;
 }
 
-static fp4_status add_shares(const fp4_layer_plan *layer, bool loaded, int threads,
-                             uint64_t *checksum, fp4_error *err)
+static fp4_status add_shares(const fp4_layer_plan *layer, bool loaded, bool with_weights,
+                             int threads, uint64_t *checksum, fp4_error *err)
 {
     fp4_status status = FP4_OK;
     for (fp4_role role = 0; role < FP4_ROLE_COUNT; role++) {
         const fp4_argument *a = &layer->arguments[role];
         for (int t = 0; !status && t < a->count; t++) {
-            if (!is_hashed(a, t)) continue;
+            if (!is_hashed(a, t) || (fp4_is_weights(role) && !with_weights)) continue;
             if (role > FP4_CALIBRATION)
                 status = hash_fp32(&a->tensors[t], checksum, err);
             else if (is_quantized(&a->tensors[t]))
@@ -151,13 +140,19 @@ fp4_status fp4_checksum_inputs(const fp4_layer_plan *layer, int threads, uint64_
                                fp4_error *err)
 {
     *checksum = 0;
-    return add_shares(layer, false, threads, checksum, err);
+    return add_shares(layer, false, true, threads, checksum, err);
 }
 
 fp4_status fp4_finish_hashes(const fp4_layer_plan *layer, bool loaded, int threads,
                              fp4_input_hashes *hashes, fp4_error *err)
 {
-    const fp4_status status = add_shares(layer, loaded, threads, &hashes->checksum, err);
+    fp4_status status = add_shares(layer, loaded, true, threads, &hashes->checksum, err);
+    /* The weights are most of the data, so their share is found by reading the rest again. */
+    if (!status && (layer->settings->save & FP4_SAVE_QUANTIZED)) {
+        uint64_t rest = 0;
+        status = add_shares(layer, false, false, threads, &rest, err);
+        hashes->weights = hashes->checksum - rest;
+    }
     return status ? status : fp4_sample_inputs(layer, &hashes->sample, err);
 }
 
@@ -166,6 +161,7 @@ void fp4_row_set_hashes(fp4_result_row *row, const fp4_input_hashes *hashes)
     if (!hashes->sample) return;
     fp4_hash_format(hashes->checksum, row->input_checksum);
     fp4_hash_format(hashes->sample, row->input_sample);
+    if (hashes->weights) fp4_hash_format(hashes->weights, row->weight_checksum);
 }
 
 fp4_status fp4_check_layer_files(const fp4_layer_plan *layer, fp4_status status, fp4_error *err)

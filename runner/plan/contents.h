@@ -4,6 +4,7 @@
 #define FP4_RUNNER_PLAN_CONTENTS_H
 
 #include "io/result/tables.h"
+#include "io/tensor_hash.h"
 #include "runner/plan/plan.h"
 
 /* False if all its tensors are random. */
@@ -18,8 +19,6 @@ fp4_status fp4_checksum_inputs(const fp4_layer_plan *layer, int threads, uint64_
 
 /* --- For the loader, which hashes the values while they are in the cache anyway. */
 
-enum { FP4_HASHED_PIECE = 1 << 20 }; /* elements */
-
 /* The share of the checksum of what a source's read() gave. `first` is a multiple of
  * FP4_HASHED_PIECE, and so is `count` unless the tensor ends there. Shares are added in any order.
  */
@@ -28,6 +27,7 @@ uint64_t fp4_hash_values(const fp4_tensor *tensor, int64_t first, int64_t count,
 
 typedef struct {
     uint64_t checksum, sample;
+    uint64_t weights; /* their share of the checksum, if the layer saves them; otherwise 0 */
 } fp4_input_hashes;
 
 /* Completes the hashes of a layer that has been read. With `loaded`, hashes->checksum already has

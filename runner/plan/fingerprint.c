@@ -55,6 +55,8 @@ static void mix_tensor(uint64_t *hash, const fp4_tensor *tensor, bool with_files
     if (with_files) mix(hash, (int64_t)tensor->file_bytes);
     if (with_files) mix(hash, (int64_t)tensor->file_time_ns);
     if (tensor->source == fp4_random_source()) mix(hash, (int64_t)tensor->key);
+    for (int64_t i = 0; tensor->column_factors && i < fp4_dims_columns(&tensor->dims); i++)
+        mix(hash, fp4_bits(tensor->column_factors[i]));
 }
 
 static uint64_t hash_item(const fp4_item *item, bool with_files)

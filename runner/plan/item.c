@@ -137,6 +137,11 @@ static void write_notes(const fp4_layer_plan *layer, const fp4_named_recipe *rec
                  conversion_note(layer, recipe, role, stored), fp4_stored_name(stored));
         fp4_row_note(row, note);
     }
+    if (layer->arguments[FP4_INPUT].tensors->column_factors)
+        fp4_row_note(row, "input multiplied by pre_quant_scale");
+    if (layer->gemms[0].stored_amax > 0 && !recipe->input_amax &&
+        fp4_recipe_scales_tensors(recipe->inputs))
+        fp4_row_note(row, "the checkpoint's input scale is not used");
 }
 
 void fp4_row_note(fp4_result_row *row, const char *note)

@@ -151,7 +151,7 @@ bool fp4_plan_layer(fp4_job_plan *plan, const fp4_settings *settings, fp4_layer_
         layer->gemms[s].groups =
             fp4_arena_array(&plan->job.arena, layer->group_count, sizeof(fp4_group));
     for (int g = 0; fine && g < layer->group_count; g++) fine = size_group(&p, g);
-    fine = fine && fp4_check_biases(&p) && share_rows(&p);
+    fine = fine && fp4_check_biases(&p) && fp4_take_input_scales(&p) && share_rows(&p);
     for (int s = 0; fine && s < layer->gemm_count; s++)
         fine = place_groups(&p, layer->gemms[s].groups);
     return fine;

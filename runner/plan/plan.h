@@ -45,6 +45,7 @@ typedef struct {
     /* The roles of its first side; a dual GEMM's up side has the next ones. */
     fp4_role weights, biases;
     fp4_group *groups;
+    float stored_amax; /* the checkpoint's static maximum for this GEMM's input; 0 if it has none */
 } fp4_gemm_plan;
 
 typedef struct {

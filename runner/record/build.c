@@ -4,16 +4,27 @@
 #include "runner/plan/item.h"
 #include "runner/record/previous.h"
 
-/* Sets the attributes `k` and `source` on the group that holds the codes at `path`. */
-static void describe_operand(fp4_file_builder *builder, const fp4_layer_plan *layer,
-                             const fp4_dataset *codes, const char *path)
+/* Gives a quantized operand's group its attributes. An operand in FP8 has nothing else, and
+ * `export` quantizes it again from its source. */
+static void describe_operand(fp4_file_builder *builder, const fp4_item *item, fp4_role role, int t)
 {
-    const fp4_argument *argument = &layer->arguments[codes->argument];
-    const fp4_dims dims = fp4_argument_dims(argument, codes->tensor);
-    char *group = fp4_folder_of(path);
+    const fp4_argument *argument = &item->layer->arguments[role];
+    const fp4_recipe *recipe = role == FP4_INPUT ? item->recipe->inputs : item->recipe->weights;
+    if (recipe->rule == FP4_RULE_NONE) return;
+    const fp4_dims dims = fp4_argument_dims(argument, t);
+    char *codes = fp4_dataset_path(item, &(fp4_dataset){FP4_DATASET_CODES, role, t});
+    char *group = fp4_folder_of(codes);
+    if (!fp4_recipe_is_fp4(recipe)) {
+        fp4_builder_add_group(builder, group);
+        fp4_builder_set_text(builder, group, "shape", fp4_dims_spell(&dims).text);
+    }
     fp4_builder_set_integer(builder, group, "k", fp4_dims_columns(&dims));
-    fp4_builder_set_text(builder, group, "source", argument->references[codes->tensor]);
+    fp4_builder_set_text(builder, group, "source", argument->references[t]);
+    if (argument->transposed) fp4_builder_set_integer(builder, group, "transposed", 1);
+    if (argument->fused && item->layer->settings->gate_up_order == FP4_INTERLEAVED)
+        fp4_builder_set_integer(builder, group, "interleaved", 1);
     free(group);
+    free(codes);
 }
 
 static void reserve_item(fp4_result_file *file, fp4_file_builder *builder, int64_t index)
@@ -25,11 +36,12 @@ static void reserve_item(fp4_result_file *file, fp4_file_builder *builder, int64
     for (int i = 0; i < count; i++) {
         char *path = fp4_dataset_path(item, &datasets[i]);
         offsets[i] = fp4_builder_add(builder, path, datasets[i].element, &datasets[i].dims, NULL);
-        if (datasets[i].kind == FP4_DATASET_CODES)
-            describe_operand(builder, item->layer, &datasets[i], path);
         free(path);
     }
     free(datasets);
+    for (fp4_role role = 0; (fp4_item_saves(item) & FP4_SAVE_QUANTIZED) && role <= FP4_DOWN; role++)
+        for (int t = 0; t < item->layer->arguments[role].count; t++)
+            describe_operand(builder, item, role, t);
 }
 
 static void add_items(fp4_result_file *file, const fp4_previous_result *previous,

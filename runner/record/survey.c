@@ -101,7 +101,8 @@ static void judge_rows(survey *self, const fp4_item *item, fp4_row_index rows,
 static fp4_manifest_entry make_entry(survey *self, const fp4_settings *settings, int recipe,
                                      fp4_row_index rows, bool omitted)
 {
-    const fp4_item item = {self->layer, &settings->recipes[recipe]};
+    const fp4_item item = {self->layer,
+                           &(self->layer ? self->layer->settings : settings)->recipes[recipe]};
     const int64_t key = fp4_manifest_key(settings->name, item.recipe->name);
     const fp4_manifest_entry *found = fp4_manifest_find(&self->previous->results.manifest, key);
     const fp4_manifest_entry old = found ? *found : (fp4_manifest_entry){key};

@@ -36,12 +36,12 @@ def typed(make_type, data=BITS, creation=None):
     return write
 
 
-def narrow_float(exponent=8, fraction=7, order=h5t.ORDER_LE):
+def narrow_float(exponent=8, fraction=7, order=h5t.ORDER_LE, bias=None):
     made, bits = h5t.IEEE_F32LE.copy(), 1 + exponent + fraction
     made.set_fields(bits - 1, fraction, exponent, 0, fraction)
     made.set_precision(bits)
     made.set_size(bits // 8)
-    made.set_ebias(2 ** (exponent - 1) - 1)
+    made.set_ebias(bias or 2 ** (exponent - 1) - 1)
     made.set_order(order)
     return made
 

@@ -1,14 +1,14 @@
 """scripts/capture.py on real and random models, whose layers then run and are held to PyTorch."""
 
-import runpy
 import subprocess
 import sys
 
+import families
 import h5py
 import numpy as np
 import pytest
 from checkpoints import MODELS, TOP_K, edit_config, pack_gpt_oss, save_model, save_tokenizer
-from conftest import BUILD, ROOT
+from conftest import ROOT
 from reference import assert_close, dequantize
 
 torch = pytest.importorskip("torch")
@@ -56,17 +56,11 @@ def test_a_real_model(anywhere):
 
 
 @pytest.fixture
-def capture(monkeypatch, capsys):
-    """Runs the script on a folder's `model`, in this process, since importing torch is slow."""
-
+def capture(capsys):
     def call(folder, *flags, status=0):
-        paths = [folder.path / "model", ROOT / "README.md", folder.path / "job"]
-        sizes = ["--tokens", "40", "--context", "16", "--program", BUILD / "fp4run"]
-        monkeypatch.setattr(sys, "argv", ["capture.py", *map(str, [*paths, *sizes, *flags])])
-        with pytest.raises(SystemExit) as ended:
-            runpy.run_path(str(ROOT / "scripts/capture.py"), run_name="__main__")
+        ended = families.capture(folder, *flags)
         said = capsys.readouterr().err
-        assert ended.value.code == status, said
+        assert ended == status, said
         return said
 
     return call
@@ -112,7 +106,7 @@ def assert_agrees_with_transformers(folder, model):
                 check_dense(outputs, "", index, layer.mlp, recorded)
             if hasattr(layer.mlp, "shared_expert"):
                 check_dense(outputs, "shared_", index, layer.mlp.shared_expert, recorded["shared"])
-    assert not outputs
+    assert all(name.startswith(("qkv", "o")) for name in outputs)
 
 
 @pytest.mark.parametrize("flags", [[], ["--activations-only"]], ids=["copied", "in place"])
@@ -123,6 +117,28 @@ def test_unquantized_blocks_agree_with_transformers(anywhere, capture, name, fla
     assert_agrees_with_transformers(anywhere, model)
     with h5py.File(anywhere.path / "job.h5") as file:
         assert ("down" in file["layers/0"]) == (not flags)
+
+
+@pytest.mark.parametrize(
+    "name", ["qwen2", "phi3", "llama4", "gemma4_text", "granitemoe", "qwen3_vl_moe:transposed"]
+)
+def test_the_layers_of_a_family_agree_with_transformers(cpu, capture, name):
+    """tests/loaders/ does this for every family."""
+    model = families.save_family(name, cpu.path / "model")
+    capture(cpu, "--activations-only")
+    families.assert_unquantized_agree(cpu, model, families.run_with_outputs(cpu, '"none"'))
+    with h5py.File(cpu.path / "job.h5") as file:
+        if name != "phi3":
+            assert (
+                file["layers/0/self_attn.k_proj/input"] == file["layers/0/self_attn.q_proj/input"]
+            )
+
+
+@pytest.mark.parametrize("name", ["phi3", "llama4"])
+def test_fused_blocks_are_copied_too(cpu, capture, name):
+    model = families.save_family(name, cpu.path / "model")
+    capture(cpu)
+    families.assert_unquantized_agree(cpu, model, families.run_with_outputs(cpu, '"none"'))
 
 
 @pytest.mark.parametrize("name", ["llama", "llama-biases"])
@@ -147,10 +163,10 @@ def test_packed_gpt_oss_agrees_with_transformers(anywhere, capture):
 
 def test_the_saved_weights_name_the_checkpoints_tensors(cpu, capture):
     save_model("mixtral", cpu.path / "model")
-    assert "left out 1 block" in capture(cpu, "--activations-only", "--layers", "2")
+    assert "left out 3 blocks" in capture(cpu, "--activations-only", "--layers", "2")
     cpu.run()
     with h5py.File(cpu.path / "job-result.h5") as file:
-        assert list(file["quantized"]) == ["moe0", "moe1"]
+        assert list(file["quantized"]) == ["moe0", "moe1", "o0", "o1", "qkv0", "qkv1"]
         source = file["quantized/moe1/nvfp4/up/10"].attrs["source"]
     assert np.asarray(source, str) == "w:model.layers.1.block_sparse_moe.experts.10.w3.weight"
 
@@ -160,7 +176,7 @@ def test_t5_is_copied_and_cannot_stay_in_place(cpu, capture):
     config = transformers.T5Config(feed_forward_proj="gated-gelu", **sizes)
     transformers.T5Model(config).save_pretrained(cpu.path / "model")
     save_tokenizer(cpu.path / "model")
-    assert "write the job by hand" in capture(cpu, "--activations-only", status=2)
+    assert "by hand" in capture(cpu, "--activations-only", status=2)
     assert not list(cpu.path.glob("job*"))
     capture(cpu)
     assert sorted(run_unquantized(cpu)) == ["down0", "down1", "ffn0", "ffn1"]

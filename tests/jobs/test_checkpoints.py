@@ -198,7 +198,9 @@ FP8 = torch.float8_e4m3fn
 @pytest.mark.parametrize(
     ("tensors", "words"),
     [
-        ({"w": weight().to(FP8), "w_scale": torch.ones(1)}, "it is F8_E4M3 (FP8), and only bf16"),
+        ({"w": weight().to(FP8)}, "it is F8_E4M3 (FP8), and has no scale"),
+        ({"w": weight().to(FP8), "w_scale_inv": torch.ones(2, 3)}, "w_scale_inv is F32 [2, 3]"),
+        ({"w": weight().to(torch.float8_e5m2), "w_scale": torch.ones(1)}, "it is F8_E5M2"),
         ({"w": weight().to(torch.int8)}, "it is I8, and only bf16"),
         ({"w": torch.tensor(1.0)}, "it is a single number"),
         ({"W1_packed": weight()}, "no such tensor; the nearest name is W1\n"),
@@ -282,7 +284,6 @@ SHARD, INDEX = "model-00002-of-00002.safetensors", "model.safetensors.index.json
             lambda folder: (folder / INDEX).write_text('{"weight_map": {"w": "../in.h5"}}'),
             "gives w no file of this folder",
         ),
-        (lambda folder: safetensors.save_file({"w": weight()}, folder / SHARD), "tensor w is in"),
     ],
 )
 def test_a_damaged_folder_is_refused(cpu, damage, words):

@@ -1,4 +1,5 @@
-"""`fp4run export`, read back by safetensors, and by transformers with compressed-tensors."""
+"""`fp4run export`, read back by safetensors, and by transformers with compressed-tensors.
+test_serving.py has what a server's fusion asks for, and tests/loaders/ every family."""
 
 import json
 import math
@@ -34,6 +35,7 @@ PLACES = {
 X, H = gaussian(1, 24, 64), gaussian(2, 24, 96, size=0.1)
 GEMM = 'name = "a"; op = "gemm"; input = "t:/x"; weight = "w:a.weight";'
 DUAL = 'name = "a"; op = "dual_gemm"; input = "t:/x"; gate = "w:a.weight"; up = "w:b.weight";'
+FUSED = 'name = "a"; op = "dual_gemm"; input = "t:/x"; gate_up = "w:a.weight";'
 A, B = gaussian(3, 64, 64), gaussian(4, 64, 64, size=4)
 
 
@@ -41,9 +43,9 @@ def changed(base, settings):
     return f'{{ name = "mine"; base = "{base}"; {settings} }}'
 
 
-def study(folder, layers, recipes='"nvfp4"', status=0):
+def study(folder, layers, recipes='"nvfp4"', status=0, top=""):
     folder.put({"x": X, "h": H})
-    folder.job(*layers, top=f'recipes = ({recipes}); save = ["quantized"];')
+    folder.job(*layers, top=f'recipes = ({recipes}); save = ["quantized"]; {top}')
     job = folder.path / "job.cfg"
     job.write_text(job.read_text().replace('t = "in.h5";', 't = "in.h5"; w = "model";'))
     folder.run(status=status)
@@ -106,7 +108,7 @@ def assert_same_weight(loaded, folder, path, form):
 @pytest.mark.parametrize(
     ("base", "settings", "preset"),
     [
-        ("nvfp4", "", "NVFP4"),
+        ("nvfp4", "shared_scale = true;", "NVFP4"),
         ("mxfp4", "", "MXFP4"),
         ("nvfp4-4over6", 'inputs = "none"; shared_scale = true;', "NVFP4A16"),
         ("mxfp4-mse", 'inputs = "none";', "MXFP4A16"),
@@ -138,7 +140,7 @@ def test_transformers_loads_our_weights(cpu, base, settings, preset):
 
 def test_layers_under_the_limit_stay_as_they_are(cpu):
     original = random_model(cpu)
-    study(cpu, LLAMA, '"mxfp4", "nvfp4"')
+    study(cpu, LLAMA, '"mxfp4", "nvfp4"', top="shared_scale = true;")
     sqnr = {row["layer"]: row["sqnr_db"] for row in cpu.rows() if row["recipe"] == "nvfp4"}
     limit = sorted(sqnr.values())[1]
     message = export(cpu, "--recipe", "nvfp4", "--min-sqnr", repr(limit))
@@ -172,7 +174,9 @@ def test_transformers_loads_mxfp4_experts(cpu):
 
 
 def test_compressed_tensors_unpacks_nvfp4_experts(cpu):
-    assert "drops the global scales" in export_experts(cpu, changed("nvfp4", ""))
+    assert "drops the global scales" in export_experts(
+        cpu, changed("nvfp4", "shared_scale = true;")
+    )
     from compressed_tensors.compressors import BaseCompressor
     from compressed_tensors.quantization import preset_name_to_scheme
 
@@ -239,16 +243,6 @@ def test_compressed_tensors_recipe_gives_its_own_global_scale(cpu):
         assert new[f"{name}_global_scale"] == generate_gparam(weight.min(), weight.max())
 
 
-@pytest.mark.parametrize("shared", [False, True])
-def test_gate_and_up_keep_their_scales(cpu, shared):
-    checkpoint(cpu, {"a.weight": np.full((4, 64), 0.125), "b.weight": np.full((4, 64), 0.5)})
-    study(cpu, [DUAL], changed("nvfp4", f"shared_scale = {shared};"))
-    assert ("shared_scale = true" in export(cpu)) != shared
-    new = tensors_in(cpu.path / "new")
-    assert new["a.weight_global_scale"] == 2688 / (0.5 if shared else 0.125)
-    assert new["b.weight_global_scale"] == 2688 / 0.5
-
-
 @pytest.mark.parametrize("recipe", ["nvfp4-stochastic", "nvfp4-2d", "nvfp4-mse", "mxfp4-modelopt"])
 def test_other_rules_export_with_a_warning_about_inputs(cpu, recipe):
     checkpoint(cpu, {"a.weight": A})
@@ -265,7 +259,8 @@ def test_small_files_are_copied_and_old_weights_are_not(cpu):
     (cpu.path / "model/pytorch_model.bin").write_text("old")
     (cpu.path / "model/onnx").mkdir()
     study(cpu, [GEMM])
-    cpu.call("export", "out.h5", "model/", "new/")
+    said = cpu.call("export", "out.h5", "model/", "new/").stderr
+    assert "pytorch_model.bin has 3 bytes and is left behind" in said and "safetensors" not in said
     new = cpu.path / "new"
     assert {f.name for f in new.iterdir()} == {"config.json", "model.safetensors", "tokenizer.json"}
     assert (new / "tokenizer.json").read_text() == "words"
@@ -276,8 +271,8 @@ def test_small_files_are_copied_and_old_weights_are_not(cpu):
 @pytest.mark.parametrize(
     ("recipes", "flags", "words"),
     [
-        (changed("mxfp4", "hadamard = 32;"), [], "without `hadamard`"),
-        ('"fp8"', [], "its weights are fp8"),
+        ('"none"', [], "no layer's weights are quantized"),
+        ('"nvfp4"', ["--recipe", "b*=nvfp4"], "--recipe b*=nvfp4 matches no layer"),
         (changed("nvfp4", 'weights = "none";'), [], "its weights are not quantized"),
         (changed("nvfp4", 'inputs = "fp8";'), [], "mixes nvfp4 weights with fp8 inputs"),
         (changed("nvfp4", 'inputs = "mxfp4";'), [], "mixes nvfp4 weights with mxfp4 inputs"),
@@ -293,35 +288,21 @@ def test_recipes_and_flags_that_are_refused(cpu, recipes, flags, words):
     assert words in refusal(cpu, *flags)
 
 
-def own_recipe(base):
-    return f"recipes = ({changed(base, '')});"
-
-
 @pytest.mark.parametrize(
     ("layers", "words"),
     [
-        ([GEMM + "save = [];"], "layer a has no saved weights"),
+        ([GEMM + "save = [];"], "layer a under nvfp4: it has no saved weights"),
         ([GEMM + "accuracy = false;"], "no output SQNR"),
-        ([GEMM + "transposed = true;"], "is not what layer a quantized"),
+        ([GEMM + "transposed = true;"], "as one matrix with transposed = false"),
         ([GEMM, GEMM.replace('"a"', '"b"')], "a.weight is a weight of layer a too"),
-        ([GEMM.replace("w:a.weight", "t:/x")], "has no tensor /x"),
+        ([GEMM.replace("w:a.weight", "t:/x")], "tensor /x: no such tensor"),
         ([GEMM.replace("t:/x", "random:4x40").replace("a.w", "odd.w")], "whole number of blocks"),
         ([GEMM.replace("t:/x", "t:/zeros")], "no input but zeros reached a"),
         (
             ['name = "a"; op = "grouped_gemm"; input = "t:/x"; weight = "w:e"; rows = [20, 4];'],
             "e [2, 64, 64] is not a linear module's",
         ),
-        (
-            [
-                'name = "a"; op = "dual_gemm"; input = "t:/x"; gate_up = "w:a.weight";'
-                'gate_up_order = "halves";'
-            ],
-            "it is [32, 64], but a.weight is [64, 64]: fused",
-        ),
-        (
-            [GEMM + own_recipe("nvfp4"), DUAL.replace('"a"', '"b"') + own_recipe("mxfp4")],
-            "one scheme",
-        ),
+        ([FUSED + 'gate_up_order = "interleaved";'], "reads a.weight otherwise than a loader"),
     ],
 )
 def test_layers_that_are_refused(cpu, layers, words):
@@ -357,9 +338,14 @@ def test_a_failed_layer_is_refused(cpu):
     ("tensors", "config", "words"),
     [
         ({"a.weight": A + B / 400}, {}, "is not what layer a quantized"),
-        ({"a.weight": np.where(abs(A) == abs(A).max(), 9 * A, A)}, {}, "has the maximum"),
-        ({"aa.weight": A}, {}, "no tensor a.weight (the nearest is aa.weight)"),
-        ({"a.weight": A, "a.weight_scale": B}, {}, "has a tensor a.weight_scale already"),
+        (
+            {"a.weight": np.where(abs(A) == abs(A).max(), 9 * A, A)},
+            {},
+            "is not what layer a quantized",
+        ),
+        ({"aa.weight": A}, {}, "no such tensor; the nearest name is aa.weight"),
+        ({"a.weight": A, "a.weight_scale": B}, {}, "a.weight_scale stands beside it"),
+        ({"a.weight": A, "a.input_global_scale": B}, {}, "has a tensor a.input_global_scale al"),
         ({"a.weight": A}, {"quantization_config": {}}, "quantized already"),
     ],
 )
@@ -389,6 +375,15 @@ def test_nothing_is_overwritten_or_left_behind(cpu):
     assert "model: no such folder" in refusal(cpu)
 
 
+def test_what_only_python_writes_into_json_is_kept(cpu):
+    odd = [float("inf"), -float("inf"), 2**70, "a\0b", '\ud800"\\', "NaN", "\U0001f600", 1e-5]
+    checkpoint(cpu, {"a.weight": A}, config={"odd": odd, "nan": float("nan"), "\0": 1})
+    study(cpu, [GEMM])
+    export(cpu)
+    kept = json.loads((cpu.path / "new/config.json").read_text())
+    assert kept["odd"] == odd and math.isnan(kept["nan"]) and kept["\0"] == 1
+
+
 def test_perplexity_is_transformers_own_loss(cpu):
     tokenizers = pytest.importorskip("tokenizers")
     original = random_model(cpu, initializer_range=0.2)
@@ -399,17 +394,13 @@ def test_perplexity_is_transformers_own_loss(cpu):
     PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(cpu.path / "model")
     ids = torch.randint(99, (2, 16))
     (cpu.path / "text").write_text(" ".join(map(str, ids.flatten().tolist())))
-    study(cpu, LLAMA)
-    export(cpu)
-    script = [
-        sys.executable,
-        ROOT / "scripts/perplexity.py",
-        "text",
-        "model",
-        "new",
-        "--context=16",
-    ]
-    lines = subprocess.check_output(script, cwd=cpu.path, text=True).splitlines()
+    study(cpu, LLAMA, '"nvfp4", ' + changed("fp8", "hadamard = 32;"))
+    export(cpu, "--recipe", "nvfp4")
+    cpu.call("export", "out.h5", "model", "rotated", "--recipe", "mine")
+    script = [sys.executable, ROOT / "scripts/perplexity.py", "--context=16", "text"]
+    printed = subprocess.check_output([*script, "model", "new", "rotated"], cwd=cpu.path, text=True)
+    *lines, rotated = printed.splitlines()
+    assert float(rotated.split()[2]) == pytest.approx(float(lines[0].split()[2]), rel=0.05)
     assert len(lines) == 2 and "inputs unquantized" in lines[0] and "inputs quantized" in lines[1]
     for line, model in zip(lines, (original, load(cpu)), strict=True):
         torch.nn.Module.float(model)

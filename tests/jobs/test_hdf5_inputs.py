@@ -183,6 +183,7 @@ REFUSED = {
     "zstd": (zstd, "needs filter 32015"),
     "fp8": (typed(lambda: narrow_float(4, 3)), "4 exponent and 3 fraction bits"),
     "other 16-bit floats": (typed(lambda: narrow_float(6, 9)), "6 exponent and 9 fraction bits"),
+    "another bias": (typed(lambda: narrow_float(bias=15)), "bias 15; set that to 127"),
     "int8": (plain(VALUES.astype("i1")), "1-byte integers"),
     "12-bit integers": (typed(twelve_bits), "have 12 bits"),
     "true int16": (plain(BITS, {"dtype": "int16"}), 'its dtype attribute is "int16"'),

@@ -46,14 +46,15 @@ def test_the_job_runs_as_it_stands_and_lists_the_rest(cpu, name):
     said = init(cpu)
     cpu.run("-o", "out.h5")
     rows = cpu.rows()
-    assert sorted(row["layer"] for row in rows) == sorted(LAYERS[name].split() * 2)
+    wanted = f"{LAYERS[name]} qkv0 qkv1 qkv2 o0 o1 o2".split()
+    assert sorted(row["layer"] for row in rows) == sorted(wanted * 2)
+    assert all(row["shared_scale"] == (row["op"] == "mlp") for row in rows)
     assert all(row["status"] == "done" and 5 < row["sqnr_db"] < 25 for row in rows)
 
     matrices = [key for key, values in load_tensors(cpu.path / "model").items() if values.ndim > 1]
-    others = [key for key in matrices if not re.search(r"experts\.|(gate|up|down)_proj", key)]
-    assert left_out(cpu) == sorted(others)
+    others = [key for key in matrices if not re.search(r"experts\.|_proj", key)]
+    assert left_out(cpu) == sorted({re.sub(r"\.\d\.", ".*.", key) for key in others})
     assert "left out: lm_head.weight, 33.0 KiB" in said and "warning" not in said
-    assert "left out: model.layers.0.self_attn.q_proj.weight and 2 like it, 24.0 KiB" in said
 
 
 def test_packed_gpt_oss_keeps_its_bytes(anywhere):
@@ -61,7 +62,7 @@ def test_packed_gpt_oss_keeps_its_bytes(anywhere):
     tensors = pack_gpt_oss(anywhere.path / "model")
     init(anywhere)
     anywhere.run("-o", "out.h5", "--set", 'save=["quantized"]')
-    assert [row["recipe"] for row in anywhere.rows()] == ["mxfp4"] * 3
+    assert [row["recipe"] for row in anywhere.rows() if row["op"] == "mlp"] == ["mxfp4"] * 3
     assert not [name for name in left_out(anywhere) if "experts" in name]
     stem = "model.layers.2.mlp.experts"
     for operand, name, rows in [
@@ -85,6 +86,7 @@ def test_packed_experts_keep_their_bytes_and_their_order(anywhere, packing):
     init(anywhere)
     anywhere.run("-o", "out.h5", "--set", 'save=["quantized"]')
     items = sorted(f"{row['layer']}/{row['recipe']}" for row in anywhere.rows())
+    items = [item for item in items if item.startswith("m")]
     assert items == ["mlp1/mxfp4", "mlp1/nvfp4", "moe0/nvfp4", "moe2/nvfp4"]
     for operand in ("gate", "up", "down"):
         for expert in range(EXPERTS):
@@ -119,12 +121,74 @@ def test_what_is_missing_is_named(cpu, name, gone, words):
     assert words in init(cpu, status=2)
 
 
-def test_experts_beyond_the_count_are_listed_with_10_after_9(cpu):
+def test_experts_beyond_the_count_are_listed(cpu):
     save_model("mixtral", cpu.path / "model")
     edit_config(cpu.path / "model", num_local_experts=8)
     assert "experts.8.w1.weight and 11 like it" in init(cpu)
-    listed = re.findall(r"layers\.0\.\w+\.experts\.(\d+)\.w1", " ".join(left_out(cpu)))
-    assert listed == ["8", "9", "10", "11"]
+    assert "experts.*.w1.weight  BF16 [32, 64], 12 of them" in (cpu.path / "job.cfg").read_text()
+
+
+def test_what_config_json_leaves_to_a_default_is_found(cpu):
+    save_model("mixtral", cpu.path / "model")
+    edit_config(cpu.path / "model", num_experts_per_tok=2)  # which is the class's default
+    stated = cpu.call("init", "model").stdout
+    (cpu.path / "model/config.json").write_text('{"model_type": "mixtral"}')
+    assert cpu.call("init", "model").stdout == stated
+    (cpu.path / "model/config.json").write_text(
+        '{"text_config": {"model_type": "gemma3_text"}, "num_experts_per_tok": 1}'
+    )
+    assert "no `num_experts_per_tok`" in init(cpu, status=2)
+    save_model("llama", cpu.path / "dense")
+    (cpu.path / "dense/config.json").write_text('{"model_type": "gemma3", "text_config": {}}')
+    assert 'activation = "gelu_tanh"' in cpu.call("init", "dense").stdout
+
+
+def test_the_job_of_a_large_model_is_short(cpu):
+    names = [f"mlp.experts.{e}.{p}_proj" for e in range(16) for p in ("gate", "up", "down")]
+    names += [f"self_attn.{p}_proj" for p in "qkvo"] + ["mlp.gate"]
+    matrix = torch.zeros(2, 2)
+    tensors = {f"model.layers.{i}.{name}.weight": matrix for i in range(60) for name in names}
+    save_tensors(cpu.path / "model", tensors)
+    (cpu.path / "model/config.json").write_text('{"model_type": "qwen3_moe", "hidden_size": 2}')
+    done = cpu.call("init", "model")
+    assert len(done.stdout.splitlines()) < 40 and len(done.stderr.splitlines()) == 2
+
+
+def packed_attention(folder, sizes, **beside):
+    """q, k and v in NVFP4, with maxima of those sizes."""
+    save_model("llama", folder.path / "model")
+    tensors = load_tensors(folder.path / "model")
+    for name in [name for name in tensors if re.search("[qkv]_proj", name)]:
+        module, values = name.removesuffix("weight"), tensors.pop(name)
+        values[0, 0] = sizes["qkv".index(module[-7])]
+        tensors |= pack("modelopt-nvfp4", name, values) | {module + k: v for k, v in beside.items()}
+    save_tensors(folder.path / "model", tensors)
+
+
+def test_a_published_model_runs_with_its_input_scales(cpu):
+    packed_attention(cpu, [1, 1, 1], input_scale=torch.tensor(5.25 / 2688))
+    assert "warning" not in init(cpu)
+    cpu.run("-o", "out.h5", "--only", "qkv*")
+    assert [(row["recipe"], row["input_amax"]) for row in cpu.rows()] == [("nvfp4", 5.25)] * 3
+
+
+def test_weights_that_cannot_be_joined_get_their_own_layers(cpu):
+    packed_attention(cpu, [1, 2, 1])
+    assert "3 sets of weights that a server fuses had to be split" in init(cpu)
+    cpu.run("-o", "out.h5", "--only", "*_0")
+    rows = {row["layer"]: row["input_recipe"] for row in cpu.rows()}
+    assert rows == {"q_proj_0": "none", "k_proj_0": "none", "v_proj_0": "none"}
+
+
+def test_a_down_projection_with_a_pre_quant_scale_gets_its_own_layer(cpu):
+    save_model("llama", cpu.path / "model")
+    tensors = load_tensors(cpu.path / "model")
+    tensors["model.layers.1.mlp.down_proj.pre_quant_scale"] = torch.full((32,), 2.0)
+    save_tensors(cpu.path / "model", tensors)
+    init(cpu)
+    cpu.run("-o", "out.h5")
+    notes = {row["layer"]: row["notes"] for row in cpu.rows()}
+    assert "pre_quant_scale" in notes["down1"] and not notes["ffn1"] and not notes["mlp0"]
 
 
 @pytest.mark.parametrize(
@@ -138,7 +202,7 @@ def test_experts_beyond_the_count_are_listed_with_10_after_9(cpu):
             "is [32, 64], but by config.json a llama model has [..., 32]",
         ),
         ("gpt-oss", {"swiglu_limit": 10.0}, "`swiglu_limit` is 10"),
-        ("mixtral", {"num_local_experts": None}, "config.json has no `num_experts`"),
+        ("mixtral", {"num_experts_per_tok": 13}, "has 12 experts, but config.json has no `num_"),
         ("qwen3-moe-fused", {"model_type": "new"}, "the layout in a new model is unknown"),
     ],
 )
@@ -148,7 +212,7 @@ def test_a_layout_is_never_guessed(cpu, name, changes, words):
     assert words in init(cpu, status=2)
 
 
-def test_fp8_weights_are_refused(cpu):
+def test_fp8_weights_without_scales_are_refused(cpu):
     save_model("llama", cpu.path / "model")
     tensors = load_tensors(cpu.path / "model")
     save_tensors(cpu.path / "model", {k: v.to(torch.float8_e4m3fn) for k, v in tensors.items()})
@@ -179,7 +243,7 @@ def test_paths_and_names_stay_text(cpu):
     cpu.call("init", odd, "-o", f"{odd}/inside.cfg")
     (cpu.path / "jobs/printed.cfg").write_text(cpu.call("init", odd).stdout)
     for name in ("jobs/far.cfg", "near.cfg", f"{odd}/inside.cfg", "jobs/printed.cfg"):
-        assert "6 items" in cpu.call("check", name).stdout
+        assert "18 items" in cpu.call("check", name).stdout
     assert str(cpu.path) not in (cpu.path / "near.cfg").read_text()
 
 
@@ -193,8 +257,8 @@ def test_activations_decide_the_layers(cpu):
     save_model("qwen3-moe", cpu.path / "model")
     x, ids = np.ones((4, HIDDEN), np.float32), np.tile(np.arange(TOP_K), (4, 1))
     record(cpu, input0=x, topk_ids0=ids, input1=x)
-    assert "left out 1 block with no input in x.h5" in init(cpu, "--activations", "x.h5")
-    assert "model.layers.2.mlp.experts.11.up_proj.weight" in left_out(cpu)
+    assert "left out 7 blocks with no input in x.h5" in init(cpu, "--activations", "x.h5")
+    assert "model.layers.*.mlp.experts.*.up_proj.weight" in left_out(cpu)
     cpu.run("-o", "out.h5")
     assert {row["layer"] for row in cpu.rows()} == {"moe0", "mlp1"}
 
@@ -202,7 +266,15 @@ def test_activations_decide_the_layers(cpu):
     for tensors, words in [
         ({"input0": x}, "layer 0 has experts, and needs routing"),
         ({"input1": x[:, :8]}, "is [4, 8], but the model's hidden_size is 64"),
-        ({"inputs0": x}, "tensor /layers/0/input: no such dataset"),
+        ({"inputs0": x}, "tensor /layers/0/self_attn.q_proj/input: no such"),
     ]:
         record(cpu, **tensors)
         assert words in init(cpu, "--activations", "x.h5", status=2)
+
+
+def test_llama_4_takes_no_weights_for_its_experts_outputs(cpu):
+    save_model("mixtral", cpu.path / "model")
+    edit_config(cpu.path / "model", model_type="llama4_text")
+    ids = np.zeros((4, 1), np.int32)
+    record(cpu, input0=np.ones((4, HIDDEN), np.float32), topk_ids0=ids, topk_weights0=ids + 0.5)
+    assert "weighs its experts' inputs" in init(cpu, "--activations", "x.h5", status=2)
