@@ -370,8 +370,9 @@ def load_model(name: str, activations_only: bool) -> Any:
     options = {}
     if quantized and not activations_only:
         raise CaptureError("the model is quantized; add --activations-only, which keeps its bytes")
-    if quantized and quantized.get("quant_method") == "mxfp4":  # its kernels hide the routing
-        options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
+    decoded = {"mxfp4": transformers.Mxfp4Config, "fp8": transformers.FineGrainedFP8Config}
+    if quantized and quantized.get("quant_method") in decoded:  # their kernels hide the routing
+        options["quantization_config"] = decoded[quantized["quant_method"]](dequantize=True)
     return transformers.AutoModel.from_pretrained(name, dtype=torch.bfloat16, **options)
 
 
@@ -419,7 +420,7 @@ def capture(arguments: argparse.Namespace) -> None:
 def main() -> int:
     try:
         capture(parse_arguments())
-    except (CaptureError, OSError, ValueError) as error:
+    except (CaptureError, ImportError, OSError, ValueError) as error:
         print(f"capture.py: {error}", file=sys.stderr)
         return 2
     return 0

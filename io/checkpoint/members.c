@@ -81,7 +81,8 @@ fp4_status fp4_members_join(const fp4_members *members, fp4_tensor *joined, fp4_
         joined->dims.size[0] += own->tensor.dims.size[0];
         if (joined->stored == FP4_STORED_BF16) joined->stored = own->tensor.stored;
     }
-    return FP4_OK;
+    if (fp4_dims_fit(&joined->dims)) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "its members have more than 2^44 elements; %s", ADVICE);
 }
 
 fp4_status fp4_members_examine_companions(const fp4_members *members, fp4_input_scales *scales,

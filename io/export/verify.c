@@ -44,16 +44,16 @@ static fp4_status compare_checksum(const fp4_export *plan, const fp4_export_laye
 
 /* A row of release 0.1.0 has no checksum of its weights. But all its recipes depend on nothing but
  * the weights, so quantizing them again must give the saved bytes. A block's largest value can
- * change and keep its code, so the maximum must agree too. */
+ * change and keep its code, so the maximum must agree too, unless it is another matrix's. */
 static fp4_status compare_codes(const fp4_export *plan, const fp4_module *module,
                                 const fp4_export_matrix *matrix, fp4_error *err)
 {
-    const bool own_scale = module->layer->scheme.weights == FP4_CODING_NVFP4 &&
-                           module->layer->row->shared_scale <= 0 &&
-                           strcmp(matrix->weight->name, module->source.name) == 0;
-    float amax = matrix->amax;
-    fp4_status status = own_scale ? fp4_matrix_amax(module, matrix, &amax, err) : FP4_OK;
-    bool same = amax == matrix->amax;
+    const bool scaled = module->layer->scheme.weights == FP4_CODING_NVFP4;
+    const bool shared = module->layer->row->shared_scale > 0 ||
+                        strcmp(matrix->weight->name, module->source.name) != 0;
+    float amax = 0;
+    fp4_status status = scaled ? fp4_matrix_amax(module, matrix, &amax, err) : FP4_OK;
+    bool same = amax == matrix->amax || (shared && amax < matrix->amax);
     fp4_rows saved = fp4_rows_open(module, matrix), again = fp4_rows_open(module, matrix);
     while (!status && same && fp4_rows_next(&saved) && fp4_rows_next(&again)) {
         status = fp4_rows_read_saved(plan, &saved, err);

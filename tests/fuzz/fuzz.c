@@ -44,6 +44,9 @@ static void read_whole(const fp4_tensor *tensor, int64_t count)
     } else {
         source->read(tensor, count / 3, count - count / 3, values + count / 3, &err);
         source->read_fp32(tensor, floats, &err);
+        fp4_input_scales scales;
+        fp4_examine_weight(tensor, &scales, &err);
+        free(scales.column_factors);
     }
     free(floats);
     free(values);

@@ -19,6 +19,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (strcmp(weight, name) != 0) fuzz_read_tensor(source, weight);
         free(weight);
     }
+    fuzz_read_tensor(source, "(a|b).weight");
     source->close(source);
     return 0;
 }

@@ -6,7 +6,7 @@ from unittest import mock
 
 import h5py
 import pytest
-from checkpoints import load_tensors, save_tensors, save_tokenizer, torch
+from checkpoints import edit_config, load_tensors, save_tensors, save_tokenizer, torch
 from conftest import ROOT
 
 transformers = pytest.importorskip("transformers")
@@ -62,6 +62,7 @@ FAMILIES = {
     "qwen3": TEXT | {"tie_word_embeddings": True},
     "qwen3_moe": QWEN_MOE,
     "qwen3_moe:stacked": QWEN_MOE,
+    "qwen3_moe:fp8": QWEN_MOE,
     "qwen3_next": QWEN_MOE | SHARED | HYBRID,
     "qwen3_vl": wrapped(TEXT | MROPE, QWEN_TOWER),
     "qwen3_vl_moe": wrapped(QWEN_MOE | MROPE, QWEN_TOWER),
@@ -99,6 +100,20 @@ def auto_class(name):
     return getattr(transformers, f"AutoModelFor{'ImageTextToText' if multimodal else 'CausalLM'}")
 
 
+def store_in_fp8(folder):
+    """As DeepSeek and Qwen publish it. Gives the model as transformers decodes it."""
+    pytest.importorskip("accelerate")
+    tensors = load_tensors(folder)
+    for name in [name for name in tensors if name.endswith("_proj.weight")]:
+        blocks = tensors[name].float().unflatten(0, (-1, 32)).unflatten(2, (-1, 32))
+        scales = blocks.abs().amax(dim=(1, 3), keepdim=True) / 448
+        tensors[name] = (blocks / scales).reshape_as(tensors[name]).to(torch.float8_e4m3fn)
+        tensors[f"{name}_scale_inv"] = scales[:, 0, :, 0]
+    save_tensors(folder, tensors, shards=2)
+    edit_config(folder, quantization_config={"quant_method": "fp8", "weight_block_size": [32, 32]})
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.bfloat16)
+
+
 def save_family(name, folder):
     """Each matrix gets a size of its own, so that a loader which takes a wrong scale shows."""
     model_type, _, variant = name.partition(":")
@@ -112,6 +127,8 @@ def save_family(name, folder):
     if variant == "transposed":  # as Qwen3-VL-MoE is published
         tensors = load_tensors(folder).items()
         save_tensors(folder, {k: v.mT if ".experts." in k else v for k, v in tensors})
+    if variant == "fp8":
+        model = store_in_fp8(folder)
     save_tokenizer(folder)
     return model
 

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import Folder
+from conftest import ROOT, Folder
 from families import (
     ATTENTION,
     FAMILIES,
@@ -152,6 +152,13 @@ def export_whole(study, name):
     if study.family != "gpt_oss":
         return study.export(name)
     return study.export(*(["none", f"moe*={name}"] if "mx" in name else [name, "moe*=none"]))
+
+
+def test_every_family_has_a_model_here_and_a_place_in_the_manual():
+    table = (ROOT / "io/checkpoint/family.c").read_text().split("};")[1]
+    types = set(re.findall(r'^    \{"(\w+)"', table, re.M))
+    assert types == {name.partition(":")[0].removesuffix("_text") for name in FAMILIES}
+    assert types < set(re.findall(r"`(\w+)`", (ROOT / "docs/checkpoints.md").read_text()))
 
 
 def test_unquantized_layers_agree_with_transformers(study):
