@@ -96,12 +96,10 @@ static fp4_status read_raw(const fp4_tensor *tensor, int64_t first, int64_t coun
 static fp4_status read_floats(const fp4_tensor *tensor, int64_t first, int64_t count, fp4_bf16 *out,
                               fp4_error *err)
 {
-    const hdf5_source *self = (const hdf5_source *)tensor->source;
     const int size = fp4_stored_size(tensor->stored);
     void *wide = size > (int)sizeof *out ? fp4_calloc(count, size) : NULL;
     void *raw = wide ? wide : out;
-    fp4_status status = read_raw(tensor, first, count, raw, err);
-    if (!status) status = fp4_check_unchanged(self->fd, self->base.path, &self->opened, err);
+    const fp4_status status = read_raw(tensor, first, count, raw, err);
     if (!status) fp4_stored_to_bf16(tensor, raw, count, out);
     if (!status) fp4_apply_column_factors(tensor, first, count, out);
     free(wide);

@@ -142,7 +142,9 @@ fp4_loaded *fp4_chunked_load(const fp4_device *device, const fp4_layer_plan *lay
     if (!status) status = fp4_chunked_find_all_maxima(loaded, 0, err);
     for (int s = 0; !status && s < layer->gemm_count; s++)
         status = map_prequantized(loaded, s, err);
-    loaded->status = status ? status : fp4_load_small_tensors(loaded, err);
+    if (!status) status = fp4_load_small_tensors(loaded, err);
+    if (!status) status = fp4_finish_hashes(layer, false, chunking->threads, &loaded->hashes, err);
+    loaded->status = status;
     loaded->read_s = fp4_now() - start;
     return loaded;
 }

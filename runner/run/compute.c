@@ -130,8 +130,10 @@ fp4_outcome *fp4_compute(fp4_compute_state *state, const fp4_prepared *shared, c
     outcome->row.read_s = first ? loaded->read_s : 0;
     outcome->row.read_bytes = first ? (int64_t)fp4_layer_read_bytes(loaded->layer) : 0;
     fp4_error err = loaded->failure;
-    const fp4_status status =
-        loaded->status ? loaded->status : compute(state, shared, outcome, &err);
+    fp4_status status = loaded->status ? loaded->status : compute(state, shared, outcome, &err);
+    /* A layer in pieces is read again for each item. */
+    if (fp4_is_chunked(loaded)) status = fp4_check_layer_files(loaded->layer, status, &err);
+    if (!status) fp4_row_set_hashes(&outcome->row, &loaded->hashes);
     if (status == FP4_ERR_MEMORY && shared->timing.repeats > 0)
         fp4_error_prefix(&err, "a layer with `timing` cannot run in pieces");
     fp4_row_set_status(&outcome->row, status, &err);

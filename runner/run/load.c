@@ -179,7 +179,10 @@ fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer_plan *layer)
     for (int s = 0; !status && s < layer->gemm_count; s++)
         status = load_prequantized(loaded, s, err);
     if (!status && layer->settings->topk_ids) status = plan_gather(loaded, err);
-    loaded->status = status ? status : fp4_load_small_tensors(loaded, err);
+    if (!status) status = fp4_load_small_tensors(loaded, err);
+    loaded->hashes.checksum = transfer->checksum;
+    if (!status) status = fp4_finish_hashes(layer, true, 1, &loaded->hashes, err);
+    loaded->status = fp4_check_layer_files(layer, status, err);
     loaded->read_s = fp4_now() - start;
     return loaded;
 }

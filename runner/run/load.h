@@ -4,7 +4,7 @@
 
 #include "io/mapped_tempfile.h"
 #include "kernels/pool.h"
-#include "runner/plan/plan.h"
+#include "runner/plan/contents.h"
 #include "runner/run/transfer.h"
 
 /* For a layer that runs in pieces; see runner/chunked/chunked.h. */
@@ -29,6 +29,7 @@ typedef struct {
     int step_count;
     fp4_pool pool;
     fp4_chunking chunking; /* zeroed if the layer is whole on the device */
+    fp4_input_hashes hashes;
     double read_s;
     fp4_status status; /* a failure here fails all the layer's items */
     fp4_error failure;

@@ -6,11 +6,12 @@
 
 #include "kernels/device.h"
 #include "quant/alloc.h"
+#include "runner/plan/contents.h"
 #include "runner/ranks/signals.h"
 
 enum {
-    CHUNK = 1 << 20,         /* elements; small enough to be uploaded while still in the cache */
-    LIBRARY_CHUNK = 1 << 25, /* for HDF5's own reads, which slow down across small pieces */
+    CHUNK = FP4_HASHED_PIECE, /* elements; small enough to be uploaded while still in the cache */
+    LIBRARY_CHUNK = 1 << 25,  /* for HDF5's own reads, which slow down across small pieces */
 };
 
 struct fp4_chunk {
@@ -31,18 +32,22 @@ void fp4_transfer_add(fp4_transfer *transfer, const fp4_tensor *tensor, fp4_bf16
     }
 }
 
-static fp4_status move(const fp4_device *device, const struct fp4_chunk *piece, fp4_bf16 *staging,
+static fp4_status move(fp4_transfer *transfer, const struct fp4_chunk *piece, fp4_bf16 *staging,
                        fp4_error *err)
 {
+    const fp4_device *device = transfer->device;
     const bool direct = fp4_device_is_host(device);
-    const fp4_status status = piece->tensor->source->read(piece->tensor, piece->first, piece->count,
-                                                          direct ? piece->to : staging, err);
+    fp4_bf16 *values = direct ? piece->to : staging;
+    const fp4_status status =
+        piece->tensor->source->read(piece->tensor, piece->first, piece->count, values, err);
+    if (!status)
+        transfer->checksum += fp4_hash_values(piece->tensor, piece->first, piece->count, values);
     fp4_note_activity();
     if (status || direct) return status;
     return device->backend->upload(device, piece->to, staging, piece->count * sizeof *staging, err);
 }
 
-static fp4_status move_in_parallel(const fp4_transfer *transfer, fp4_error *err)
+static fp4_status move_in_parallel(fp4_transfer *transfer, fp4_error *err)
 {
     atomic_int first_failure = FP4_OK;
 #pragma omp parallel for num_threads(transfer->threads)                                            \
@@ -51,7 +56,7 @@ static fp4_status move_in_parallel(const fp4_transfer *transfer, fp4_error *err)
         if (first_failure || !transfer->chunks[i].tensor->concurrent) continue;
         fp4_error own;
         fp4_bf16 *staging = transfer->staging + (int64_t)omp_get_thread_num() * CHUNK;
-        const fp4_status status = move(transfer->device, &transfer->chunks[i], staging, &own);
+        const fp4_status status = move(transfer, &transfer->chunks[i], staging, &own);
         int none = FP4_OK;
         if (status && atomic_compare_exchange_strong(&first_failure, &none, status)) *err = own;
     }
@@ -71,7 +76,7 @@ static fp4_status move_all(fp4_transfer *transfer, fp4_error *err)
          !status && piece < transfer->chunks + transfer->chunk_count; piece++) {
         if (piece->tensor->concurrent) continue;
         fp4_bf16 *buffer = fp4_calloc(piece->count, sizeof *buffer);
-        status = move(device, piece, buffer, err);
+        status = move(transfer, piece, buffer, err);
         free(buffer);
     }
     return status;
@@ -79,6 +84,7 @@ static fp4_status move_all(fp4_transfer *transfer, fp4_error *err)
 
 fp4_status fp4_transfer_run(fp4_transfer *transfer, fp4_error *err)
 {
+    transfer->checksum = 0;
     const fp4_status status = transfer->chunk_count > 0 ? move_all(transfer, err) : FP4_OK;
     free(transfer->chunks);
     transfer->chunks = NULL;

@@ -12,6 +12,8 @@ typedef struct {
     fp4_bf16 *staging; /* a chunk for each thread */
     struct fp4_chunk *chunks;
     int64_t chunk_count;
+    _Atomic uint64_t
+        checksum; /* of what the latest fp4_transfer_run() read; see fp4_hash_values() */
 } fp4_transfer;
 
 void fp4_transfer_add(fp4_transfer *transfer, const fp4_tensor *tensor, fp4_bf16 *to);

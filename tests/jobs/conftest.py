@@ -49,7 +49,7 @@ class Folder:
         done = subprocess.run(
             command, cwd=self.path, env=env, capture_output=True, text=True, timeout=600
         )
-        assert done.returncode == status, done.stderr
+        assert done.returncode in ([status] if isinstance(status, int) else status), done.stderr
         assert "HDF5-DIAG" not in done.stderr and "Sanitizer" not in done.stderr, done.stderr
         return done
 

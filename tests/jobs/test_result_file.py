@@ -5,6 +5,7 @@ import json
 import os
 import resource
 import shutil
+import struct
 import subprocess
 
 import h5py
@@ -128,3 +129,74 @@ def test_a_link_to_the_output_is_followed(folder):
     folder.run()
     folder.run("--fresh", "--set", "recipes=MXFP4")
     assert folder.out.is_symlink() and [row["recipe"] for row in folder.rows()] == ["mxfp4"]
+
+
+def reader_list(user):
+    """A POSIX access list in the kernel's layout: owner rw, `user` r, no group, mask r, no others."""
+    entries = [(1, 6, -1), (2, 4, user), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
+    return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+
+
+REBUILDS = [
+    ["run", "job.cfg", "--backend", "cpu", "--set", "output_type=fp32"],
+    ["merge", "out.h5", "out.shard-0-of-1.h5"],
+]
+
+
+@pytest.mark.parametrize("command", REBUILDS, ids=["run", "merge"])
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_rebuilt_result_keeps_its_mode_and_owner(folder, command, mode):
+    folder.run("--shard", "0/1")
+    folder.run()
+    folder.out.chmod(mode)
+    if os.geteuid() == 0:
+        os.chown(folder.out, 1234, 5678)
+    old = folder.out.stat()
+    folder.call(*command)
+    new = folder.out.stat()
+    assert new.st_ino != old.st_ino
+    assert (new.st_mode, new.st_uid, new.st_gid) == (old.st_mode, old.st_uid, old.st_gid)
+
+
+def test_a_rebuilt_result_keeps_its_access_list(folder):
+    folder.run()
+    try:
+        os.setxattr(folder.out, "system.posix_acl_access", reader_list(1234))
+    except OSError:
+        pytest.skip("this file system has no access lists")
+    folder.call(*REBUILDS[0])
+    assert os.getxattr(folder.out, "system.posix_acl_access") == reader_list(1234)
+
+
+@pytest.mark.parametrize("command", ["rm out.h5", "mv out.h5 x.h5", "cp out.h5 x; mv x out.h5"])
+def test_a_result_that_leaves_its_path_ends_the_run(folder, command):
+    folder.with_faulty_disk()
+    said = folder.run(status=3, DISK_SHELL=command).stderr
+    assert "removed, moved or replaced" in said and "wrote" not in said
+    folder.run()
+
+
+def test_the_next_run_removes_what_a_killed_one_has_left(folder):
+    folder.run()
+    for name in ("out.h5.fp4run-partial", "out.h5.fp4run-link-0123abcd", "out.h5.mine"):
+        (folder.path / name).touch()
+    folder.run()
+    assert sorted(path.name for path in folder.path.glob("out.h5*")) == ["out.h5", "out.h5.mine"]
+
+
+def test_copied_items_keep_their_attributes_even_after_h5repack(folder):
+    if not shutil.which("h5repack"):
+        pytest.skip("no h5repack")
+    folder.run("-o", "first.h5", "--set", "recipes=nvfp4")
+    with h5py.File(folder.path / "first.h5", "a") as file:
+        file["outputs/a/nvfp4"].attrs.update(remark="mine", numbers=[1, 2])
+    subprocess.run(
+        ["h5repack", "-m", "1", "-f", "/outputs/a/nvfp4:GZIP=1", "first.h5", "out.h5"],
+        cwd=folder.path,
+        check=True,
+    )
+    assert "has 1 finished item" in folder.run().stderr
+    folder.call("report", "out.h5", "--verify")
+    with h5py.File(folder.out) as file:
+        attributes = file["outputs/a/nvfp4"].attrs
+        assert attributes["remark"] == "mine" and list(attributes["numbers"]) == [1, 2]

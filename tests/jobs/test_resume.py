@@ -92,6 +92,26 @@ def test_only_leaves_the_other_layers_where_they_are(cpu, whole):
     assert tensors(cpu.out) == whole
 
 
+def test_discarding_is_announced(cpu, whole):
+    said = cpu.run("--set", "seed=1").stderr
+    assert "discarding 20 finished items, such as m1 nvfp4, whose settings have changed" in said
+    assert "discarding 20 finished items, as --fresh asks" in cpu.run("--fresh").stderr
+
+
+def test_layers_that_only_leaves_behind_are_stale_unless_a_set_is_the_cause(cpu, whole):
+    assert "with its --set" in cpu.run("--only", "m1", "--set", "seed=1").stderr
+    assert "18 finished items" in cpu.call("report", "out.h5", "--status").stderr
+    cpu.job(LAYERS, top=SAVE_ALL + "seed = 1;")
+    assert "18 finished items, such as m2 nvfp4, whose settings" in cpu.run("--only", "m1").stderr
+    cpu.call("report", "out.h5", "--status", status=75)
+
+
+def test_only_runs_although_another_layer_cannot(cpu, whole):
+    cpu.job(LAYERS, 'name = "z"; op = "gemm"; input = "t:none"; weight = "t:none";', top=SAVE_ALL)
+    assert "warning" not in cpu.run("--only", "m1").stderr
+    assert not cpu.call("report", "out.h5", "--status").stderr
+
+
 def test_the_same_job_goes_on_in_the_same_file(cpu, whole):
     cpu.with_faulty_disk()
     cpu.run("--fresh", status=-9, DISK_KILL=150)

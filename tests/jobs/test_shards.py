@@ -1,5 +1,7 @@
 """--shard and merge."""
 
+import os
+
 import h5py
 import pytest
 from whole_runs import LAYERS, SAVE_ALL, tensors
@@ -78,3 +80,95 @@ def test_more_shards_than_layers(cpu):
 def test_a_bad_shard_is_refused(cpu, text):
     cpu.job(LAYERS)
     assert "write I/N" in cpu.run("--shard", text, status=2).stderr
+
+
+def run_shards(folder, *arguments, shards=3):
+    for index in range(shards):
+        folder.run("--shard", f"{index}/{shards}", *arguments)
+
+
+def test_old_shards_do_not_replace_newer_results(cpu, whole):
+    cpu.call("merge", "out.h5", *SHARDS)
+    cpu.run("--set", "seed=1")
+    newer = essence(cpu)
+    said = cpu.call("merge", "out.h5", *SHARDS).stderr
+    assert "passing over 20 finished items" in said and essence(cpu) == newer
+    run_shards(cpu)  # which has nothing to do, but makes their job the latest
+    said = cpu.call("merge", "out.h5", *SHARDS).stderr
+    assert "replacing 20 finished items" in said and essence(cpu) == whole
+
+
+def test_a_stale_shard_is_named_by_every_command(cpu, whole):
+    cpu.call("merge", "good.h5", *SHARDS)
+    cpu.run("--shard", "0/3", "--set", "seed=1")
+    stale = "12 finished items, such as m2 nvfp4, whose settings have changed"
+    assert stale in cpu.call("merge", "out.h5", *SHARDS, status=75).stderr
+    assert stale in cpu.call("report", "out.h5").stderr
+    assert stale in cpu.call("report", "out.h5", "--status", status=75).stderr
+    compared = cpu.call("compare", "good.h5", "out.h5", status=1)
+    assert stale in compared.stderr and compared.stdout.count(" stale ") == 12
+    assert "not of one job: the new one has 8 finished items" in compared.stderr
+    assert "has 8 finished items" in cpu.run("--set", "seed=1").stderr
+    assert not cpu.call("report", "out.h5", "--status").stderr
+
+
+def test_an_edit_of_one_shards_layer_leaves_the_others_current(cpu):
+    other = 'name = "z"; op = "gemm"; input = "random:4x32"; weight = "random:8x32";'
+    cpu.job(other, LAYERS)
+    run_shards(cpu)
+    cpu.job(other + 'output_type = "fp32";', LAYERS)
+    cpu.run("--shard", "0/3")
+    assert "warning" not in cpu.call("merge", "out.h5", *SHARDS).stderr
+    assert cpu.read("job").decode() == (cpu.path / "job.cfg").read_text()
+
+
+def test_a_layer_that_no_shard_has_run_is_missed(cpu, whole):
+    cpu.job(
+        LAYERS,
+        'name = "z"; op = "gemm"; input = "random:4x32"; weight = "random:8x32";',
+        top=SAVE_ALL,
+    )
+    cpu.run("--shard", "0/3")
+    assert "lacks 2 items of its job" in cpu.call("merge", "out.h5", *SHARDS, status=75).stderr
+    cpu.run("--only", "m1")
+    cpu.call("report", "out.h5", "--status", status=75)
+
+
+def test_an_earlier_set_of_shards_may_match_the_wildcard(cpu, whole):
+    cpu.run("--shard", "0/2", "--set", "seed=1")
+    run_shards(cpu)
+    cpu.call("merge", "out.h5", "out.shard-0-of-2.h5", *SHARDS)
+    assert essence(cpu) == whole and list(cpu.read("shards")) == [1, 1, 1]
+
+
+def test_shards_on_copies_of_the_inputs_merge_and_those_on_other_data_do_not(cpu):
+    cpu.put({"x": [[1.0] * 32]})
+    cpu.job('name = "a{i}"; each = { i = "0..2"; }; op = "gemm"; input = "t:x"; weight = "t:x";')
+    for index in range(3):
+        os.utime(cpu.path / "in.h5")
+        cpu.run("--shard", f"{index}/3")
+    assert "agree in a sample" in cpu.call("merge", "out.h5", *SHARDS).stderr
+    assert "has 6 finished items" in cpu.run().stderr
+    with h5py.File(cpu.path / "in.h5", "a") as file:
+        file["x"][0, 0] = 0
+    cpu.run("--shard", "0/3")
+    assert "whose inputs have changed" in cpu.call("merge", "new.h5", *SHARDS, status=75).stderr
+
+
+def test_a_damaged_shard_does_not_replace_a_sound_row(cpu, whole):
+    cpu.call("merge", "out.h5", *SHARDS)
+    with h5py.File(cpu.path / SHARDS[0], "a") as file:
+        file["quantized/m1/nvfp4/up/scales"][0] = 0
+    assert "does not match" in cpu.call("merge", "out.h5", *SHARDS).stderr
+    assert essence(cpu) == whole
+    assert " damaged " in cpu.call("compare", "out.h5", SHARDS[0], status=1).stdout
+    cpu.call("merge", "new.h5", *SHARDS, status=75)
+
+
+def test_verdicts_by_other_rules_are_not_merged(cpu):
+    cpu.job(LAYERS, top="accept = { min_tflops = 1e-9; };")
+    run_shards(cpu)
+    cpu.call("merge", "out.h5", *SHARDS)
+    cpu.run("--shard", "0/3", "--set", "accept.min_tflops=2e-9")
+    assert "other `accept` rules" in cpu.call("merge", "out.h5", *SHARDS, status=75).stderr
+    assert "has 10 finished items" in cpu.run().stderr

@@ -121,6 +121,46 @@ def test_a_launch_without_pmix_is_explained_unless_it_is_of_one_task(slurm, mpi)
     assert tensors(slurm.folder.out) == slurm.whole
 
 
+def typed_in_a_shell(slurm, line):
+    """Types a line into `srun --pty bash`, in an allocation of two tasks, and gives its status."""
+    ours, theirs = os.openpty()
+    command = [*slurm.enter, "srun", "--mpi=pmix", "-n2", "--pty", "bash", "--norc"]
+    pipes = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    status = slurm.folder.path / "status"
+    with subprocess.Popen(command, cwd=slurm.folder.path, env=slurm.env, **pipes) as srun:
+        try:
+            os.write(ours, f"{line} >log 2>&1; echo $? >status\n".encode())
+            slurm.wait(lambda: status.exists() and status.read_text())
+        finally:
+            srun.kill()
+            os.close(ours)
+            os.close(theirs)
+    return int(status.read_text())
+
+
+@pytest.mark.parametrize(("launcher", "ranks"), [("", 1), ("srun --overlap --mpi=pmix -n2", 2)])
+def test_an_interactive_shell_runs_one_rank_or_starts_more(slurm, launcher, ranks):
+    status = typed_in_a_shell(slurm, f"{launcher} fp4run run job.cfg --backend cpu")
+    assert status == 0, (slurm.folder.path / "log").read_text()
+    assert len(slurm.uuids()) == ranks and tensors(slurm.folder.out) == slurm.whole
+
+
+def test_every_script_that_may_be_requeued_appends_to_its_log():
+    for script in ROOT.glob("slurm/*.sbatch"):
+        lines = script.read_text().splitlines()
+        assert "#SBATCH --open-mode=append" in lines or "#SBATCH --no-requeue" in lines, script
+
+
+def test_a_requeued_job_keeps_its_log(slurm):
+    gate = slurm.folder.path / "gate"
+    gate.touch()
+    job = slurm.submit(SMALL, "run", "job.cfg", FAKE_GATE="700")
+    slurm.wait(lambda: "on back end" in slurm.log())
+    slurm.call("scontrol", "requeue", job)
+    gate.unlink()
+    assert slurm.statuses(job) == [0] and "REQUEUE" in slurm.log()
+
+
 def test_granted_gpus_that_cannot_be_used_stop_the_job(slurm):
     command = ["srun", "-n1", "--gpus=1", "fp4run", "run", "job.cfg"]
     assert "Slurm has granted GPUs" in slurm.call(*command, status=2, FAKE_GPUS="0").stderr
