@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "quant/alloc.h"
@@ -38,7 +39,7 @@ static void remove_folder(const char *path)
     const int fd = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0) return;
     struct dirent64 batch[16];
-    for (ssize_t bytes; (bytes = getdents64(fd, batch, sizeof batch)) > 0;)
+    for (ssize_t bytes; (bytes = syscall(SYS_getdents64, fd, batch, sizeof batch)) > 0;)
         for (const struct dirent64 *entry = batch; (char *)entry < (char *)batch + bytes;
              entry = (const void *)((char *)entry + entry->d_reclen))
             unlinkat(fd, entry->d_name, 0);
