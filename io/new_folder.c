@@ -35,10 +35,10 @@ static fp4_status publish(const fp4_new_folder *folder, fp4_error *err)
     if (status) return status;
     if (rename(folder->temporary, folder->path) != 0)
         return fp4_disk_failure(folder->path, "rename", err);
-    /* Until its name is durable, a failure removes the folder, which would block the next try. */
+    /* Any failure from here on removes the folder, since it would block the next try. */
     fp4_temporary_add(folder->path);
     status = fp4_sync_name(folder->path, err);
-    (status ? fp4_temporary_remove : fp4_temporary_forget)(folder->path);
+    if (status) fp4_temporary_remove(folder->path);
     return status;
 }
 

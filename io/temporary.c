@@ -28,11 +28,6 @@ void fp4_temporary_add(const char *path)
     replace("", path);
 }
 
-void fp4_temporary_forget(const char *path)
-{
-    replace(path, "");
-}
-
 /* opendir() would allocate. */
 static void remove_folder(const char *path)
 {
@@ -50,7 +45,7 @@ static void remove_folder(const char *path)
 void fp4_temporary_remove(const char *path)
 {
     if (unlink(path) != 0) remove_folder(path);
-    fp4_temporary_forget(path);
+    replace(path, "");
 }
 
 void fp4_temporary_remove_all(void)

@@ -6,8 +6,7 @@
 /* Call it before the thing is created. A folder may hold only files. */
 void fp4_temporary_add(const char *path);
 
-/* The first is for what now has its final name. The second removes it, if it is there. */
-void fp4_temporary_forget(const char *path);
+/* Removes it now, if it is still there. */
 void fp4_temporary_remove(const char *path);
 
 /* Removes them all. It allocates nothing, and any thread may call it. */

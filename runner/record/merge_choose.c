@@ -31,8 +31,22 @@ static void judge(const fp4_merger *self, fp4_candidate *candidate)
     }
     const fp4_manifest_entry entry = fp4_merged_entry(found, candidate);
     candidate->standing = fp4_standing_by(&entry, candidate->row);
+    /* An entry vouches only for finished rows. A run that left a pending one out did not renew it.
+     */
+    if (!candidate->standing && !fp4_row_is(candidate->row, FP4_DONE) &&
+        fp4_hash_parse(candidate->row->fingerprint) != entry.fingerprint)
+        candidate->standing = FP4_OTHER_FINGERPRINT;
     candidate->position = ((found - manifest->entries) << VARIANT_BITS) +
                           fp4_max(candidate->row->variant, 0) % FP4_MAX_ITEMS;
+}
+
+/* An unfinished item that has left the job would keep the result incomplete for ever. Only in a
+ * part that may be of another job is it still expected. */
+static bool is_abandoned(const fp4_merger *self, const fp4_candidate *candidate)
+{
+    const fp4_merge_part *part = candidate->part;
+    return candidate->standing == FP4_UNNAMED && !fp4_row_is(candidate->row, FP4_DONE) &&
+           (part->is_output || (part->shards && part->shards != self->latest->shards));
 }
 
 /* Without a manifest, a row's position is that of its layer among those that the shards dealt out.
@@ -52,6 +66,7 @@ static void add_candidates(fp4_merger *self, const fp4_merge_part *part)
         if (candidate.damaged) fp4_say("warning: %s; that item counts as pending", err.text);
         if (candidate.damaged) fp4_row_make_pending(row);
         judge(self, &candidate);
+        if (is_abandoned(self, &candidate)) continue;
         self->candidates = fp4_grow(self->candidates, self->count, sizeof candidate);
         self->candidates[self->count++] = candidate;
     }
@@ -102,8 +117,11 @@ static bool beats(const fp4_candidate *a, const fp4_candidate *b)
 {
     if (a->standing != b->standing && !(fp4_is_stale(a->standing) && fp4_is_stale(b->standing)))
         return a->standing < b->standing;
-    if (fp4_rows_differ(a->row, b->row)) return a->part->time_ns > b->part->time_ns;
-    return fp4_row_is(a->row, FP4_DONE) && !fp4_row_is(b->row, FP4_DONE);
+    /* A manifest may have confirmed a row whose files have other times by now. */
+    const bool confirmed = a->standing == FP4_CURRENT && (a->own || b->own);
+    const bool differ = fp4_rows_differ(a->row, b->row), done = fp4_row_is(a->row, FP4_DONE);
+    if (done != fp4_row_is(b->row, FP4_DONE) && (confirmed || !differ)) return done;
+    return differ && a->part->time_ns > b->part->time_ns;
 }
 
 /* Leaves the better of two rows of one item in *kept, and counts the other if work is lost by it.

@@ -81,7 +81,8 @@ class Study:
     def check_verdict(self, done, exact):
         """Of a command that judges out.h5. Unless `exact`, it may doubt what is in fact current."""
         seen, (outputs, _) = self.seen["out.h5"], self.finished("out.h5")
-        right = all(outputs.get(name) == seen.job[name] for name in seen.asked & set(seen.job))
+        needed = (seen.asked | outputs.keys()) & seen.job.keys()
+        right = all(outputs.get(name) == seen.job[name] for name in needed)
         doubts = "agree in a sample" in done.stderr
         assert done.returncode in (0, 75)
         assert right or done.returncode == 75 or doubts

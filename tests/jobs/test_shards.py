@@ -172,3 +172,22 @@ def test_verdicts_by_other_rules_are_not_merged(cpu):
     cpu.run("--shard", "0/3", "--set", "accept.min_tflops=2e-9")
     assert "other `accept` rules" in cpu.call("merge", "out.h5", *SHARDS, status=75).stderr
     assert "has 10 finished items" in cpu.run().stderr
+
+
+def test_a_pending_item_that_has_left_the_job_is_dropped(cpu, whole):
+    cpu.with_faulty_disk()
+    extra = 'name = "z"; op = "gemm"; input = "random:4x32"; weight = "random:8x32";'
+    cpu.job(LAYERS, extra, top=SAVE_ALL)
+    cpu.run(status=-9, DISK_KILL=1)
+    cpu.job(LAYERS, top=SAVE_ALL)
+    run_shards(cpu)
+    cpu.call("merge", "out.h5", *SHARDS)
+    assert essence(cpu) == whole
+
+
+def test_a_pending_row_of_old_settings_does_not_beat_a_finished_one(cpu, whole):
+    cpu.with_faulty_disk()
+    cpu.run("--set", "seed=1", status=-9, DISK_KILL=1)
+    cpu.run("--only", "m1")
+    cpu.call("merge", "out.h5", *SHARDS)
+    assert essence(cpu) == whole

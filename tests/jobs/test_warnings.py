@@ -42,8 +42,8 @@ CASES = [
     ("accuracy", ["accuracy = false;", GEMM + "accuracy = true;"], ["accuracy = false;", GEMM]),
     (
         "save",
-        ['save = "quantized"; recipes = "fp8";', GEMM],
-        ['save = "quantized"; recipes = ["fp8", "mxfp4"];', GEMM],
+        ['save = "quantized"; recipes = "none";', GEMM],
+        ['save = "quantized"; recipes = ["none", "mxfp4"];', GEMM],
     ),
     (
         "min_speed",
