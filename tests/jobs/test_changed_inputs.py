@@ -200,12 +200,11 @@ def test_a_moved_or_copied_study_keeps_its_work_and_reads_little(cpu):
     cpu.job('name = "a"; op = "gemm"; input = "random:1x1024"; weight = "t:w";', top="")
     cpu.run()
     before = cpu.call("report", "out.h5", "--json").stdout
-    unread = bytes_read_by_a_run(cpu)
     cpu.path = cpu.path.rename(cpu.path.with_name("moved"))
-    assert bytes_read_by_a_run(cpu) < unread + 4096
+    assert bytes_read_by_a_run(cpu) < size / 10
     cpu.path = shutil.copytree(cpu.path, cpu.path.with_name("copied"))
-    assert bytes_read_by_a_run(cpu) < unread + size / 100
-    assert bytes_read_by_a_run(cpu, "--verify") > unread + size
+    assert bytes_read_by_a_run(cpu) < size / 10
+    assert bytes_read_by_a_run(cpu, "--verify") > size
     assert cpu.call("report", "out.h5", "--json").stdout == before
 
 

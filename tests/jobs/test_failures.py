@@ -101,9 +101,10 @@ class Sweep:
         self.restore()
         # A tensor that finds no memory fails its item, or makes its layer run in pieces.
         statuses = [0, 1, 3] if kind == "alloc" else [0, 3]
-        done = self.folder.call(
-            *self.command, status=statuses, FAIL_KIND=kind, FAIL_HOW=how, FAIL_AT=n
-        )
+        env = {"FAIL_KIND": kind, "FAIL_HOW": how, "FAIL_AT": n}
+        if kind == "sync":  # HDF5 leaks its own record of a file that it fails to close
+            env["ASAN_OPTIONS"] = "verify_asan_link_order=0:detect_leaks=0"
+        done = self.folder.call(*self.command, status=statuses, **env)
         left = set(os.listdir(self.folder.path)) - self.names
         if done.returncode == 0:  # threads make the number of calls vary
             assert kind == "alloc" or "failed" not in left
