@@ -5,8 +5,8 @@
 
 #include <stddef.h>
 
+#include "kernels/elementwise.h"
 #include "kernels/problem.h"
-#include "kernels/steps.h"
 #include "quant/error.h"
 #include "quant/metrics.h"
 

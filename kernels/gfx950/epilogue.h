@@ -2,7 +2,7 @@
 #ifndef FP4_KERNELS_GFX950_EPILOGUE_H
 #define FP4_KERNELS_GFX950_EPILOGUE_H
 
-#include "kernels/gfx950/brick.h"
+#include "kernels/gfx950/packed_tile.h"
 #include "kernels/gfx950/tile.h"
 
 namespace gfx950

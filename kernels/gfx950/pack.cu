@@ -1,6 +1,6 @@
 /* gfx950's quantizer: bf16, or MXFP4 in the canonical layout, to the packed one of layout.h.
  * A row of the grid takes one group, and a wave takes one brick at a time. */
-#include "kernels/gfx950/brick.h"
+#include "kernels/gfx950/packed_tile.h"
 #include "kernels/gfx950/tile.h"
 
 namespace gfx950

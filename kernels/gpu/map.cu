@@ -1,4 +1,4 @@
-/* Runs a step of kernels/steps.h. A block takes a stretch of one row at a time. */
+/* Runs a step of kernels/elementwise.h. A block takes a stretch of one row at a time. */
 #include "kernels/gpu/runtime.h"
 
 namespace

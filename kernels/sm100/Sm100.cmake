@@ -15,7 +15,7 @@ target_compile_options(fp4_sm100 PRIVATE -gencode=arch=compute_100a,code=sm_100a
   -gencode=arch=compute_103a,code=sm_103a -Xptxas=--warn-on-spills)
 target_include_directories(fp4_sm100 PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(fp4run-cuda PRIVATE fp4_sm100 fp4_sm100_plan)
-set_property(SOURCE gpu/cuda/rows.cu APPEND PROPERTY COMPILE_DEFINITIONS FP4_HAVE_SM100)
+set_property(SOURCE gpu/cuda/table.cu APPEND PROPERTY COMPILE_DEFINITIONS FP4_HAVE_SM100)
 
 if(NOT FP4_CUTLASS)
   message(STATUS "fp4run Blackwell kernels: sm100, cublaslt (cutlass needs -DFP4_CUTLASS=FOLDER)")
@@ -29,12 +29,12 @@ endif()
 # The family's code runs on sm_100 and sm_103, so each kernel is compiled once. A file needs
 # several gigabytes, so Ninja is told to compile one at a time.
 set_property(GLOBAL APPEND PROPERTY JOB_POOLS fp4_cutlass=1)
-add_library(fp4_cutlass OBJECT sm100/cutlass/mxfp4.cu sm100/cutlass/nvfp4.cu sm100/cutlass/rows.cu)
+add_library(fp4_cutlass OBJECT sm100/cutlass/mxfp4.cu sm100/cutlass/nvfp4.cu sm100/cutlass/kernels.cu)
 set_target_properties(fp4_cutlass PROPERTIES CUDA_ARCHITECTURES OFF JOB_POOL_COMPILE fp4_cutlass)
 target_compile_options(fp4_cutlass PRIVATE -gencode=arch=compute_100f,code=sm_100f
   --expt-relaxed-constexpr -Xptxas=--warn-on-spills)
 target_compile_definitions(fp4_cutlass PRIVATE CUTLASS_ENABLE_GDC_FOR_SM100)
 target_include_directories(fp4_cutlass SYSTEM PRIVATE ${FP4_CUTLASS}/include)
 target_link_libraries(fp4run-cuda PRIVATE fp4_cutlass)
-set_property(SOURCE gpu/cuda/rows.cu APPEND PROPERTY COMPILE_DEFINITIONS FP4_HAVE_CUTLASS)
+set_property(SOURCE gpu/cuda/table.cu APPEND PROPERTY COMPILE_DEFINITIONS FP4_HAVE_CUTLASS)
 message(STATUS "fp4run Blackwell kernels: sm100, cublaslt, cutlass")

@@ -8,8 +8,8 @@
 #include <string>
 
 #include "kernels/gpu/runtime.h"
+#include "kernels/sm100/kernels.h"
 #include "kernels/sm100/layout.h"
-#include "kernels/sm100/rows.h"
 
 namespace
 {

@@ -10,9 +10,9 @@
  *   global --TMA--> | stages | --full--> scales to tensor memory, mma --> | sums | --full--> output
  *   warps 8, 9 ^------ empty ----------------- warp 10 ^------------------- empty ---- warps 0-7 */
 #include "kernels/sm100/epilogue.h"
+#include "kernels/sm100/kernels.h"
 #include "kernels/sm100/launch.h"
 #include "kernels/sm100/mainloop.h"
-#include "kernels/sm100/rows.h"
 
 namespace
 {

@@ -1,8 +1,8 @@
 /* The quantizer of all Blackwell rows. A thread takes 32 values of a row, and a block one step of
  * 32 rows. It writes every byte of a strip, so nothing stale is left in the padding. */
 #include "kernels/gpu/piece.h"
+#include "kernels/sm100/kernels.h"
 #include "kernels/sm100/launch.h"
-#include "kernels/sm100/rows.h"
 
 namespace
 {

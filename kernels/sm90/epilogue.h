@@ -4,7 +4,7 @@
 #ifndef FP4_KERNELS_SM90_EPILOGUE_H
 #define FP4_KERNELS_SM90_EPILOGUE_H
 
-#include "kernels/sm90/desk.h"
+#include "kernels/sm90/epilogue_smem.h"
 #include "kernels/sm90/mainloop.h"
 
 /* Registers have no run-time index, so each batch has its own few stores. */

@@ -3,7 +3,7 @@
 #ifndef FP4_KERNELS_SM90_FUSED_H
 #define FP4_KERNELS_SM90_FUSED_H
 
-#include "kernels/sm90/desk.h"
+#include "kernels/sm90/epilogue_smem.h"
 #include "kernels/sm90/stored.h"
 
 template <class Route>

@@ -16,10 +16,10 @@
 
 #include "kernels/sm90/epilogue.h"
 #include "kernels/sm90/fused.h"
+#include "kernels/sm90/kernels.h"
 #include "kernels/sm90/launch.h"
 #include "kernels/sm90/plan.h"
-#include "kernels/sm90/rows.h"
-#include "kernels/sm90/split.h"
+#include "kernels/sm90/split_k.h"
 
 constexpr int FP4_SM90_THREADS = 128 + FP4_SM90_CONSUMERS;
 

@@ -4,7 +4,7 @@
 #ifndef FP4_KERNELS_SM90_MAINLOOP_H
 #define FP4_KERNELS_SM90_MAINLOOP_H
 
-#include "kernels/sm90/ring.h"
+#include "kernels/sm90/pipeline.h"
 
 /* A thread's sums. Every width uses the front of the same registers, so one epilogue serves all.
  * Value 4i + 2r + j of a panel is the thread's row r at token 8i + 2 (thread % 4) + j. */

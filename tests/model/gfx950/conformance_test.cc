@@ -1,7 +1,7 @@
 /* The hip back end's kernels in the instruction model, against float64. */
 #include <criterion/criterion.h>
 
-#include "kernels/gfx950/rows.h"
+#include "kernels/gfx950/kernels.h"
 #include "kernels/gpu/runtime.h"
 #include "tests/model/core/conformance.h"
 #include "tests/model/gfx950/node.h"

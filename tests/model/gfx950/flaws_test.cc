@@ -1,7 +1,7 @@
 /* The model catches a kernel's mistakes. This is linked with the copy that flaws.h tells of. */
 #include <criterion/criterion.h>
 
-#include "kernels/gfx950/rows.h"
+#include "kernels/gfx950/kernels.h"
 #include "tests/model/core/conformance.h"
 
 namespace

@@ -3,8 +3,8 @@
 #include <hip/hip_runtime.h>
 #include <vector>
 
+#include "kernels/gfx950/kernels.h"
 #include "kernels/gfx950/plan.h"
-#include "kernels/gfx950/rows.h"
 extern "C" {
 #include "kernels/check/case.h"
 #include "kernels/device.h"

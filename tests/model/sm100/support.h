@@ -4,7 +4,7 @@
 
 #include <criterion/criterion.h>
 
-#include "kernels/sm100/rows.h"
+#include "kernels/sm100/kernels.h"
 #include "tests/model/core/conformance.h"
 extern "C" {
 #include "kernels/device.h"

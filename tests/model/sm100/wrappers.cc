@@ -2,8 +2,8 @@
 #include <numbers>
 
 #include "kernels/gpu/cuda/cublas.h"
+#include "kernels/sm100/kernels.h"
 #include "kernels/sm100/launch.h"
-#include "kernels/sm100/rows.h"
 #include "tests/model/sm100/mistake.h"
 
 using namespace fp4_model::sm100;

@@ -1,9 +1,9 @@
 /* A multiplying warpgroup's own shared memory. What it needs after a run is copied there during the
  * run, since each load from global memory would stall the tensor cores for half a microsecond. */
-#ifndef FP4_KERNELS_SM90_DESK_H
-#define FP4_KERNELS_SM90_DESK_H
+#ifndef FP4_KERNELS_SM90_EPILOGUE_SMEM_H
+#define FP4_KERNELS_SM90_EPILOGUE_SMEM_H
 
-#include "kernels/sm90/ring.h"
+#include "kernels/sm90/pipeline.h"
 
 constexpr int FP4_BATCH = 32; /* tokens that the epilogue transposes at a time */
 

@@ -1,5 +1,5 @@
 /* The host's side of the gfx950 kernels. */
-#include "kernels/gfx950/rows.h"
+#include "kernels/gfx950/kernels.h"
 
 #include "kernels/gfx950/tile.h"
 

@@ -1,5 +1,5 @@
 /* The hip back end's kernels. */
-#include "kernels/gfx950/rows.h"
+#include "kernels/gfx950/kernels.h"
 #include "kernels/gpu/runtime.h"
 
 const fp4_kernel *const fp4_gpu_rows[] = {

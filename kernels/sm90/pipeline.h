@@ -1,6 +1,6 @@
 /* The ring of stages in shared memory, and the two threads that fill it. */
-#ifndef FP4_KERNELS_SM90_RING_H
-#define FP4_KERNELS_SM90_RING_H
+#ifndef FP4_KERNELS_SM90_PIPELINE_H
+#define FP4_KERNELS_SM90_PIPELINE_H
 
 #include "kernels/sm90/layout.h"
 #include "kernels/sm90/ptx.h"

@@ -1,6 +1,6 @@
 /* Native MXFP4 on the MI350X and MI355X. These have run only in the instruction model. */
-#ifndef FP4_KERNELS_GFX950_ROWS_H
-#define FP4_KERNELS_GFX950_ROWS_H
+#ifndef FP4_KERNELS_GFX950_KERNELS_H
+#define FP4_KERNELS_GFX950_KERNELS_H
 
 #include "kernels/backend.h"
 

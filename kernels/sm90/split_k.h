@@ -1,8 +1,8 @@
 /* Joins the parts of a tile that was cut along K. No block waits for another: each leaves its sums
  * in global memory, and the last to arrive adds them all, in the order of the parts. The two
  * warpgroups of a block do this apart, each for its own rows. */
-#ifndef FP4_KERNELS_SM90_SPLIT_H
-#define FP4_KERNELS_SM90_SPLIT_H
+#ifndef FP4_KERNELS_SM90_SPLIT_K_H
+#define FP4_KERNELS_SM90_SPLIT_K_H
 
 #include "kernels/sm90/mainloop.h"
 

@@ -1,6 +1,6 @@
 /* The kernels for B200 and B300. */
-#ifndef FP4_KERNELS_SM100_ROWS_H
-#define FP4_KERNELS_SM100_ROWS_H
+#ifndef FP4_KERNELS_SM100_KERNELS_H
+#define FP4_KERNELS_SM100_KERNELS_H
 
 #include <new>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The cuda back end's kernels. */
 #include "kernels/gpu/runtime.h"
-#include "kernels/sm100/rows.h"
-#include "kernels/sm90/rows.h"
+#include "kernels/sm100/kernels.h"
+#include "kernels/sm90/kernels.h"
 
 const fp4_kernel *const fp4_gpu_rows[] = {
 #ifdef FP4_HAVE_SM100

@@ -1,6 +1,6 @@
 /* A lane's share of a brick (layout.h): how it is quantized, and how two are multiplied. */
-#ifndef FP4_KERNELS_GFX950_BRICK_H
-#define FP4_KERNELS_GFX950_BRICK_H
+#ifndef FP4_KERNELS_GFX950_PACKED_TILE_H
+#define FP4_KERNELS_GFX950_PACKED_TILE_H
 
 #include "kernels/gfx950/instructions.h"
 #include "kernels/gpu/piece.h"

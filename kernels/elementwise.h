@@ -1,7 +1,7 @@
 /* The small operations round a product. Each is a function of a row and a column, written once,
  * which a back end's map() calls for every element. Pointers are to device memory. */
-#ifndef FP4_KERNELS_STEPS_H
-#define FP4_KERNELS_STEPS_H
+#ifndef FP4_KERNELS_ELEMENTWISE_H
+#define FP4_KERNELS_ELEMENTWISE_H
 
 #include "quant/epilogue.h"
 

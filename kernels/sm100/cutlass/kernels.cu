@@ -1,6 +1,6 @@
 /* cutlass_2sm and cutlass_1sm: CUTLASS's grouped kernels as rows. Each kernel takes more than a
  * minute to compile, so there are only four, and they do plain products to bf16. */
-#include "kernels/sm100/rows.h"
+#include "kernels/sm100/kernels.h"
 
 #include <cuda.h>
 #include <stdio.h>

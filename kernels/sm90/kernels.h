@@ -1,6 +1,6 @@
 /* The kernels for H100 and H200. */
-#ifndef FP4_KERNELS_SM90_ROWS_H
-#define FP4_KERNELS_SM90_ROWS_H
+#ifndef FP4_KERNELS_SM90_KERNELS_H
+#define FP4_KERNELS_SM90_KERNELS_H
 
 #include "kernels/backend.h"
 
