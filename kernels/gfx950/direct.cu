@@ -14,39 +14,40 @@ namespace gfx950
 namespace
 {
 
-/* A brick past the matrix's end repeats its last. */
-template <int BRICKS>
-FP4_DEVICE void load_weights(brick (&to)[BRICKS], const uint8_t *packed, const tile &at,
+/* A packed tile past the matrix's end repeats its last. */
+template <int PACKED_TILES>
+FP4_DEVICE void load_weights(packed_tile (&to)[PACKED_TILES], const uint8_t *packed, const tile &at,
                              int64_t chunk)
 {
     const fp4_packed from = at.group.weights;
 #pragma unroll
-    for (int j = 0; j < BRICKS; j++) {
-        const int64_t down = fp4_min(at.brick + j, from.bricks - 1);
+    for (int j = 0; j < PACKED_TILES; j++) {
+        const int64_t down = fp4_min(at.packed_tile + j, from.packed_tiles - 1);
 #pragma unroll
         for (int i = 0; i < 4; i++) {
             const uint8_t *codes = packed + fp4_fragment_at(from, 2 * down + i / 2, chunk, i % 2);
             to[j].codes[i / 2][i % 2] =
                 load_once(reinterpret_cast<const fp4_u32x4 *>(codes) + lane());
         }
-        const uint8_t *scales = packed + fp4_brick_scales_at(from, down, chunk);
+        const uint8_t *scales = packed + fp4_packed_tile_scales_at(from, down, chunk);
         to[j].scales = load_once(reinterpret_cast<const uint32_t *>(scales) + lane());
     }
 }
 
-template <int STRIPS, int BRICKS>
+template <int ROW_BLOCKS, int PACKED_TILES>
 FP4_DEVICE void sum_own_chunks(const arguments &args, const tile &at, int own, int waves,
-                               wave_sums<STRIPS, 2 * BRICKS> &sums)
+                               wave_sums<ROW_BLOCKS, 2 * PACKED_TILES> &sums)
 {
     for (int64_t chunk = at.first_chunk + own; chunk < at.end_chunk; chunk += waves) {
-        brick weights[BRICKS];
+        packed_tile weights[PACKED_TILES];
         load_weights(weights, args.weights, at, chunk);
-        brick tokens = {};
+        packed_tile tokens = {};
 #pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++)
-            read_strip(tokens, strip, at.group.input, at.token + strip * FP4_STRIP_ROWS, chunk);
+        for (int row_block = 0; row_block < ROW_BLOCKS; row_block++)
+            read_row_block(tokens, row_block, at.group.input,
+                           at.token + row_block * FP4_ROW_BLOCK_ROWS, chunk);
 #pragma unroll
-        for (int j = 0; j < BRICKS; j++) sums.add(0, j, tokens, weights[j]);
+        for (int j = 0; j < PACKED_TILES; j++) sums.add(0, j, tokens, weights[j]);
     }
 }
 
@@ -66,15 +67,16 @@ template <int TOKENS, int ROWS>
 __global__ __launch_bounds__(FP4_GFX950_MOST_THREADS) void direct(const arguments args)
 {
     if constexpr (!IS_TARGET) return;
-    constexpr int STRIPS = TOKENS / FP4_STRIP_ROWS, BRICKS = ROWS / FP4_BRICK_ROWS;
-    static_assert(STRIPS <= 2, "the tokens are one brick");
+    constexpr int ROW_BLOCKS = TOKENS / FP4_ROW_BLOCK_ROWS,
+                  PACKED_TILES = ROWS / FP4_PACKED_TILE_ROWS;
+    static_assert(ROW_BLOCKS <= 2, "the tokens are one packed_tile");
     const tile at = find_tile<TOKENS, ROWS>(args);
     const int own = wave(), waves = int(blockDim.x / FP4_WAVE);
-    wave_sums<STRIPS, 2 *BRICKS> sums = {};
-    sum_own_chunks<STRIPS, BRICKS>(args, at, own, waves, sums);
+    wave_sums<ROW_BLOCKS, 2 *PACKED_TILES> sums = {};
+    sum_own_chunks<ROW_BLOCKS, PACKED_TILES>(args, at, own, waves, sums);
     join_waves(own, waves, sums);
     if (own == 0 && join_parts(args, blockIdx.x, sums))
-        store_sums(args, at.group, at.token, at.brick, sums);
+        store_sums(args, at.group, at.token, at.packed_tile, sums);
 }
 
 } // namespace

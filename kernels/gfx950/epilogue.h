@@ -56,22 +56,23 @@ FP4_DEVICE void store_four(const arguments &args, int64_t at, int64_t count, fp4
         if (!whole && i < count) to[i] = uint16_t(pairs[i / 2] >> i % 2 * 16);
 }
 
-/* The sums are for the tokens from `token` and the weights' bricks from `brick`. The matrix core
- * has applied whole scales, so no factor is left over. */
-template <int TOKEN_STRIPS, int WEIGHT_STRIPS>
+/* The sums are for the tokens from `token` and the weights' packed tiles from `packed_tile`. The
+ * matrix core has applied whole scales, so no factor is left over. */
+template <int TOKEN_ROW_BLOCKS, int WEIGHT_ROW_BLOCKS>
 FP4_DEVICE void store_sums(const arguments &args, const fp4_gfx950_group &group, int64_t token,
-                           int64_t brick, const wave_sums<TOKEN_STRIPS, WEIGHT_STRIPS> &sums)
+                           int64_t packed_tile,
+                           const wave_sums<TOKEN_ROW_BLOCKS, WEIGHT_ROW_BLOCKS> &sums)
 {
     const bool dual = args.sides == 2;
 #pragma unroll
-    for (int i = 0; i < TOKEN_STRIPS; i++) {
-        const int64_t row = token + i * FP4_STRIP_ROWS + lane() % FP4_STRIP_ROWS;
+    for (int i = 0; i < TOKEN_ROW_BLOCKS; i++) {
+        const int64_t row = token + i * FP4_ROW_BLOCK_ROWS + lane() % FP4_ROW_BLOCK_ROWS;
         if (row >= group.m) return;
 #pragma unroll
-        for (int j = 0; j < WEIGHT_STRIPS; j++) {
+        for (int j = 0; j < WEIGHT_ROW_BLOCKS; j++) {
             if (dual && j % 2) continue;
-            const int64_t strip = (2 * brick + j) >> int{dual};
-            const int64_t column = strip * FP4_STRIP_ROWS + lane() / FP4_STRIP_ROWS * 4;
+            const int64_t row_block = (2 * packed_tile + j) >> int{dual};
+            const int64_t column = row_block * FP4_ROW_BLOCK_ROWS + lane() / FP4_ROW_BLOCK_ROWS * 4;
             fp4_f32x4 values = sums.at[i][j];
 #pragma unroll
             for (int e = 0; e < 4; e++)

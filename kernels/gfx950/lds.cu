@@ -7,7 +7,8 @@
  *   global --start_copy--> | even stage | --finish_copies, barrier--> MFMA
  *                          | odd stage  |   fills meanwhile
  *
- * Layout    a stage holds bricks in the order of the lanes, so no access has a bank conflict. */
+ * Layout    a stage holds packed tiles in the order of the lanes, so no access has a bank conflict.
+ */
 #include "kernels/gfx950/epilogue.h"
 
 namespace gfx950
@@ -15,24 +16,24 @@ namespace gfx950
 namespace
 {
 
-struct staged_brick {
+struct staged_packed_tile {
     fp4_u32x4 codes[2][2][FP4_WAVE];
     uint32_t scales[FP4_WAVE];
 
-    /* A brick past the matrix's end repeats its last. */
+    /* A packed tile past the matrix's end repeats its last. */
     FP4_DEVICE void start(const uint8_t *packed, fp4_packed from, int64_t wanted, int64_t chunk)
     {
-        const int64_t down = fp4_min(wanted, from.bricks - 1);
+        const int64_t down = fp4_min(wanted, from.packed_tiles - 1);
 #pragma unroll
         for (int i = 0; i < 4; i++)
             start_copy(codes[i / 2][i % 2],
                        reinterpret_cast<const fp4_u32x4 *>(
                            packed + fp4_fragment_at(from, 2 * down + i / 2, chunk, i % 2)));
         start_copy(scales, reinterpret_cast<const uint32_t *>(
-                               packed + fp4_brick_scales_at(from, down, chunk)));
+                               packed + fp4_packed_tile_scales_at(from, down, chunk)));
     }
 
-    FP4_DEVICE brick read() const
+    FP4_DEVICE packed_tile read() const
     {
         const int l = lane();
         return {{{codes[0][0][l], codes[0][1][l]}, {codes[1][0][l], codes[1][1][l]}}, scales[l]};
@@ -42,28 +43,32 @@ struct staged_brick {
 template <int TOKENS, int ROWS, int WAVES_DOWN, int WAVES_ACROSS>
 struct tiling {
     static constexpr int WAVES = WAVES_DOWN * WAVES_ACROSS, THREADS = WAVES * FP4_WAVE;
-    static constexpr int INPUTS = TOKENS / FP4_BRICK_ROWS, BRICKS = INPUTS + ROWS / FP4_BRICK_ROWS;
-    static constexpr int DOWN = INPUTS / WAVES_DOWN, ACROSS = (BRICKS - INPUTS) / WAVES_ACROSS;
-    using stage = staged_brick[BRICKS]; /* the inputs', and then the weights' */
+    static constexpr int INPUTS = TOKENS / FP4_PACKED_TILE_ROWS,
+                         PACKED_TILES = INPUTS + ROWS / FP4_PACKED_TILE_ROWS;
+    static constexpr int DOWN = INPUTS / WAVES_DOWN,
+                         ACROSS = (PACKED_TILES - INPUTS) / WAVES_ACROSS;
+    using stage = staged_packed_tile[PACKED_TILES]; /* the inputs', and then the weights' */
     using own_sums = wave_sums<2 * DOWN, 2 * ACROSS>;
-    static_assert(BRICKS % WAVES == 0 && 2 * sizeof(stage) <= 160 << 10);
+    static_assert(PACKED_TILES % WAVES == 0 && 2 * sizeof(stage) <= 160 << 10);
 
     const arguments &args;
     const tile at = find_tile<TOKENS, ROWS>(args);
     const int own = wave(), down = own / WAVES_ACROSS * DOWN, across = own % WAVES_ACROSS * ACROSS;
-    const int64_t token = at.token + down * FP4_BRICK_ROWS, first_brick = at.brick + across;
-    const bool has_sums = token < at.group.m && first_brick < at.group.weights.bricks;
+    const int64_t token = at.token + down * FP4_PACKED_TILE_ROWS,
+                  first_packed_tile = at.packed_tile + across;
+    const bool has_sums = token < at.group.m && first_packed_tile < at.group.weights.packed_tiles;
 
     FP4_DEVICE void start(stage &to, int64_t chunk) const
     {
         if (chunk >= at.end_chunk) return;
 #pragma unroll
-        for (int i = 0; i < BRICKS / WAVES; i++) {
+        for (int i = 0; i < PACKED_TILES / WAVES; i++) {
             const int b = i * WAVES + own;
             const bool is_input = b < INPUTS;
             to[b].start(is_input ? args.inputs : args.weights,
                         is_input ? at.group.inputs : at.group.weights,
-                        b + (is_input ? at.token / FP4_BRICK_ROWS : at.brick - INPUTS), chunk);
+                        b + (is_input ? at.token / FP4_PACKED_TILE_ROWS : at.packed_tile - INPUTS),
+                        chunk);
         }
     }
 
@@ -74,12 +79,12 @@ struct tiling {
         __syncthreads();
         start(spare, chunk + 1);
         if (!has_sums) return;
-        brick weights[ACROSS];
+        packed_tile weights[ACROSS];
 #pragma unroll
         for (int j = 0; j < ACROSS; j++) weights[j] = ready[INPUTS + across + j].read();
 #pragma unroll
         for (int i = 0; i < DOWN; i++) {
-            const brick tokens = ready[down + i].read();
+            const packed_tile tokens = ready[down + i].read();
 #pragma unroll
             for (int j = 0; j < ACROSS; j++) sums.add(i, j, tokens, weights[j]);
         }
@@ -101,7 +106,7 @@ __global__ __launch_bounds__(Tiling::THREADS) void through_lds(const arguments a
         }
         if (block.has_sums &&
             join_parts(args, int64_t{blockIdx.x} * Tiling::WAVES + block.own, sums))
-            store_sums(args, block.at.group, block.token, block.first_brick, sums);
+            store_sums(args, block.at.group, block.token, block.first_packed_tile, sums);
     }
 }
 

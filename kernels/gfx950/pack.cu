@@ -1,5 +1,5 @@
 /* gfx950's quantizer: bf16, or MXFP4 in the canonical layout, to the packed one of layout.h.
- * A row of the grid takes one group, and a wave takes one brick at a time. */
+ * A row of the grid takes one group, and a wave takes one packed tile at a time. */
 #include "kernels/gfx950/packed_tile.h"
 #include "kernels/gfx950/tile.h"
 
@@ -10,15 +10,16 @@ namespace
 
 constexpr int WAVES = 4, THREADS = WAVES * FP4_WAVE;
 
-FP4_DEVICE void store_brick(uint8_t *out, fp4_packed to, int64_t down, int64_t chunk,
-                            const brick &own)
+FP4_DEVICE void store_packed_tile(uint8_t *out, fp4_packed to, int64_t down, int64_t chunk,
+                                  const packed_tile &own)
 {
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         uint8_t *fragment = out + fp4_fragment_at(to, 2 * down + i / 2, chunk, i % 2);
         reinterpret_cast<fp4_u32x4 *>(fragment)[lane()] = own.codes[i / 2][i % 2];
     }
-    reinterpret_cast<uint32_t *>(out + fp4_brick_scales_at(to, down, chunk))[lane()] = own.scales;
+    reinterpret_cast<uint32_t *>(out + fp4_packed_tile_scales_at(to, down, chunk))[lane()] =
+        own.scales;
 }
 
 /* `sides` is 0 for the inputs. */
@@ -30,23 +31,23 @@ __global__ __launch_bounds__(THREADS) void pack(const fp4_gfx950_group *groups, 
     const fp4_packed to = sides ? group.weights : group.inputs;
     const fp4_matrix from[2] = {sides ? group.sides[0] : group.input,
                                 sides ? group.sides[1] : group.input};
-    for (int64_t item = blockIdx.x * WAVES + wave(); item < to.bricks * to.chunks;
+    for (int64_t item = blockIdx.x * WAVES + wave(); item < to.packed_tiles * to.chunks;
          item += gridDim.x * WAVES) {
         const int64_t down = item / to.chunks, chunk = item % to.chunks;
-        brick own = {};
+        packed_tile own = {};
 #pragma unroll
-        for (int strip = 0; strip < 2; strip++)
-            read_strip(own, strip, from[strip],
-                       (sides == 2 ? down : 2 * down + strip) * FP4_STRIP_ROWS, chunk);
-        store_brick(out, to, down, chunk, own);
+        for (int row_block = 0; row_block < 2; row_block++)
+            read_row_block(own, row_block, from[row_block],
+                           (sides == 2 ? down : 2 * down + row_block) * FP4_ROW_BLOCK_ROWS, chunk);
+        store_packed_tile(out, to, down, chunk, own);
     }
 }
 
-void launch(const fp4_call *call, int sides, int64_t most_bricks, uint8_t *out)
+void launch(const fp4_call *call, int sides, int64_t most_packed_tiles, uint8_t *out)
 {
-    if (most_bricks == 0) return;
-    const dim3 grid =
-        fp4_gpu_grid(call->device, fp4_ceil_div(most_bricks, WAVES), call->problem->group_count);
+    if (most_packed_tiles == 0) return;
+    const dim3 grid = fp4_gpu_grid(call->device, fp4_ceil_div(most_packed_tiles, WAVES),
+                                   call->problem->group_count);
     fp4_gpu_launch(call->device, "gfx950's quantizer", pack, grid, THREADS,
                    reinterpret_cast<const fp4_gfx950_group *>(call->table), sides, out);
 }
@@ -55,12 +56,13 @@ void launch(const fp4_call *call, int sides, int64_t most_bricks, uint8_t *out)
 
 void pack_weights(const fp4_call *call)
 {
-    launch(call, call->problem->sides, schedule_of(call->plan).most_weight_bricks, call->weights);
+    launch(call, call->problem->sides, schedule_of(call->plan).most_weight_packed_tiles,
+           call->weights);
 }
 
 void pack_inputs(const fp4_call *call)
 {
-    launch(call, 0, schedule_of(call->plan).most_input_bricks, call->scratch);
+    launch(call, 0, schedule_of(call->plan).most_input_packed_tiles, call->scratch);
 }
 
 void preload_packer(const fp4_device *device)

@@ -1,19 +1,19 @@
-/* A lane's share of a brick (layout.h): how it is quantized, and how two are multiplied. */
+/* A lane's share of a packed tile (layout.h): how it is quantized, and how two are multiplied. */
 #ifndef FP4_KERNELS_GFX950_PACKED_TILE_H
 #define FP4_KERNELS_GFX950_PACKED_TILE_H
 
 #include "kernels/gfx950/instructions.h"
-#include "kernels/gpu/piece.h"
+#include "kernels/gpu/vector.h"
 
 namespace gfx950
 {
 
-struct brick {
-    fp4_u32x4 codes[2][2]; /* by strip, and by half of the chunk */
+struct packed_tile {
+    fp4_u32x4 codes[2][2]; /* by row block, and by half of the chunk */
     uint32_t scales;
 };
 
-using block_values = fp4_piece<FP4_MXFP4_BLOCK>;
+using block_values = fp4_vector<FP4_MXFP4_BLOCK>;
 
 /* One byte of each word in turn, since section 7.3 wants a gap between conversions into one
  * register. */
@@ -50,20 +50,21 @@ FP4_DEVICE uint32_t quantize_block(block_values values, fp4_u32x4 &codes)
     return scale;
 }
 
-/* Fills a strip of a brick that began as zeros, from bf16 or from a converted matrix. Columns past
- * K are zeros. Rows past the end repeat the last, which spares a branch; their sums are dropped. */
-FP4_DEVICE void read_strip(brick &to, int strip, const fp4_matrix &from, int64_t first_row,
-                           int64_t chunk)
+/* Fills a row block of a packed tile that began as zeros, from bf16 or from a converted matrix.
+ * Columns past K are zeros. Rows past the end repeat the last, which spares a branch; their sums
+ * are dropped. */
+FP4_DEVICE void read_row_block(packed_tile &to, int row_block, const fp4_matrix &from,
+                               int64_t first_row, int64_t chunk)
 {
-    const int64_t row = fp4_min(first_row + lane() % FP4_STRIP_ROWS, from.rows - 1);
-    const int64_t column = chunk * FP4_CHUNK_K + lane() / FP4_STRIP_ROWS * FP4_MXFP4_BLOCK;
+    const int64_t row = fp4_min(first_row + lane() % FP4_ROW_BLOCK_ROWS, from.rows - 1);
+    const int64_t column = chunk * FP4_CHUNK_K + lane() / FP4_ROW_BLOCK_ROWS * FP4_MXFP4_BLOCK;
     const int64_t columns[2] = {column, column + FP4_CHUNK_K / 2};
     if (from.converted) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
-            const fp4_quantized_piece<FP4_MXFP4, FP4_MXFP4_BLOCK> given(from, row, columns[half]);
-            to.codes[strip][half] = __builtin_bit_cast(fp4_u32x4, given.words);
-            to.scales |= given.scale << 8 * (2 * half + strip);
+            const fp4_quantized_vector<FP4_MXFP4, FP4_MXFP4_BLOCK> given(from, row, columns[half]);
+            to.codes[row_block][half] = __builtin_bit_cast(fp4_u32x4, given.words);
+            to.scales |= given.scale << 8 * (2 * half + row_block);
         }
         return;
     }
@@ -72,45 +73,48 @@ FP4_DEVICE void read_strip(brick &to, int strip, const fp4_matrix &from, int64_t
     for (int half = 0; half < 2; half++) values[half].load(from, row, columns[half]);
 #pragma unroll
     for (int half = 0; half < 2; half++)
-        to.scales |= quantize_block(values[half], to.codes[strip][half]) << 8 * (2 * half + strip);
+        to.scales |= quantize_block(values[half], to.codes[row_block][half])
+                     << 8 * (2 * half + row_block);
 }
 
-/* A wave's sums, by strips of tokens and of weights. Lane 16 q + r has token r of its strip, and
- * weight rows 4 q to 4 q + 3, which are neighbours in the output. */
-template <int TOKEN_STRIPS, int WEIGHT_STRIPS>
+/* A wave's sums, by row blocks of tokens and of weights. Lane 16 q + r has token r of its row
+ * block, and weight rows 4 q to 4 q + 3, which are neighbours in the output. */
+template <int TOKEN_ROW_BLOCKS, int WEIGHT_ROW_BLOCKS>
 struct wave_sums {
-    fp4_f32x4 at[TOKEN_STRIPS][WEIGHT_STRIPS];
+    fp4_f32x4 at[TOKEN_ROW_BLOCKS][WEIGHT_ROW_BLOCKS];
 
     template <class Visit>
     FP4_DEVICE void for_each(Visit visit)
     {
 #pragma unroll
-        for (int i = 0; i < TOKEN_STRIPS * WEIGHT_STRIPS; i++)
-            visit(at[i / WEIGHT_STRIPS][i % WEIGHT_STRIPS], i);
+        for (int i = 0; i < TOKEN_ROW_BLOCKS * WEIGHT_ROW_BLOCKS; i++)
+            visit(at[i / WEIGHT_ROW_BLOCKS][i % WEIGHT_ROW_BLOCKS], i);
     }
 
-    /* Adds a chunk's products for the i-th brick of tokens and the j-th of weights. */
-    FP4_DEVICE void add(int i, int j, const brick &tokens, const brick &weights)
+    /* Adds a chunk's products for the i-th packed tile of tokens and the j-th of weights. */
+    FP4_DEVICE void add(int i, int j, const packed_tile &tokens, const packed_tile &weights)
     {
         add_half<0>(i, j, tokens, weights);
         add_half<1>(i, j, tokens, weights);
     }
 
     template <int HALF>
-    FP4_DEVICE void add_half(int i, int j, const brick &tokens, const brick &weights)
+    FP4_DEVICE void add_half(int i, int j, const packed_tile &tokens, const packed_tile &weights)
     {
-        add_strip<HALF, 0>(&at[2 * i][2 * j], tokens, weights);
-        if constexpr (TOKEN_STRIPS > 1) add_strip<HALF, 1>(&at[2 * i + 1][2 * j], tokens, weights);
+        add_row_block<HALF, 0>(&at[2 * i][2 * j], tokens, weights);
+        if constexpr (TOKEN_ROW_BLOCKS > 1)
+            add_row_block<HALF, 1>(&at[2 * i + 1][2 * j], tokens, weights);
     }
 
-    template <int HALF, int STRIP>
-    static FP4_DEVICE void add_strip(fp4_f32x4 *sums, const brick &x, const brick &w)
+    template <int HALF, int ROW_BLOCK>
+    static FP4_DEVICE void add_row_block(fp4_f32x4 *sums, const packed_tile &x,
+                                         const packed_tile &w)
     {
         constexpr int BYTE = 2 * HALF;
-        multiply_fragments<BYTE, BYTE + STRIP>(sums[0], w.codes[0][HALF], w.scales,
-                                               x.codes[STRIP][HALF], x.scales);
-        multiply_fragments<BYTE + 1, BYTE + STRIP>(sums[1], w.codes[1][HALF], w.scales,
-                                                   x.codes[STRIP][HALF], x.scales);
+        multiply_fragments<BYTE, BYTE + ROW_BLOCK>(sums[0], w.codes[0][HALF], w.scales,
+                                                   x.codes[ROW_BLOCK][HALF], x.scales);
+        multiply_fragments<BYTE + 1, BYTE + ROW_BLOCK>(sums[1], w.codes[1][HALF], w.scales,
+                                                       x.codes[ROW_BLOCK][HALF], x.scales);
     }
 };
 

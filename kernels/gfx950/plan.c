@@ -26,7 +26,8 @@ enum {
 
 static int64_t weight_rows(const fp4_problem *problem, const fp4_group *group)
 {
-    return fp4_round_up(fp4_round_up(group->n, FP4_STRIP_ROWS) * problem->sides, FP4_BRICK_ROWS);
+    return fp4_round_up(fp4_round_up(group->n, FP4_ROW_BLOCK_ROWS) * problem->sides,
+                        FP4_PACKED_TILE_ROWS);
 }
 
 static int64_t group_tiles(const fp4_problem *problem, const fp4_group *group, tile_shape shape)
@@ -119,12 +120,12 @@ static fp4_matrix own_rows(const fp4_problem *problem, const fp4_group *group)
 }
 
 /* Takes room from the end of a workspace. */
-static fp4_packed place(int64_t rows, int64_t k, int64_t *workspace, int64_t *most_bricks)
+static fp4_packed place(int64_t rows, int64_t k, int64_t *workspace, int64_t *most_packed_tiles)
 {
-    const fp4_packed packed = {*workspace, fp4_ceil_div(rows, FP4_BRICK_ROWS),
+    const fp4_packed packed = {*workspace, fp4_ceil_div(rows, FP4_PACKED_TILE_ROWS),
                                fp4_ceil_div(k, FP4_CHUNK_K)};
     *workspace += fp4_packed_bytes(packed);
-    *most_bricks = fp4_max(*most_bricks, packed.bricks * packed.chunks);
+    *most_packed_tiles = fp4_max(*most_packed_tiles, packed.packed_tiles * packed.chunks);
     return packed;
 }
 
@@ -141,10 +142,10 @@ static void fill_groups(fp4_gfx950_path path, const fp4_problem *problem, fp4_pl
             to->sides[side] =
                 problem->weights.matrices[fp4_weight_index(problem, g, side % problem->sides)];
         to->weights = place(weight_rows(problem, from), from->k, &plan->weight_bytes,
-                            &schedule->most_weight_bricks);
+                            &schedule->most_weight_packed_tiles);
         if (path == FP4_GFX950_LDS)
             to->inputs =
-                place(from->m, from->k, &plan->scratch_bytes, &schedule->most_input_bricks);
+                place(from->m, from->k, &plan->scratch_bytes, &schedule->most_input_packed_tiles);
         tiles += group_tiles(problem, from, shapes[path][schedule->tile]);
     }
 }

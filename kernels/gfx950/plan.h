@@ -31,7 +31,8 @@ typedef struct {
     int threads, splits;
     int64_t tiles;
     int64_t partial_sums; /* where they are in the scratch, after any packed inputs */
-    int64_t most_input_bricks, most_weight_bricks; /* that a group has, down times along */
+    int64_t most_input_packed_tiles,
+        most_weight_packed_tiles; /* that a group has, down times along */
 } fp4_gfx950_schedule;
 
 /* As a row's own, for a device that is a gfx950. */

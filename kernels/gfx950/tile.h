@@ -37,7 +37,7 @@ inline const fp4_gfx950_schedule &schedule_of(const fp4_plan &plan)
 
 struct tile {
     fp4_gfx950_group group;
-    int64_t token, brick; /* the first of the inputs, and of the weights */
+    int64_t token, packed_tile; /* the first of the inputs, and of the weights */
     int64_t first_chunk, end_chunk;
 };
 
@@ -55,18 +55,19 @@ FP4_DEVICE int64_t tile_number()
 template <int TOKENS, int ROWS>
 FP4_DEVICE tile find_tile(const arguments &args)
 {
-    constexpr unsigned BAND = 4, BRICKS = ROWS / FP4_BRICK_ROWS;
+    constexpr unsigned BAND = 4, PACKED_TILES = ROWS / FP4_PACKED_TILE_ROWS;
     const int64_t number = tile_number();
     const fp4_gfx950_group &group =
         args.groups[fp4_group_of_tile(args.groups, args.group_count, number)];
     const auto within = unsigned(number - group.first_tile);
     const auto down = unsigned(fp4_ceil_div(group.m, TOKENS));
-    const auto across = unsigned(fp4_ceil_div(group.weights.bricks, BRICKS));
+    const auto across = unsigned(fp4_ceil_div(group.weights.packed_tiles, PACKED_TILES));
     const unsigned top = within / (BAND * across) * BAND, height = min(BAND, down - top);
     const unsigned in_band = within - top * across;
     const int64_t part = (unsigned(group.weights.chunks) + gridDim.y - 1) / gridDim.y;
-    return {group, int64_t{top + in_band % height} * TOKENS, int64_t{in_band / height} * BRICKS,
-            blockIdx.y * part, fp4_min((blockIdx.y + 1) * part, group.weights.chunks)};
+    return {group, int64_t{top + in_band % height} * TOKENS,
+            int64_t{in_band / height} * PACKED_TILES, blockIdx.y * part,
+            fp4_min((blockIdx.y + 1) * part, group.weights.chunks)};
 }
 
 } // namespace gfx950

@@ -217,8 +217,8 @@ const fp4_backend *fp4_backend_table()
     static const fp4_backend table = {
         .abi = FP4_BACKEND_ABI,
         .name = FP4_GPU_BACKEND,
-        .kernels = fp4_gpu_rows,
-        .baselines = fp4_blas_routes,
+        .kernels = fp4_gpu_kernels,
+        .baselines = fp4_gpu_baselines,
         .mixed = &fp4_gpu_mixed,
         .count = count_devices,
         .identify = identify,

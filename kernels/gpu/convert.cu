@@ -4,13 +4,13 @@
 namespace
 {
 
-/* Calls visit(row, column) for each span of this thread's, in step with the rest of its team. */
+/* Calls visit(row, column) for each span of this thread's, in step with the rest of its warp. */
 template <class Visit>
 FP4_DEVICE void for_each_span(int64_t rows, int64_t k, Visit visit)
 {
-    const int64_t across = fp4_ceil_div(k, FP4_TEAM_COLUMNS);
-    for (int64_t item = fp4_team_index(); item < rows * across; item += fp4_team_count())
-        visit(item / across, item % across * FP4_TEAM_COLUMNS + threadIdx.x % FP4_TEAM * FP4_SPAN);
+    const int64_t across = fp4_ceil_div(k, FP4_WARP_COLUMNS);
+    for (int64_t item = fp4_warp_index(); item < rows * across; item += fp4_warp_count())
+        visit(item / across, item % across * FP4_WARP_COLUMNS + threadIdx.x % FP4_WARP * FP4_SPAN);
 }
 
 __global__ __launch_bounds__(FP4_SPAN_THREADS) void scan_rotated(const fp4_matrix *matrices,
@@ -20,15 +20,15 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void scan_rotated(const fp4_matri
     float amax = 0;
     for_each_span(matrix.rows, matrix.k, [&](int64_t row, int64_t column) {
         float x[FP4_SPAN];
-        fp4_span_piece piece;
-        piece.load(matrix, row, column);
-        fp4_rotation_sums(piece, hadamard, x);
+        fp4_span_vector vector;
+        vector.load(matrix, row, column);
+        fp4_rotation_sums(vector, hadamard, x);
         amax = fmaxf(amax, fp4_largest(x, FP4_SPAN));
     });
-    for (int mask = 1; mask < FP4_TEAM; mask *= 2) amax = fmaxf(amax, fp4_team_swap(amax, mask));
+    for (int mask = 1; mask < FP4_WARP; mask *= 2) amax = fmaxf(amax, fp4_shuffle_xor(amax, mask));
     fp4_rotation_end(&amax, 1, hadamard); /* it keeps the order, so once will do */
     uint32_t *largest = &ranges[blockIdx.y].amax, own = fp4_bits(amax) >> 16;
-    if (threadIdx.x % FP4_TEAM == 0 && own > *largest) atomicMax(largest, own);
+    if (threadIdx.x % FP4_WARP == 0 && own > *largest) atomicMax(largest, own);
 }
 
 /* ROWS neighbouring rows share their scales, and one thread takes a span of each. */
@@ -70,13 +70,13 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void convert_plainly(const fp4_ma
     constexpr int SIZE = FORMAT == FP4_NVFP4 ? FP4_NVFP4_BLOCK : FP4_MXFP4_BLOCK;
     const fp4_matrix from = sources[blockIdx.y], to = results[blockIdx.y];
     for_each_span(to.rows, to.k, [&](int64_t row, int64_t column) {
-        const fp4_span_piece span = fp4_load_span(from, row, column, hadamard);
+        const fp4_span_vector span = fp4_load_span(from, row, column, hadamard);
 #pragma unroll
         for (int first = 0; first < FP4_SPAN; first += SIZE) {
-            fp4_piece<SIZE> block;
+            fp4_vector<SIZE> block;
 #pragma unroll
             for (int i = 0; i < SIZE / 2; i++) block.pairs[i] = span.pairs[first / 2 + i];
-            const fp4_quantized_piece<FORMAT, SIZE> quantized(block, to.tensor.decode);
+            const fp4_quantized_vector<FORMAT, SIZE> quantized(block, to.tensor.decode);
             fp4_store_words(FORMAT, &to, row, column + first, quantized.words, quantized.scale);
         }
     });
@@ -104,8 +104,8 @@ dim3 grid_for(const fp4_device *device, const fp4_operand *operand)
 {
     int64_t most = 0;
     for (const fp4_matrix *m = operand->matrices; m < operand->matrices + operand->count; m++)
-        most = fp4_max(most, m->rows * fp4_ceil_div(m->k, FP4_TEAM_COLUMNS));
-    return fp4_team_grid(device, most, operand->count);
+        most = fp4_max(most, m->rows * fp4_ceil_div(m->k, FP4_WARP_COLUMNS));
+    return fp4_warp_grid(device, most, operand->count);
 }
 
 } // namespace

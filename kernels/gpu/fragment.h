@@ -13,12 +13,12 @@
 #include "kernels/gpu/hip/mfma.h"
 #endif
 
-/* sum[16][8] += a[16][16] * w[8][16]^T by one team. Its thread 4r + q owns rows r and r + 8 at
+/* sum[16][8] += a[16][16] * w[8][16]^T by one warp. Its thread 4r + q owns rows r and r + 8 at
  * columns 2q and 2q + 1, as mma.sync has it. */
 template <int STRIDE>
 FP4_DEVICE void fp4_fragment_fma(float (&sum)[4], const uint32_t *a, const uint32_t *w)
 {
-    const int r = threadIdx.x % FP4_TEAM / 4, q = threadIdx.x % 4;
+    const int r = threadIdx.x % FP4_WARP / 4, q = threadIdx.x % 4;
 #pragma unroll
     for (int word = 0; word < 8; word++)
 #pragma unroll
@@ -35,7 +35,7 @@ template <int STRIDE>
 FP4_DEVICE void fp4_fragment_mma(float (&sum)[4], const uint32_t *a, const uint32_t *w)
 {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    const int own = threadIdx.x % FP4_TEAM / 4 * STRIDE + threadIdx.x % 4;
+    const int own = threadIdx.x % FP4_WARP / 4 * STRIDE + threadIdx.x % 4;
     asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 "
         "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
         : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
@@ -46,17 +46,17 @@ FP4_DEVICE void fp4_fragment_mma(float (&sum)[4], const uint32_t *a, const uint3
 #endif
 }
 
-/* Teams, 2 by 4, each with 32 tokens by 32 rows. */
+/* Warps, 2 by 4, each with 32 tokens by 32 rows. */
 template <bool MMA, int STRIDE, int WORDS>
-struct fp4_team_fragments {
-    static FP4_DEVICE int team() { return threadIdx.x / FP4_TEAM; }
-    static FP4_DEVICE int lane() { return threadIdx.x % FP4_TEAM; }
+struct fp4_warp_fragments {
+    static FP4_DEVICE int warp() { return threadIdx.x / FP4_WARP; }
+    static FP4_DEVICE int lane() { return threadIdx.x % FP4_WARP; }
 
     /* Where a sum is in the tile's output. */
-    static FP4_DEVICE int first_token() { return team() / 4 * 32 + lane() / 4; }
+    static FP4_DEVICE int first_token() { return warp() / 4 * 32 + lane() / 4; }
     static FP4_DEVICE int first_column(int sides)
     {
-        return team() % 4 * 32 / sides + lane() % 4 * 2;
+        return warp() % 4 * 32 / sides + lane() % 4 * 2;
     }
     static FP4_DEVICE int token_offset(int i, int e) { return i * 16 + e / 2 * 8; }
     static FP4_DEVICE int column_offset(int j, int e, int) { return j * 8 + e % 2; }
@@ -65,8 +65,8 @@ struct fp4_team_fragments {
     static FP4_DEVICE void add(float (&sum)[4], const uint32_t *tokens, const uint32_t *rows, int i,
                                int j)
     {
-        const uint32_t *a = &tokens[team() / 4 * 32 * STRIDE] + i * 16 * STRIDE;
-        const uint32_t *w = &rows[team() % 4 * 32 * STRIDE] + j * 8 * STRIDE;
+        const uint32_t *a = &tokens[warp() / 4 * 32 * STRIDE] + i * 16 * STRIDE;
+        const uint32_t *w = &rows[warp() % 4 * 32 * STRIDE] + j * 8 * STRIDE;
 #pragma unroll MMA ? 4 : 1
         for (int word = 0; word < WORDS; word += 8) {
             if (MMA)
@@ -115,10 +115,10 @@ struct fp4_wave_fragments {
 
 template <bool MMA, int STRIDE, int WORDS>
 using fp4_fragments = std::conditional_t<MMA, fp4_wave_fragments<STRIDE, WORDS>,
-                                         fp4_team_fragments<false, STRIDE, WORDS>>;
+                                         fp4_warp_fragments<false, STRIDE, WORDS>>;
 #else
 template <bool MMA, int STRIDE, int WORDS>
-using fp4_fragments = fp4_team_fragments<MMA, STRIDE, WORDS>;
+using fp4_fragments = fp4_warp_fragments<MMA, STRIDE, WORDS>;
 #endif
 
 #endif

@@ -3,7 +3,7 @@
  * Tile      64 tokens by 128 weight rows, 64 of K at a time. One block for each tile.
  * Operands  the canonical layout, decoded exactly to bf16 in shared memory; or bf16 as it is.
  *           gpu_mixed is the same kernel on operands of any two kinds.
- * Threads   share the tile as fragment.h says: for mma.sync and FMA in teams, for MFMA in waves.
+ * Threads   share the tile as fragment.h says: for mma.sync and FMA in warps, for MFMA in waves.
  * Sums      each step of K is summed alone and then added in fp32, since tensor cores round
  *           toward zero, and over a long K of one sign that adds up. */
 #include <initializer_list>
@@ -11,15 +11,15 @@
 
 #include "kernels/gpu/fragment.h"
 #include "kernels/gpu/groups.h"
-#include "kernels/gpu/piece.h"
+#include "kernels/gpu/vector.h"
 #include "quant/alloc.h"
 
 namespace
 {
 
-constexpr int THREADS = 256, TILE_M = 64, TILE_ROWS = 128, TILE_K = 64, PIECE = 16;
+constexpr int THREADS = 256, TILE_M = 64, TILE_ROWS = 128, TILE_K = 64, VECTOR = 16;
 constexpr int STRIDE = TILE_K / 2 + 4; /* words; the padding spreads a fragment over all banks */
-static_assert(TILE_M * TILE_K == THREADS * PIECE, "a thread loads one piece of the input");
+static_assert(TILE_M * TILE_K == THREADS * VECTOR, "a thread loads one vector of the input");
 
 struct tiled_group {
     fp4_group group;
@@ -35,31 +35,31 @@ struct source {
     {
     }
 
-    FP4_DEVICE fp4_piece<PIECE> decode(int64_t row, int64_t column) const
+    FP4_DEVICE fp4_vector<VECTOR> decode(int64_t row, int64_t column) const
     {
         const fp4_format format = matrix.format;
-        fp4_piece<PIECE> piece = {};
-        if (row >= matrix.rows || column >= matrix.k) return piece;
-        const int shift = format == FP4_NVFP4 ? 0 : 1; /* pieces to blocks */
-        const int64_t at = (row * fp4_row_blocks(format, matrix.k) << shift) + column / PIECE;
+        fp4_vector<VECTOR> vector = {};
+        if (row >= matrix.rows || column >= matrix.k) return vector;
+        const int shift = format == FP4_NVFP4 ? 0 : 1; /* vectors to blocks */
+        const int64_t at = (row * fp4_row_blocks(format, matrix.k) << shift) + column / VECTOR;
         const uint64_t packed = reinterpret_cast<const uint64_t *>(matrix.codes)[at];
         const float scale = fp4_early_factor(format, matrix.scales[at >> shift], matrix.factor);
 #pragma unroll
-        for (int i = 0; i < PIECE; i++) {
+        for (int i = 0; i < VECTOR; i++) {
             const float value = fp4_from_e2m1(uint32_t(packed >> 4 * i) & 15) * scale;
-            piece.pairs[i / 2] |= fp4_bits(value) >> (i % 2 ? 0 : 16);
+            vector.pairs[i / 2] |= fp4_bits(value) >> (i % 2 ? 0 : 16);
         }
-        return piece;
+        return vector;
     }
 
     FP4_DEVICE void stage(int64_t row, int64_t column, uint32_t *to) const
     {
-        fp4_piece<PIECE> piece;
+        fp4_vector<VECTOR> vector;
         if (matrix.codes)
-            piece = decode(row, column);
+            vector = decode(row, column);
         else
-            piece.load(matrix, row, column);
-        const uint32_t *p = piece.pairs;
+            vector.load(matrix, row, column);
+        const uint32_t *p = vector.pairs;
         reinterpret_cast<uint4 *>(to)[0] = make_uint4(p[0], p[1], p[2], p[3]);
         reinterpret_cast<uint4 *>(to)[1] = make_uint4(p[4], p[5], p[6], p[7]);
     }
@@ -118,7 +118,7 @@ FP4_DEVICE void sum_tile(const arguments &args, const tile &at, const source &in
                          thread_sums &sums)
 {
     __shared__ __align__(16) uint32_t tokens[TILE_M * STRIDE], rows[TILE_ROWS * STRIDE];
-    const int line = threadIdx.x / 4, word = threadIdx.x % 4 * PIECE / 2;
+    const int line = threadIdx.x / 4, word = threadIdx.x % 4 * VECTOR / 2;
     const int sides = args.problem.sides;
     const source weight = weight_source(args, at, line / 16);
     const int64_t weight_row = at.column + (sides == 2 ? line / 32 * 16 + line % 16 : line);

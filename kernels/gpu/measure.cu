@@ -1,21 +1,21 @@
-/* Sums for the error figures: a team for each row, and a fixed order within it. */
+/* Sums for the error figures: a warp for each row, and a fixed order within it. */
 #include "kernels/gpu/span.h"
 
 namespace
 {
 
-FP4_DEVICE void store_team_sum(fp4_errors own, fp4_errors *out)
+FP4_DEVICE void store_warp_sum(fp4_errors own, fp4_errors *out)
 {
     constexpr int FIELDS = sizeof own / sizeof(double);
-    for (int mask = 1; mask < FP4_TEAM; mask *= 2) {
+    for (int mask = 1; mask < FP4_WARP; mask *= 2) {
         double fields[FIELDS];
         fp4_errors other;
         __builtin_memcpy(fields, &own, sizeof own);
-        for (double &field : fields) field = fp4_team_swap(field, mask);
+        for (double &field : fields) field = fp4_shuffle_xor(field, mask);
         __builtin_memcpy(&other, fields, sizeof other);
         fp4_errors_merge(&own, &other);
     }
-    if (threadIdx.x % FP4_TEAM == 0) *out = own;
+    if (threadIdx.x % FP4_WARP == 0) *out = own;
 }
 
 __global__ __launch_bounds__(FP4_SPAN_THREADS) void measure(const fp4_matrix *sources,
@@ -23,15 +23,15 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void measure(const fp4_matrix *so
                                                             fp4_errors *rows)
 {
     const fp4_matrix from = sources[blockIdx.y], to = results[blockIdx.y];
-    for (int64_t row = fp4_team_index(); row < to.rows; row += fp4_team_count()) {
+    for (int64_t row = fp4_warp_index(); row < to.rows; row += fp4_warp_count()) {
         fp4_errors sum = {};
-        for (int64_t first = 0; first < to.k; first += FP4_TEAM_COLUMNS) {
-            const int64_t column = first + threadIdx.x % FP4_TEAM * FP4_SPAN;
+        for (int64_t first = 0; first < to.k; first += FP4_WARP_COLUMNS) {
+            const int64_t column = first + threadIdx.x % FP4_WARP * FP4_SPAN;
             float x[FP4_SPAN];
             fp4_unpack(fp4_load_span(from, row, column, hadamard), x);
             fp4_measure_span(&to, row, column, x, &sum);
         }
-        store_team_sum(sum, rows + to.first_row + row);
+        store_warp_sum(sum, rows + to.first_row + row);
     }
 }
 
@@ -39,12 +39,12 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void compare(const float *exact, 
                                                             fp4_type type, int64_t count,
                                                             int64_t columns, fp4_errors *rows)
 {
-    for (int64_t row = fp4_team_index(); row < count; row += fp4_team_count()) {
+    for (int64_t row = fp4_warp_index(); row < count; row += fp4_warp_count()) {
         fp4_errors sum = {};
-        for (int64_t i = row * columns + threadIdx.x % FP4_TEAM; i < (row + 1) * columns;
-             i += FP4_TEAM)
+        for (int64_t i = row * columns + threadIdx.x % FP4_WARP; i < (row + 1) * columns;
+             i += FP4_WARP)
             fp4_errors_add(&sum, exact[i], fp4_load(got, i, type));
-        store_team_sum(sum, rows + row);
+        store_warp_sum(sum, rows + row);
     }
 }
 
@@ -53,7 +53,7 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void compare(const float *exact, 
 void fp4_gpu_measure(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
                      int hadamard, fp4_errors *rows)
 {
-    const dim3 grid = fp4_team_grid(device, to->most_rows, to->count);
+    const dim3 grid = fp4_warp_grid(device, to->most_rows, to->count);
     fp4_gpu_launch(device, "measuring an operand's error", measure, grid, FP4_SPAN_THREADS,
                    from->on_device, to->on_device, hadamard, rows);
 }
@@ -61,6 +61,6 @@ void fp4_gpu_measure(const fp4_device *device, const fp4_operand *from, const fp
 void fp4_gpu_compare(const fp4_device *device, const float *exact, const void *got, fp4_type type,
                      int64_t count, int64_t columns, fp4_errors *rows)
 {
-    fp4_gpu_launch(device, "measuring the output's error", compare, fp4_team_grid(device, count, 1),
+    fp4_gpu_launch(device, "measuring the output's error", compare, fp4_warp_grid(device, count, 1),
                    FP4_SPAN_THREADS, exact, got, type, count, columns, rows);
 }

@@ -1,12 +1,12 @@
 /* The scan, and the quantizer into the canonical layout. A row of the grid takes one matrix, and a
  * block takes one of its rows at a time. */
 #include "kernels/converted.h"
-#include "kernels/gpu/piece.h"
+#include "kernels/gpu/vector.h"
 
 namespace
 {
 
-constexpr int THREADS = 128, TEAMS = THREADS / FP4_TEAM;
+constexpr int THREADS = 128, WARPS = THREADS / FP4_WARP;
 
 /* The largest block maximum, and the least that is not zero. */
 struct extremes {
@@ -26,13 +26,13 @@ FP4_DEVICE extremes scan_own_share(const fp4_matrix &matrix, int64_t row)
     constexpr int COUNT = 16, IN_FLIGHT = 4, STRIDE = THREADS * COUNT;
     extremes found = extremes::none();
     for (int64_t first = 0; first < matrix.k; first += IN_FLIGHT * STRIDE) {
-        fp4_piece<COUNT> pieces[IN_FLIGHT];
+        fp4_vector<COUNT> vectors[IN_FLIGHT];
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++)
-            pieces[i].load(matrix, row, first + i * STRIDE + threadIdx.x * COUNT);
+            vectors[i].load(matrix, row, first + i * STRIDE + threadIdx.x * COUNT);
 #pragma unroll
-        for (const auto &piece : pieces) {
-            const uint32_t amax = piece.block_amax<FP4_MXFP4_BLOCK>();
+        for (const auto &vector : vectors) {
+            const uint32_t amax = vector.block_amax<FP4_MXFP4_BLOCK>();
             found.add({amax, amax - 1});
         }
     }
@@ -41,32 +41,32 @@ FP4_DEVICE extremes scan_own_share(const fp4_matrix &matrix, int64_t row)
 
 FP4_DEVICE extremes over_block(extremes own)
 {
-    __shared__ extremes teams[TEAMS];
-    for (int mask = 2; mask < FP4_TEAM; mask *= 2) /* neighbours already agree */
-        own.add({fp4_team_swap(own.largest, mask), fp4_team_swap(own.least_less_one, mask)});
+    __shared__ extremes warps[WARPS];
+    for (int mask = 2; mask < FP4_WARP; mask *= 2) /* neighbours already agree */
+        own.add({fp4_shuffle_xor(own.largest, mask), fp4_shuffle_xor(own.least_less_one, mask)});
     __syncthreads();
-    if (threadIdx.x % FP4_TEAM == 0) teams[threadIdx.x / FP4_TEAM] = own;
+    if (threadIdx.x % FP4_WARP == 0) warps[threadIdx.x / FP4_WARP] = own;
     __syncthreads();
-    for (const extremes &team : teams) own.add(team);
+    for (const extremes &warp : warps) own.add(warp);
     return own;
 }
 
-/* A team takes one row at a time. */
+/* A warp takes one row at a time. */
 __global__ __launch_bounds__(THREADS) void scan_converted(const fp4_matrix *matrices)
 {
     const fp4_matrix matrix = matrices[blockIdx.y];
-    const int64_t blocks = fp4_row_blocks(FP4_MXFP4, matrix.k), lane = threadIdx.x % FP4_TEAM;
-    for (int64_t row = blockIdx.x * TEAMS + threadIdx.x / FP4_TEAM; row < matrix.rows;
-         row += gridDim.x * TEAMS) {
+    const int64_t blocks = fp4_row_blocks(FP4_MXFP4, matrix.k), lane = threadIdx.x % FP4_WARP;
+    for (int64_t row = blockIdx.x * WARPS + threadIdx.x / FP4_WARP; row < matrix.rows;
+         row += gridDim.x * WARPS) {
         extremes found = extremes::none();
 #pragma unroll 8
-        for (int64_t block = lane; block < blocks; block += FP4_TEAM) {
+        for (int64_t block = lane; block < blocks; block += FP4_WARP) {
             const uint32_t amax = fp4_stand_in_amax(&matrix, row, block);
             found.add({amax, amax - 1});
         }
-        for (int mask = 1; mask < FP4_TEAM; mask *= 2)
-            found.add(
-                {fp4_team_swap(found.largest, mask), fp4_team_swap(found.least_less_one, mask)});
+        for (int mask = 1; mask < FP4_WARP; mask *= 2)
+            found.add({fp4_shuffle_xor(found.largest, mask),
+                       fp4_shuffle_xor(found.least_less_one, mask)});
         if (lane != 0) continue;
         matrix.row_amax[row] = fp4_bf16(found.largest);
         const uint32_t spread = fp4_spread(found.largest, found.least_less_one + 1);
@@ -93,7 +93,7 @@ __global__ __launch_bounds__(THREADS) void scan(const fp4_matrix *matrices)
 template <fp4_format FORMAT>
 __global__ __launch_bounds__(THREADS) void quantize(fp4_operand operand, uint8_t *out)
 {
-    constexpr int COUNT = 16, BLOCK = fp4_quantized_piece<FORMAT, COUNT>::BLOCK;
+    constexpr int COUNT = 16, BLOCK = fp4_quantized_vector<FORMAT, COUNT>::BLOCK;
     const fp4_matrix matrix = operand.on_device[blockIdx.y];
     const float tensor_scale = fp4_tensor_scale(FORMAT, fp4_matrix_amax(matrix));
     const int64_t padded = fp4_round_up(matrix.k, BLOCK);
@@ -102,9 +102,9 @@ __global__ __launch_bounds__(THREADS) void quantize(fp4_operand operand, uint8_t
         uint8_t *scales = out + fp4_scales_at(FORMAT, &operand, &matrix, row);
         for (int64_t first = 0; first < padded; first += THREADS * COUNT) {
             const int64_t column = first + threadIdx.x * COUNT;
-            fp4_piece<COUNT> piece;
-            piece.load(matrix, row, column);
-            const fp4_quantized_piece<FORMAT, COUNT> quantized(piece, tensor_scale);
+            fp4_vector<COUNT> vector;
+            vector.load(matrix, row, column);
+            const fp4_quantized_vector<FORMAT, COUNT> quantized(vector, tensor_scale);
             if (column >= padded) continue;
             codes[column / COUNT] = make_uint2(quantized.words[0], quantized.words[1]);
             if (column % BLOCK == 0) scales[column / BLOCK] = uint8_t(quantized.scale);
@@ -125,7 +125,7 @@ void fp4_gpu_scan(const fp4_device *device, const fp4_operand *operand)
 {
     if (operand->count == 0) return;
     const bool converted = fp4_is_converted(operand);
-    const dim3 grid = fp4_gpu_grid(device, fp4_ceil_div(operand->most_rows, converted ? TEAMS : 1),
+    const dim3 grid = fp4_gpu_grid(device, fp4_ceil_div(operand->most_rows, converted ? WARPS : 1),
                                    operand->count);
     const auto kernel = converted ? scan_converted : scan;
     fp4_gpu_launch(device, "the scan", kernel, grid, THREADS, operand->on_device);

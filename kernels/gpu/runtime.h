@@ -84,15 +84,15 @@ inline dim3 fp4_gpu_grid(const fp4_device *device, int64_t items, int lists)
     return {unsigned(fp4_max(fp4_min(items, most), 1)), unsigned(fp4_max(lists, 1))};
 }
 
-/* A team is 32 neighbouring threads: a warp, or half of a 64-lane wave. */
-constexpr int FP4_TEAM = 32;
+/* Portable kernels call 32 neighbouring threads a warp. On AMD that is half of a wave. */
+constexpr int FP4_WARP = 32;
 
-/* The value of the team mate whose number differs in the bits of `mask`. All 32 must call it. */
+/* The value of the lanes whose number differs in the bits of `mask`. All 32 must call it. */
 template <class T>
-FP4_DEVICE T fp4_team_swap(T value, int mask)
+FP4_DEVICE T fp4_shuffle_xor(T value, int mask)
 {
 #ifdef __HIP__
-    return __shfl_xor(value, mask, FP4_TEAM);
+    return __shfl_xor(value, mask, FP4_WARP);
 #else
     return __shfl_xor_sync(~0U, value, mask);
 #endif
@@ -116,7 +116,7 @@ fp4_status fp4_gpu_time(const fp4_device *device, const fp4_timed *work, double 
                         fp4_error *err);
 
 /* Each vendor has its own file for these: the kernels, fastest first, and the sensors. */
-extern const fp4_kernel *const fp4_gpu_rows[];
+extern const fp4_kernel *const fp4_gpu_kernels[];
 fp4_reading fp4_gpu_sense(const fp4_device *device);
 
 /* Not const, or HIP would compile them for the device too. */

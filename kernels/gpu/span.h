@@ -1,25 +1,25 @@
-/* The unit of the general GPU quantizers: 32 values in one thread. A team takes 1024 of a row. */
+/* The unit of the general GPU quantizers: 32 values in one thread. A warp takes 1024 of a row. */
 #ifndef FP4_KERNELS_GPU_SPAN_H
 #define FP4_KERNELS_GPU_SPAN_H
 
 #include "kernels/converted.h"
-#include "kernels/gpu/piece.h"
+#include "kernels/gpu/vector.h"
 
-constexpr int FP4_SPAN_THREADS = 128, FP4_SPAN_TEAMS = FP4_SPAN_THREADS / FP4_TEAM;
-constexpr int FP4_TEAM_COLUMNS = FP4_TEAM * FP4_SPAN;
+constexpr int FP4_SPAN_THREADS = 128, FP4_SPAN_WARPS = FP4_SPAN_THREADS / FP4_WARP;
+constexpr int FP4_WARP_COLUMNS = FP4_WARP * FP4_SPAN;
 
-using fp4_span_piece = fp4_piece<FP4_SPAN>;
+using fp4_span_vector = fp4_vector<FP4_SPAN>;
 
-FP4_DEVICE void fp4_unpack(const fp4_span_piece &piece, float *x)
+FP4_DEVICE void fp4_unpack(const fp4_span_vector &vector, float *x)
 {
 #pragma unroll
-    for (int i = 0; i < FP4_SPAN; i++) x[i] = piece[i];
+    for (int i = 0; i < FP4_SPAN; i++) x[i] = vector[i];
 }
 
-/* All of the rotation but its end. All of a team must call it. */
-FP4_DEVICE void fp4_rotation_sums(const fp4_span_piece &piece, int hadamard, float *x)
+/* All of the rotation but its end. All of a warp must call it. */
+FP4_DEVICE void fp4_rotation_sums(const fp4_span_vector &vector, int hadamard, float *x)
 {
-    fp4_unpack(piece, x);
+    fp4_unpack(vector, x);
     fp4_rotation_begin(x, FP4_SPAN, hadamard);
 #pragma unroll
     for (int stage = 1; stage < 4; stage++) fp4_butterfly(x, FP4_SPAN, 1 << stage);
@@ -28,7 +28,7 @@ FP4_DEVICE void fp4_rotation_sums(const fp4_span_piece &piece, int hadamard, flo
         const float sign = threadIdx.x & mask ? -1 : 1;
 #pragma unroll
         for (int i = 0; i < FP4_SPAN; i++)
-            x[i] = fp4_exact_product_plus(x[i], sign, fp4_team_swap(x[i], mask));
+            x[i] = fp4_exact_product_plus(x[i], sign, fp4_shuffle_xor(x[i], mask));
     }
 }
 
@@ -48,36 +48,36 @@ FP4_DEVICE uint32_t fp4_rotation_end_pair(float *x, int hadamard)
 #endif
 }
 
-/* Rotates as it loads. All of a team must call it. */
-FP4_DEVICE fp4_span_piece fp4_load_span(const fp4_matrix &from, int64_t row, int64_t column,
-                                        int hadamard)
+/* Rotates as it loads. All of a warp must call it. */
+FP4_DEVICE fp4_span_vector fp4_load_span(const fp4_matrix &from, int64_t row, int64_t column,
+                                         int hadamard)
 {
-    fp4_span_piece piece;
-    piece.load(from, row, column);
-    if (!hadamard) return piece;
+    fp4_span_vector vector;
+    vector.load(from, row, column);
+    if (!hadamard) return vector;
     float x[FP4_SPAN];
-    fp4_rotation_sums(piece, hadamard, x);
+    fp4_rotation_sums(vector, hadamard, x);
 #pragma unroll
     for (int i = 0; i < FP4_SPAN / 2; i++)
-        piece.pairs[i] = fp4_rotation_end_pair(x + 2 * i, hadamard);
-    return piece;
+        vector.pairs[i] = fp4_rotation_end_pair(x + 2 * i, hadamard);
+    return vector;
 }
 
-/* This team's number among those of its row of the grid, and how many those are. */
-FP4_DEVICE int64_t fp4_team_index()
+/* This warp's number among those of its row of the grid, and how many those are. */
+FP4_DEVICE int64_t fp4_warp_index()
 {
-    return int64_t{blockIdx.x} * FP4_SPAN_TEAMS + threadIdx.x / FP4_TEAM;
+    return int64_t{blockIdx.x} * FP4_SPAN_WARPS + threadIdx.x / FP4_WARP;
 }
 
-FP4_DEVICE int64_t fp4_team_count()
+FP4_DEVICE int64_t fp4_warp_count()
 {
-    return int64_t{gridDim.x} * FP4_SPAN_TEAMS;
+    return int64_t{gridDim.x} * FP4_SPAN_WARPS;
 }
 
-/* A grid with a team for each of `rows`, as far as that is worth it. */
-inline dim3 fp4_team_grid(const fp4_device *device, int64_t rows, int lists)
+/* A grid with a warp for each of `rows`, as far as that is worth it. */
+inline dim3 fp4_warp_grid(const fp4_device *device, int64_t rows, int lists)
 {
-    return fp4_gpu_grid(device, fp4_ceil_div(rows, FP4_SPAN_TEAMS), lists);
+    return fp4_gpu_grid(device, fp4_ceil_div(rows, FP4_SPAN_WARPS), lists);
 }
 
 #endif

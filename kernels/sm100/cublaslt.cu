@@ -133,7 +133,7 @@ const char *refuses(const fp4_device *device, const fp4_problem *problem)
 
 struct product {
     fp4_sm100_part part;
-    fp4_sm100_strip tokens, weights; /* the first of each */
+    fp4_sm100_row_block tokens, weights; /* the first of each */
     cublasLtMatmulAlgo_t algorithm;
 };
 
@@ -156,7 +156,8 @@ void plan(const fp4_device *device, const fp4_problem *problem, int, fp4_plan *o
     for (int i = 0; i < layout.part_count; i++) {
         const fp4_sm100_part &part = layout.parts[i];
         product &own = state->products()[i];
-        own = {part, layout.inputs.strips[part.tokens], layout.weights.strips[part.weights[0]]};
+        own = {part, layout.inputs.row_blocks[part.tokens],
+               layout.weights.row_blocks[part.weights[0]]};
         choose(device, part.group, problem->output_type, &own.algorithm); /* as refuses() did */
     }
     fp4_sm100_layout_free(&layout);
@@ -192,5 +193,6 @@ void multiply(const fp4_call *call)
 } // namespace
 
 const fp4_kernel fp4_cublaslt_single =
-    fp4_sm100_row("cublaslt_single", refuses<false>, plan, multiply);
-const fp4_kernel fp4_cublaslt_loop = fp4_sm100_row("cublaslt_loop", refuses<true>, plan, multiply);
+    fp4_sm100_kernel("cublaslt_single", refuses<false>, plan, multiply);
+const fp4_kernel fp4_cublaslt_loop =
+    fp4_sm100_kernel("cublaslt_loop", refuses<true>, plan, multiply);

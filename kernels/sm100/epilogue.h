@@ -38,20 +38,22 @@ FP4_DEVICE void fp4_sm100_gate_turn(fp4_activation activation, float *gate, cons
         gate[i] = gate[i] * fp4_fast_sigmoid(fp4_sigmoid_argument(activation, gate[i])) * up[i];
 }
 
-/* This warp's share of the 128 output columns that a slab gives, or in a dual product both do. */
+/* This warp's share of the 128 output columns that an n-block gives, or in a dual product both do.
+ */
 template <fp4_format FORMAT>
-FP4_DEVICE void fp4_sm100_store_slab(const fp4_sm100_arguments &args,
-                                     const fp4_sm100_block<FORMAT> &block,
-                                     const fp4_sm100_tile &tile, int warp, int slab)
+FP4_DEVICE void fp4_sm100_store_n_block(const fp4_sm100_arguments &args,
+                                        const fp4_sm100_block<FORMAT> &block,
+                                        const fp4_sm100_tile &tile, int warp, int n_block)
 {
-    const int first_lane = warp % 4 * FP4_TEAM;
-    const int column = slab * FP4_SM100_STRIP_ROWS + first_lane + int(threadIdx.x % FP4_TEAM);
+    const int first_lane = warp % 4 * FP4_WARP;
+    const int column =
+        n_block * FP4_SM100_ROW_BLOCK_ROWS + first_lane + int(threadIdx.x % FP4_WARP);
 #pragma unroll 1
     for (int row = warp / 4 * FP4_SM100_TURN; row < tile.rows;
          row += FP4_SM100_STORE_WARPS / 4 * FP4_SM100_TURN) {
         const uint32_t within = fp4_sm100_tensor_address(first_lane, row);
         float values[FP4_SM100_TURN], up[FP4_SM100_TURN];
-        fp4_sm100_read_turn(block.sums(slab) + within, tile.factors[0], values);
+        fp4_sm100_read_turn(block.sums(n_block) + within, tile.factors[0], values);
         if (args.dual) {
             fp4_sm100_read_turn(block.sums(1) + within, tile.factors[1], up);
             fp4_sm100_gate_turn(args.activation, values, up);
@@ -75,8 +77,8 @@ FP4_DEVICE void fp4_sm100_store_tile(const fp4_sm100_arguments &args,
     block.buffers.await_full();
     fp4_tensor_fence_after_sync();
 #pragma unroll 1
-    for (int slab = 0; slab < (args.dual ? 1 : tile.slabs); slab++)
-        fp4_sm100_store_slab(args, block, tile, warp, slab);
+    for (int n_block = 0; n_block < (args.dual ? 1 : tile.n_blocks); n_block++)
+        fp4_sm100_store_n_block(args, block, tile, warp, n_block);
     fp4_tensor_fence_before_sync();
     fp4_mbar_arrive(block.buffers.empty());
     block.buffers.advance();

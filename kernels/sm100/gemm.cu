@@ -1,11 +1,12 @@
 /* sm100_nvfp4 and sm100_mxfp4: plain and dual grouped products on the FP4 tensor cores.
  *
- * Tile      16 to 128 tokens by one or two slabs of 128 weight rows, 256 of K at a time. Weights
+ * Tile      16 to 128 tokens by one or two n-blocks of 128 weight rows, 256 of K at a time. Weights
  *           are tcgen05.mma's A and tokens its B, which can be narrow, so few tokens cost little.
  * Blocks    one for each multiprocessor. They take the plan's tiles in turn.
  * Warps     0-7 store; one thread each of 8, 9 and 10 loads weights, loads tokens, and multiplies.
  * Pipeline  4 to 11 stages, which run on from tile to tile. Two sets of accumulators let one tile
- *           be stored while the next is multiplied; only 128 tokens by two slabs have room for one.
+ *           be stored while the next is multiplied; only 128 tokens by two n-blocks have room for
+ *           just one set.
  *
  *   global --TMA--> | stages | --full--> scales to tensor memory, mma --> | sums | --full--> output
  *   warps 8, 9 ^------ empty ----------------- warp 10 ^------------------- empty ---- warps 0-7 */
@@ -18,7 +19,7 @@ namespace
 {
 
 constexpr int WEIGHT_WARP = FP4_SM100_STORE_WARPS, TOKEN_WARP = WEIGHT_WARP + 1;
-constexpr int MMA_WARP = TOKEN_WARP + 1, THREADS = (MMA_WARP + 1) * FP4_TEAM;
+constexpr int MMA_WARP = TOKEN_WARP + 1, THREADS = (MMA_WARP + 1) * FP4_WARP;
 
 using tile = fp4_sm100_tile;
 
@@ -36,19 +37,19 @@ FP4_DEVICE void set_up(const fp4_sm100_arguments &args, fp4_sm100_block<FORMAT> 
     if (warp == WEIGHT_WARP && fp4_elect()) {
         fp4_prefetch_map(&args.weight_map);
         block.stages.init(2, 1);
-        block.buffers.init(1, FP4_SM100_STORE_WARPS * FP4_TEAM);
+        block.buffers.init(1, FP4_SM100_STORE_WARPS * FP4_WARP);
         fp4_mbar_publish();
     }
     meet();
     block.tensor = uint32_t(fp4_uniform(int(fp4_shared_load4(block.mailbox()))));
-    fp4_allow_next_kernel();
+    fp4_pdl_trigger();
 }
 
 /* Only the tokens wait for the previous kernel, and every store comes after some tokens. */
 template <fp4_format FORMAT>
 __global__ __launch_bounds__(THREADS, 1) void gemm(const __grid_constant__ fp4_sm100_arguments args)
 {
-    const int warp = fp4_uniform(int(threadIdx.x / FP4_TEAM));
+    const int warp = fp4_uniform(int(threadIdx.x / FP4_WARP));
     fp4_sm100_block<FORMAT> block(args.tiling);
     set_up(args, block, warp);
     if (warp < FP4_SM100_STORE_WARPS) {
@@ -59,7 +60,7 @@ __global__ __launch_bounds__(THREADS, 1) void gemm(const __grid_constant__ fp4_s
             fp4_sm100_each_tile(args,
                                 [&](const tile &t) { fp4_sm100_load_weights(args, block, t); });
     } else if (warp == TOKEN_WARP) {
-        fp4_await_previous_kernel();
+        fp4_pdl_wait();
         if (fp4_elect())
             fp4_sm100_each_tile(args,
                                 [&](const tile &t) { fp4_sm100_load_tokens(args, block, t); });
@@ -104,8 +105,8 @@ void bind(const fp4_call *call, fp4_sm100_arguments &args)
     const int64_t weight_lines = call->plan.weight_bytes / FP4_SM100_LINE_BYTES;
     const int64_t token_lines = call->plan.scratch_bytes / FP4_SM100_LINE_BYTES;
     if (args.weights != call->weights)
-        args.weight_map =
-            fp4_sm100_map_lines(call->device, call->weights, weight_lines, FP4_SM100_STRIP_ROWS);
+        args.weight_map = fp4_sm100_map_lines(call->device, call->weights, weight_lines,
+                                              FP4_SM100_ROW_BLOCK_ROWS);
     for (int i = 0; args.tokens != call->scratch && i < FP4_SM100_WIDTHS; i++) {
         const int width = (i + 1) * FP4_SM100_ROW_MULTIPLE;
         if (width <= fp4_min(args.tiling.width, token_lines))
@@ -133,6 +134,6 @@ void multiply(const fp4_call *call)
 } // namespace
 
 const fp4_kernel fp4_sm100_nvfp4 =
-    fp4_sm100_row("sm100_nvfp4", refuses<FP4_NVFP4>, plan<FP4_NVFP4>, multiply<FP4_NVFP4>);
+    fp4_sm100_kernel("sm100_nvfp4", refuses<FP4_NVFP4>, plan<FP4_NVFP4>, multiply<FP4_NVFP4>);
 const fp4_kernel fp4_sm100_mxfp4 =
-    fp4_sm100_row("sm100_mxfp4", refuses<FP4_MXFP4>, plan<FP4_MXFP4>, multiply<FP4_MXFP4>);
+    fp4_sm100_kernel("sm100_mxfp4", refuses<FP4_MXFP4>, plan<FP4_MXFP4>, multiply<FP4_MXFP4>);

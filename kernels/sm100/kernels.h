@@ -28,10 +28,10 @@ State *fp4_sm100_new_state(fp4_plan *plan, size_t more_bytes = 0)
 }
 
 /* Their FP4 instructions are four times as fast as those for bf16. */
-constexpr fp4_kernel fp4_sm100_row(const char *name, decltype(fp4_kernel::refuses) refuses,
-                                   decltype(fp4_kernel::plan) plan,
-                                   decltype(fp4_kernel::multiply) multiply,
-                                   void (*weights)(const fp4_call *) = fp4_sm100_quantize_weights)
+constexpr fp4_kernel
+fp4_sm100_kernel(const char *name, decltype(fp4_kernel::refuses) refuses,
+                 decltype(fp4_kernel::plan) plan, decltype(fp4_kernel::multiply) multiply,
+                 void (*weights)(const fp4_call *) = fp4_sm100_quantize_weights)
 {
     return {.name = name,
             .epsilon = 1e-4,

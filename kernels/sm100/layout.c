@@ -12,14 +12,14 @@ enum {
     MOST_LINES = 1 << 30, /* a tensor map's coordinates have 32 bits, and a sign */
 };
 
-/* The problem's operands have no more lines than this, with any width of strip. */
+/* The problem's operands have no more lines than this, with any width of row block. */
 static double most_lines(const fp4_problem *problem)
 {
     double lines = 0;
     for (int g = 0; g < problem->group_count; g++) {
         const fp4_group *group = &problem->groups[g];
         const int64_t rows = fp4_max(2 * group->m, problem->sides * group->n);
-        lines += 1.125 * (double)(rows + 2 * FP4_SM100_STRIP_ROWS) * fp4_sm100_steps(group->k);
+        lines += 1.125 * (double)(rows + 2 * FP4_SM100_ROW_BLOCK_ROWS) * fp4_sm100_steps(group->k);
     }
     return lines;
 }
@@ -56,31 +56,31 @@ const char *fp4_sm100_refuses(const fp4_device *device, const fp4_problem *probl
 typedef struct {
     int matrix;
     int64_t first_row, rows, k;
-    int width, multiple; /* a strip has up to `width` rows, and is padded to a `multiple` */
+    int width, multiple; /* a row block has up to `width` rows, and is padded to a `multiple` */
     bool row_major;
 } cut;
 
-/* Gives the first strip's number. */
-static int add_strips(fp4_sm100_store *store, fp4_format format, cut rows)
+/* Gives the first row block's number. */
+static int add_row_blocks(fp4_sm100_store *store, fp4_format format, cut rows)
 {
     const int first = store->count, steps = fp4_sm100_steps(rows.k);
     for (int64_t row = 0; row < rows.rows; row += rows.width) {
         const int own = (int)fp4_min(rows.rows - row, rows.width);
         const int height = (int)fp4_round_up(own, rows.multiple);
-        store->strips = fp4_grow(store->strips, store->count, sizeof *store->strips);
-        store->strips[store->count++] =
-            (fp4_sm100_strip){.codes = store->bytes,
-                              .first_row = rows.first_row + row,
-                              .matrix = rows.matrix,
-                              .rows = own,
-                              .height = height,
-                              .steps = steps,
-                              .row_pitch = FP4_SM100_LINE_BYTES * (rows.row_major ? steps : 1),
-                              .step_pitch = FP4_SM100_LINE_BYTES * (rows.row_major ? 1 : height)};
+        store->row_blocks = fp4_grow(store->row_blocks, store->count, sizeof *store->row_blocks);
+        store->row_blocks[store->count++] = (fp4_sm100_row_block){
+            .codes = store->bytes,
+            .first_row = rows.first_row + row,
+            .matrix = rows.matrix,
+            .rows = own,
+            .height = height,
+            .steps = steps,
+            .row_pitch = FP4_SM100_LINE_BYTES * (rows.row_major ? steps : 1),
+            .step_pitch = FP4_SM100_LINE_BYTES * (rows.row_major ? 1 : height)};
         store->bytes += (int64_t)height * steps * FP4_SM100_LINE_BYTES;
     }
     for (int i = first; i < store->count; i++) {
-        store->strips[i].scales = store->bytes;
+        store->row_blocks[i].scales = store->bytes;
         store->bytes += (int64_t)steps * fp4_sm100_step_scale_bytes(format);
     }
     store->most_steps = (int)fp4_max(store->most_steps, steps);
@@ -100,15 +100,16 @@ static fp4_sm100_part add_group(fp4_sm100_layout *layout, const fp4_problem *pro
     const fp4_group *group = &problem->groups[g];
     const bool row_major = width == FP4_SM100_ROW_MAJOR;
     fp4_sm100_part part = {.group = *group};
-    part.tokens = add_strips(&layout->inputs, format,
-                             (cut){group->input, group->first_row, group->m, group->k,
-                                   row_major ? FP4_SM100_STRIP_ROWS : width, FP4_SM100_ROW_MULTIPLE,
-                                   row_major});
+    part.tokens = add_row_blocks(&layout->inputs, format,
+                                 (cut){group->input, group->first_row, group->m, group->k,
+                                       row_major ? FP4_SM100_ROW_BLOCK_ROWS : width,
+                                       FP4_SM100_ROW_MULTIPLE, row_major});
     for (int side = 0; side < problem->sides; side++) {
         const int matrix = fp4_weight_index(problem, g, side);
-        part.weights[side] = add_strips(&layout->weights, format,
-                                        (cut){matrix, 0, group->n, group->k, FP4_SM100_STRIP_ROWS,
-                                              FP4_SM100_STRIP_ROWS, row_major});
+        part.weights[side] =
+            add_row_blocks(&layout->weights, format,
+                           (cut){matrix, 0, group->n, group->k, FP4_SM100_ROW_BLOCK_ROWS,
+                                 FP4_SM100_ROW_BLOCK_ROWS, row_major});
         part.factors[side] = factor_of(&problem->inputs, group->input, format) *
                              factor_of(&problem->weights, matrix, format);
     }
@@ -128,8 +129,8 @@ fp4_sm100_layout fp4_sm100_lay_out(const fp4_problem *problem, int width)
 static fp4_sm100_list append(fp4_plan *plan, const fp4_sm100_store *store)
 {
     const fp4_sm100_list list = {plan->table_bytes, store->count, store->most_steps};
-    const size_t bytes = store->count * sizeof *store->strips;
-    if (bytes > 0) memcpy((char *)plan->table + list.at, store->strips, bytes);
+    const size_t bytes = store->count * sizeof *store->row_blocks;
+    if (bytes > 0) memcpy((char *)plan->table + list.at, store->row_blocks, bytes);
     plan->table_bytes += (int64_t)bytes;
     return list;
 }
@@ -137,18 +138,18 @@ static fp4_sm100_list append(fp4_plan *plan, const fp4_sm100_store *store)
 fp4_sm100_lists fp4_sm100_start_plan(const fp4_sm100_layout *layout, int64_t own_bytes,
                                      fp4_plan *plan)
 {
-    const size_t strips = (size_t)layout->inputs.count + layout->weights.count;
+    const size_t row_blocks = (size_t)layout->inputs.count + layout->weights.count;
     plan->weight_bytes = layout->weights.bytes;
     plan->scratch_bytes = layout->inputs.bytes;
-    plan->table_bytes = fp4_round_up(own_bytes, _Alignof(fp4_sm100_strip));
-    plan->table = fp4_calloc(plan->table_bytes + strips * sizeof(fp4_sm100_strip), 1);
+    plan->table_bytes = fp4_round_up(own_bytes, _Alignof(fp4_sm100_row_block));
+    plan->table = fp4_calloc(plan->table_bytes + row_blocks * sizeof(fp4_sm100_row_block), 1);
     const fp4_sm100_list inputs = append(plan, &layout->inputs);
     return (fp4_sm100_lists){inputs, append(plan, &layout->weights)};
 }
 
 void fp4_sm100_layout_free(fp4_sm100_layout *layout)
 {
-    free(layout->inputs.strips);
-    free(layout->weights.strips);
+    free(layout->inputs.row_blocks);
+    free(layout->weights.row_blocks);
     free(layout->parts);
 }

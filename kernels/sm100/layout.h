@@ -1,12 +1,12 @@
-/* How every Blackwell row, ours or a library's, keeps its quantized operands.
+/* How every Blackwell kernel, ours or a library's, keeps its quantized operands.
  *
- * A matrix is cut into strips of up to 128 rows, and its K is padded with zeros to whole steps of
- * 256. One step of one row is a line of 128 bytes. A matrix's codes come first, then its scales.
+ * A matrix is cut into row blocks of up to 128 rows, and its K is padded with zeros to whole steps
+ * of 256. One step of one row is a line of 128 bytes. A matrix's codes come first, then its scales.
  *
- * Scales   NVIDIA's 128x4 layout: each strip is a row of 512-byte atoms, each with four scales of
- *          128 rows. All padding is zero.
- * Codes    row-major for the libraries. For our kernel a strip is [step][row][128 bytes], so that
- *          a load is contiguous, and one tensor map serves all groups whatever their K. */
+ * Scales   NVIDIA's 128x4 layout: each row block is a row of 512-byte atoms, each with four scales
+ *          of 128 rows. All padding is zero.
+ * Codes    row-major for the libraries. For our kernel a row block is [step][row][128 bytes], so
+ *          that a load is contiguous, and one tensor map serves all groups whatever their K. */
 #ifndef FP4_KERNELS_SM100_LAYOUT_H
 #define FP4_KERNELS_SM100_LAYOUT_H
 
@@ -17,22 +17,22 @@ extern "C" {
 #endif
 
 enum {
-    FP4_SM100_STRIP_ROWS = 128,
-    FP4_SM100_ROW_MULTIPLE = 16, /* to which a strip of tokens is padded */
+    FP4_SM100_ROW_BLOCK_ROWS = 128,
+    FP4_SM100_ROW_MULTIPLE = 16, /* to which a row block of tokens is padded */
     FP4_SM100_STEP = 256,
     FP4_SM100_LINE_BYTES = FP4_SM100_STEP / 2,
     FP4_SM100_ATOM_BYTES = 512,
     FP4_SM100_SHARED_BYTES = 227 << 10, /* that a block can have on a B200 or B300 */
-    FP4_SM100_ROW_MAJOR = 0,            /* in place of a strip width */
+    FP4_SM100_ROW_MAJOR = 0,            /* in place of a row block width */
 };
 
-/* The scales of one step of a strip. */
+/* The scales of one step of a row block. */
 FP4_HOST_DEVICE int fp4_sm100_step_scale_bytes(fp4_format format)
 {
-    return FP4_SM100_STRIP_ROWS * FP4_SM100_STEP / fp4_block_size(format);
+    return FP4_SM100_ROW_BLOCK_ROWS * FP4_SM100_STEP / fp4_block_size(format);
 }
 
-/* Where a scale is among those of its strip. */
+/* Where a scale is among those of its row block. */
 FP4_HOST_DEVICE int fp4_sm100_scale_at(int row, int block)
 {
     return block / 4 * FP4_SM100_ATOM_BYTES + row % 32 * 16 + row / 32 * 4 + block % 4;
@@ -51,11 +51,11 @@ typedef struct {
     int rows, height; /* without and with padding */
     int steps;
     int row_pitch, step_pitch; /* bytes from a line to the next row's, and to the next step's */
-} fp4_sm100_strip;
+} fp4_sm100_row_block;
 
 /* One operand. */
 typedef struct {
-    fp4_sm100_strip *strips;
+    fp4_sm100_row_block *row_blocks;
     int count, most_steps;
     int64_t bytes;
 } fp4_sm100_store;
@@ -63,7 +63,7 @@ typedef struct {
 /* A group that has outputs. */
 typedef struct {
     fp4_group group;
-    int tokens, weights[2]; /* its first strips */
+    int tokens, weights[2]; /* its first row blocks */
     float factors[2];       /* that each side's sums are multiplied by */
 } fp4_sm100_part;
 
@@ -73,7 +73,7 @@ typedef struct {
     int part_count;
 } fp4_sm100_layout;
 
-/* Where the quantizer finds an operand's strips in a plan's table. */
+/* Where the quantizer finds an operand's row blocks in a plan's table. */
 typedef struct {
     int64_t at;
     int count, most_steps;
@@ -87,7 +87,8 @@ typedef struct {
 /* The refusals that all Blackwell rows share. */
 const char *fp4_sm100_refuses(const fp4_device *device, const fp4_problem *problem);
 
-/* Cuts each group's tokens into strips of `width`, or lays both operands out FP4_SM100_ROW_MAJOR.
+/* Cuts each group's tokens into row blocks of `width`, or lays both operands out
+ * FP4_SM100_ROW_MAJOR.
  */
 fp4_sm100_layout fp4_sm100_lay_out(const fp4_problem *problem, int width);
 

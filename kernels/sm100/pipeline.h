@@ -8,7 +8,8 @@
 
 struct fp4_sm100_arguments {
     fp4_tensor_map weight_map;
-    fp4_tensor_map token_maps[FP4_SM100_WIDTHS]; /* a box is one step of a strip of each width */
+    fp4_tensor_map
+        token_maps[FP4_SM100_WIDTHS]; /* a box is one step of a row block of each width */
     const uint8_t *weights, *tokens;
     void *output;
     const fp4_sm100_tile *tiles;
@@ -47,19 +48,21 @@ struct fp4_sm100_ring {
     }
 };
 
-/* One thread's view of its block's memories. Strips are numbered: 0 the tokens, then the slabs.
+/* One thread's view of its block's memories. Row blocks are numbered: 0 the tokens, then the
+ * n-blocks.
  *
- * Shared   | barriers | stage | stage | ..., each | tokens | slabs | the scales of each strip |
- * Tensor   | accumulators: [buffer][slab][token] | the scales of each strip |                    */
+ * Shared   | barriers | stage | stage | ..., each | tokens | n-blocks | the scales of each row
+ * block | Tensor   | accumulators: [buffer][n-block][token] | the scales of each row block | */
 template <fp4_format FORMAT>
 struct fp4_sm100_block {
-    static constexpr int SCALE_BYTES = FORMAT == FP4_NVFP4 ? 2048 : 1024; /* of a strip's step */
+    static constexpr int SCALE_BYTES =
+        FORMAT == FP4_NVFP4 ? 2048 : 1024; /* of a row block's step */
     static constexpr int STAGE_BARRIER_BYTES = FP4_SM100_MOST_STAGES * fp4_sm100_ring::SLOT_BYTES;
     static constexpr int BARRIER_BYTES = STAGE_BARRIER_BYTES + 2 * fp4_sm100_ring::SLOT_BYTES;
     static_assert(BARRIER_BYTES + 4 <= FP4_SM100_FRONT_BYTES);
     static_assert(FP4_SM100_ROW_MULTIPLE * FP4_SM100_LINE_BYTES % FP4_SM100_SWIZZLE_BYTES == 0 &&
                       SCALE_BYTES % FP4_SM100_SWIZZLE_BYTES == 0,
-                  "every strip of every stage begins where the swizzle does");
+                  "every row_block of every stage begins where the swizzle does");
 
     fp4_sm100_tiling tiling;
     uint32_t shared, tensor = 0;
@@ -75,26 +78,27 @@ struct fp4_sm100_block {
     /* Where the allocation leaves the address of the tensor memory. */
     FP4_DEVICE uint32_t mailbox() const { return shared + BARRIER_BYTES; }
 
-    FP4_DEVICE uint32_t codes(int strip) const
+    FP4_DEVICE uint32_t codes(int row_block) const
     {
         const uint32_t stage = shared + FP4_SM100_FRONT_BYTES + stages.slot * tiling.stage_bytes;
-        if (strip == 0) return stage;
-        return stage + tiling.width * FP4_SM100_LINE_BYTES + (strip - 1) * FP4_SM100_SLAB_BYTES;
+        if (row_block == 0) return stage;
+        return stage + tiling.width * FP4_SM100_LINE_BYTES +
+               (row_block - 1) * FP4_SM100_N_BLOCK_BYTES;
     }
 
-    FP4_DEVICE uint32_t scales(int strip) const
+    FP4_DEVICE uint32_t scales(int row_block) const
     {
-        return codes(1 + tiling.slabs) + strip * SCALE_BYTES;
+        return codes(1 + tiling.n_blocks) + row_block * SCALE_BYTES;
     }
 
-    FP4_DEVICE uint32_t scale_columns(int strip) const
+    FP4_DEVICE uint32_t scale_columns(int row_block) const
     {
-        return tensor + FP4_SM100_SUM_COLUMNS + strip * FP4_SM100_SCALE_COLUMNS;
+        return tensor + FP4_SM100_SUM_COLUMNS + row_block * FP4_SM100_SCALE_COLUMNS;
     }
 
-    FP4_DEVICE uint32_t sums(int slab) const
+    FP4_DEVICE uint32_t sums(int n_block) const
     {
-        return tensor + (buffers.slot * tiling.slabs + slab) * tiling.width;
+        return tensor + (buffers.slot * tiling.n_blocks + n_block) * tiling.width;
     }
 };
 

@@ -4,20 +4,20 @@
 #include <stdlib.h>
 
 enum {
-    BAND = 32, /* strips of tokens that stay in L2 while all weights pass */
+    BAND = 32, /* row blocks of tokens that stay in L2 while all weights pass */
     /* Costs are in bytes that a multiprocessor could load meanwhile. These are estimates: no
      * Blackwell has timed them. */
     TILE_COST = 16 << 10,
     OUTPUT_COST = 4, /* of each sum that no product overlaps */
 };
 
-static int stage_bytes(fp4_format format, int width, int slabs)
+static int stage_bytes(fp4_format format, int width, int n_blocks)
 {
-    return slabs * FP4_SM100_SLAB_BYTES + width * FP4_SM100_LINE_BYTES +
-           (slabs + 1) * fp4_sm100_step_scale_bytes(format);
+    return n_blocks * FP4_SM100_N_BLOCK_BYTES + width * FP4_SM100_LINE_BYTES +
+           (n_blocks + 1) * fp4_sm100_step_scale_bytes(format);
 }
 
-/* The variants are every width, and for a plain product each with one slab and with two. */
+/* The variants are every width, and for a plain product each with one n-block and with two. */
 static int variant_count(const fp4_problem *problem)
 {
     return FP4_SM100_WIDTHS * (problem->sides == 2 ? 1 : 2);
@@ -27,16 +27,16 @@ static fp4_sm100_tiling tiling_of(const fp4_problem *problem, int variant)
 {
     const int room = FP4_SM100_SHARED_BYTES - FP4_SM100_SWIZZLE_BYTES - FP4_SM100_FRONT_BYTES;
     fp4_sm100_tiling tiling = {.width = (variant % FP4_SM100_WIDTHS + 1) * FP4_SM100_ROW_MULTIPLE,
-                               .slabs = problem->sides + variant / FP4_SM100_WIDTHS};
-    tiling.stage_bytes = stage_bytes(problem->format, tiling.width, tiling.slabs);
+                               .n_blocks = problem->sides + variant / FP4_SM100_WIDTHS};
+    tiling.stage_bytes = stage_bytes(problem->format, tiling.width, tiling.n_blocks);
     tiling.stages = (int)fp4_min(room / tiling.stage_bytes, FP4_SM100_MOST_STAGES);
-    tiling.buffers = 2 * tiling.slabs * tiling.width <= FP4_SM100_SUM_COLUMNS ? 2 : 1;
+    tiling.buffers = 2 * tiling.n_blocks * tiling.width <= FP4_SM100_SUM_COLUMNS ? 2 : 1;
     return tiling;
 }
 
 static int tile_columns(const fp4_problem *problem, fp4_sm100_tiling tiling)
 {
-    return FP4_SM100_STRIP_ROWS * tiling.slabs / problem->sides;
+    return FP4_SM100_ROW_BLOCK_ROWS * tiling.n_blocks / problem->sides;
 }
 
 static int64_t tile_count(const fp4_problem *problem, fp4_sm100_tiling tiling,
@@ -59,11 +59,11 @@ static double cost_of(const fp4_device *device, const fp4_problem *problem, fp4_
             fp4_round_up(group->m, FP4_SM100_ROW_MULTIPLE) / fp4_ceil_div(group->m, tiling.width);
         tiles += own;
         loads += (double)own * fp4_sm100_steps(group->k) *
-                 stage_bytes(problem->format, (int)mean_width, tiling.slabs);
+                 stage_bytes(problem->format, (int)mean_width, tiling.n_blocks);
     }
     if (tiles == 0) return 0;
     const double rounds = (double)fp4_ceil_div(tiles, device->processors);
-    const double store = OUTPUT_COST * tiling.width * tiling.slabs * FP4_SM100_STRIP_ROWS;
+    const double store = OUTPUT_COST * tiling.width * tiling.n_blocks * FP4_SM100_ROW_BLOCK_ROWS;
     return rounds * (loads / (double)tiles + TILE_COST) +
            (tiling.buffers == 1 ? rounds : 1) * store;
 }
@@ -78,10 +78,10 @@ static fp4_sm100_tiling best_tiling(const fp4_device *device, const fp4_problem 
     return best;
 }
 
-static fp4_sm100_lines lines_of(const fp4_sm100_strip *strip)
+static fp4_sm100_lines lines_of(const fp4_sm100_row_block *row_block)
 {
-    return (fp4_sm100_lines){(int)(strip->codes / FP4_SM100_LINE_BYTES),
-                             (int)(strip->scales / FP4_SM100_LINE_BYTES)};
+    return (fp4_sm100_lines){(int)(row_block->codes / FP4_SM100_LINE_BYTES),
+                             (int)(row_block->scales / FP4_SM100_LINE_BYTES)};
 }
 
 typedef struct {
@@ -91,26 +91,27 @@ typedef struct {
     fp4_sm100_tile *next;
 } lister;
 
-static void add_tile(lister *list, const fp4_sm100_part *part, int64_t strip, int64_t column)
+static void add_tile(lister *list, const fp4_sm100_part *part, int64_t row_block, int64_t column)
 {
     const fp4_group *group = &part->group;
-    const fp4_sm100_strip *tokens = &list->layout->inputs.strips[part->tokens + strip];
+    const fp4_sm100_row_block *tokens = &list->layout->inputs.row_blocks[part->tokens + row_block];
     const bool dual = list->problem->sides == 2;
     const int columns = (int)fp4_min(group->n - column, tile_columns(list->problem, list->tiling));
-    fp4_sm100_tile tile = {.output = group->output + strip * list->tiling.width * group->n + column,
+    fp4_sm100_tile tile = {.output =
+                               group->output + row_block * list->tiling.width * group->n + column,
                            .n = (int)group->n,
                            .rows = tokens->rows,
                            .columns = columns,
                            .width = tokens->height,
                            .steps = tokens->steps,
-                           .slabs = dual || columns > FP4_SM100_STRIP_ROWS ? 2 : 1,
+                           .n_blocks = dual || columns > FP4_SM100_ROW_BLOCK_ROWS ? 2 : 1,
                            .tokens = lines_of(tokens),
                            .factors = {part->factors[0], part->factors[1]},
                            .shares_weights = group->m > tokens->rows};
-    for (int slab = 0; slab < tile.slabs; slab++) {
-        const int first = dual ? part->weights[slab] : part->weights[0] + slab;
-        tile.weights[slab] =
-            lines_of(&list->layout->weights.strips[first + column / FP4_SM100_STRIP_ROWS]);
+    for (int n_block = 0; n_block < tile.n_blocks; n_block++) {
+        const int first = dual ? part->weights[n_block] : part->weights[0] + n_block;
+        tile.weights[n_block] =
+            lines_of(&list->layout->weights.row_blocks[first + column / FP4_SM100_ROW_BLOCK_ROWS]);
     }
     *list->next++ = tile;
 }
@@ -118,12 +119,13 @@ static void add_tile(lister *list, const fp4_sm100_part *part, int64_t strip, in
 /* Neighbours in the list run at the same time, and share their weights through L2. */
 static void add_tiles(lister *list, const fp4_sm100_part *part)
 {
-    const int64_t strips = fp4_ceil_div(part->group.m, list->tiling.width);
+    const int64_t row_blocks = fp4_ceil_div(part->group.m, list->tiling.width);
     const int columns = tile_columns(list->problem, list->tiling);
-    for (int64_t band = 0; band < strips; band += BAND)
+    for (int64_t band = 0; band < row_blocks; band += BAND)
         for (int64_t column = 0; column < part->group.n; column += columns)
-            for (int64_t strip = band; strip < fp4_min(band + BAND, strips); strip++)
-                add_tile(list, part, strip, column);
+            for (int64_t row_block = band; row_block < fp4_min(band + BAND, row_blocks);
+                 row_block++)
+                add_tile(list, part, row_block, column);
 }
 
 /* Blocks take tiles in turn, so the short ones go last, where they even out the ends. */

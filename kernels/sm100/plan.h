@@ -9,29 +9,29 @@ extern "C" {
 #endif
 
 enum {
-    FP4_SM100_WIDTHS = FP4_SM100_STRIP_ROWS / FP4_SM100_ROW_MULTIPLE,
+    FP4_SM100_WIDTHS = FP4_SM100_ROW_BLOCK_ROWS / FP4_SM100_ROW_MULTIPLE,
     FP4_SM100_MOST_STAGES = 12,
     FP4_SM100_SWIZZLE_BYTES = 1024, /* after which the pattern repeats; a stage is aligned to it */
     FP4_SM100_FRONT_BYTES = 1024,   /* of shared memory, for barriers */
-    FP4_SM100_SLAB_BYTES = FP4_SM100_STRIP_ROWS * FP4_SM100_LINE_BYTES,
+    FP4_SM100_N_BLOCK_BYTES = FP4_SM100_ROW_BLOCK_ROWS * FP4_SM100_LINE_BYTES,
     FP4_SM100_COLUMNS = 512,      /* of tensor memory */
-    FP4_SM100_SCALE_COLUMNS = 16, /* for one step of a strip */
+    FP4_SM100_SCALE_COLUMNS = 16, /* for one step of a row block */
     FP4_SM100_SUM_COLUMNS = FP4_SM100_COLUMNS - 3 * FP4_SM100_SCALE_COLUMNS,
 };
 
-/* A strip as the loaders see it, in lines from the start of its operand. */
+/* A row block as the loaders see it, in lines from the start of its operand. */
 typedef struct {
     int codes, scales;
 } fp4_sm100_lines;
 
-/* A strip of tokens times one or two strips of weights, which are called slabs. In a dual product
- * they are the gate and the up side; otherwise they lie side by side. */
+/* A row block of tokens times one or two row blocks of weights, which are called n-blocks. In a
+ * dual product they are the gate and the up side; otherwise they lie side by side. */
 typedef struct {
     int64_t output; /* of its first element */
     int n;          /* of its group */
     int rows, columns;
     int width; /* its rows with their padding */
-    int steps, slabs;
+    int steps, n_blocks;
     fp4_sm100_lines tokens, weights[2];
     float factors[2];    /* of each side */
     bool shares_weights; /* with other tiles, so L2 should keep them */
@@ -39,7 +39,7 @@ typedef struct {
 
 /* What all tiles of a launch have room for. */
 typedef struct {
-    int width, slabs;
+    int width, n_blocks;
     int stages, stage_bytes; /* the ring in shared memory */
     int buffers;             /* sets of accumulators */
 } fp4_sm100_tiling;

@@ -1,6 +1,6 @@
 /* The quantizer of all Blackwell rows. A thread takes 32 values of a row, and a block one step of
- * 32 rows. It writes every byte of a strip, so nothing stale is left in the padding. */
-#include "kernels/gpu/piece.h"
+ * 32 rows. It writes every byte of a row block, so nothing stale is left in the padding. */
+#include "kernels/gpu/vector.h"
 #include "kernels/sm100/kernels.h"
 #include "kernels/sm100/launch.h"
 
@@ -9,7 +9,7 @@ namespace
 
 constexpr int SPAN = 32, SPANS = FP4_SM100_STEP / SPAN; /* of a line */
 constexpr int BLOCK_ROWS = 32, THREADS = BLOCK_ROWS * SPANS;
-constexpr int QUARTERS = FP4_SM100_STRIP_ROWS / BLOCK_ROWS;
+constexpr int QUARTERS = FP4_SM100_ROW_BLOCK_ROWS / BLOCK_ROWS;
 
 /* Up to two blocks. Start it zeroed, which is what padding holds. */
 struct span {
@@ -19,22 +19,22 @@ struct span {
 
 /* What fp4_encode() rounds. The conversion keeps the sign of -0, which NVFP4 must lose. */
 template <fp4_format FORMAT>
-FP4_DEVICE void divide(const fp4_piece<FP4_NVFP4_BLOCK> &piece, float step, float *y)
+FP4_DEVICE void divide(const fp4_vector<FP4_NVFP4_BLOCK> &vector, float step, float *y)
 {
     if (FORMAT == FP4_MXFP4) {
 #pragma unroll
-        for (int i = 0; i < FP4_NVFP4_BLOCK; i++) y[i] = piece[i] * step;
+        for (int i = 0; i < FP4_NVFP4_BLOCK; i++) y[i] = vector[i] * step;
     } else if (fp4_encodes_quickly(FORMAT, step)) {
         const float inverse = 1 / step;
 #pragma unroll
         for (int i = 0; i < FP4_NVFP4_BLOCK; i++) {
             /* One correction makes the quotient the correctly rounded one, and -0 into +0. */
-            const float guess = piece[i] * inverse;
-            y[i] = fmaf(fmaf(-guess, step, piece[i]), inverse, guess);
+            const float guess = vector[i] * inverse;
+            y[i] = fmaf(fmaf(-guess, step, vector[i]), inverse, guess);
         }
     } else {
 #pragma unroll
-        for (int i = 0; i < FP4_NVFP4_BLOCK; i++) y[i] = piece[i] / step + 0.0f;
+        for (int i = 0; i < FP4_NVFP4_BLOCK; i++) y[i] = vector[i] / step + 0.0f;
     }
 }
 
@@ -42,7 +42,7 @@ template <fp4_format FORMAT>
 FP4_DEVICE span quantize_span(const fp4_matrix &matrix, float tensor_scale, int64_t row, int column)
 {
     constexpr int HALF = FP4_NVFP4_BLOCK;
-    fp4_piece<HALF> halves[2];
+    fp4_vector<HALF> halves[2];
     uint32_t amax[2];
 #pragma unroll
     for (int h = 0; h < 2; h++) halves[h].load(matrix, row, column + h * HALF);
@@ -66,11 +66,11 @@ FP4_DEVICE span quantize_span(const fp4_matrix &matrix, float tensor_scale, int6
 template <fp4_format FORMAT>
 FP4_DEVICE span copy_span(const fp4_matrix &matrix, int64_t row, int column)
 {
-    constexpr int BLOCK = fp4_quantized_piece<FORMAT, SPAN>::BLOCK;
+    constexpr int BLOCK = fp4_quantized_vector<FORMAT, SPAN>::BLOCK;
     span out = {};
 #pragma unroll
     for (int b = 0; b < SPAN / BLOCK; b++) {
-        const fp4_quantized_piece<FORMAT, BLOCK> block(matrix, row, column + b * BLOCK);
+        const fp4_quantized_vector<FORMAT, BLOCK> block(matrix, row, column + b * BLOCK);
 #pragma unroll
         for (int w = 0; w < BLOCK / 8; w++) out.words[b * BLOCK / 8 + w] = block.words[w];
         out.scales |= block.scale << 8 * b;
@@ -79,40 +79,41 @@ FP4_DEVICE span copy_span(const fp4_matrix &matrix, int64_t row, int column)
 }
 
 template <fp4_format FORMAT>
-FP4_DEVICE void store_span(const fp4_sm100_strip &strip, uint8_t *to, int row, int column,
+FP4_DEVICE void store_span(const fp4_sm100_row_block &row_block, uint8_t *to, int row, int column,
                            const span &own)
 {
-    uint8_t *scales = to + strip.scales + fp4_sm100_scale_at(row, column / fp4_block_size(FORMAT));
+    uint8_t *scales =
+        to + row_block.scales + fp4_sm100_scale_at(row, column / fp4_block_size(FORMAT));
     if (FORMAT == FP4_NVFP4)
         *reinterpret_cast<uint16_t *>(scales) = uint16_t(own.scales);
     else
         *scales = uint8_t(own.scales);
-    if (row >= strip.height) return;
-    const int line = row * strip.row_pitch + column / FP4_SM100_STEP * strip.step_pitch;
-    *reinterpret_cast<uint4 *>(to + strip.codes + line + column % FP4_SM100_STEP / 2) =
+    if (row >= row_block.height) return;
+    const int line = row * row_block.row_pitch + column / FP4_SM100_STEP * row_block.step_pitch;
+    *reinterpret_cast<uint4 *>(to + row_block.codes + line + column % FP4_SM100_STEP / 2) =
         make_uint4(own.words[0], own.words[1], own.words[2], own.words[3]);
 }
 
 template <fp4_format FORMAT>
-__global__ __launch_bounds__(THREADS) void quantize(const fp4_sm100_strip *strips,
+__global__ __launch_bounds__(THREADS) void quantize(const fp4_sm100_row_block *row_blocks,
                                                     const fp4_matrix *matrices, uint8_t *to)
 {
-    fp4_await_previous_kernel();
-    fp4_allow_next_kernel();
-    const fp4_sm100_strip strip = strips[blockIdx.x / QUARTERS];
-    const fp4_matrix matrix = matrices[strip.matrix];
+    fp4_pdl_wait();
+    fp4_pdl_trigger();
+    const fp4_sm100_row_block row_block = row_blocks[blockIdx.x / QUARTERS];
+    const fp4_matrix matrix = matrices[row_block.matrix];
     const float tensor_scale =
         matrix.converted ? 1 : fp4_tensor_scale(FORMAT, fp4_matrix_amax(matrix));
     const int row = int(blockIdx.x % QUARTERS * BLOCK_ROWS + threadIdx.x / SPANS);
 #pragma unroll 1
-    for (int step = int(blockIdx.y); step < strip.steps; step += int(gridDim.y)) {
+    for (int step = int(blockIdx.y); step < row_block.steps; step += int(gridDim.y)) {
         const int column = step * FP4_SM100_STEP + int(threadIdx.x % SPANS * SPAN);
         span own = {};
-        if (row < strip.rows && column < matrix.k)
-            own = matrix.converted
-                      ? copy_span<FORMAT>(matrix, strip.first_row + row, column)
-                      : quantize_span<FORMAT>(matrix, tensor_scale, strip.first_row + row, column);
-        store_span<FORMAT>(strip, to, row, column, own);
+        if (row < row_block.rows && column < matrix.k)
+            own = matrix.converted ? copy_span<FORMAT>(matrix, row_block.first_row + row, column)
+                                   : quantize_span<FORMAT>(matrix, tensor_scale,
+                                                           row_block.first_row + row, column);
+        store_span<FORMAT>(row_block, to, row, column, own);
     }
 }
 
@@ -129,9 +130,10 @@ void launch(const fp4_call *call, const fp4_operand &operand, fp4_sm100_list lis
     const int64_t blocks = int64_t{list.count} * QUARTERS;
     const int64_t shares = fp4_ceil_div(call->device->processors * BLOCKS_PER_PROCESSOR, blocks);
     const dim3 grid = {unsigned(blocks), unsigned(fp4_min(shares, list.most_steps))};
-    fp4_sm90_launch(
-        call->device, "the sm100 quantizer", {grid, THREADS}, kernel_for(call->problem->format),
-        reinterpret_cast<const fp4_sm100_strip *>(call->table + list.at), operand.on_device, to);
+    fp4_sm90_launch(call->device, "the sm100 quantizer", {grid, THREADS},
+                    kernel_for(call->problem->format),
+                    reinterpret_cast<const fp4_sm100_row_block *>(call->table + list.at),
+                    operand.on_device, to);
 }
 
 const fp4_sm100_lists &lists_of(const fp4_call *call)

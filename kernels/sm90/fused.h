@@ -17,7 +17,7 @@ FP4_DEVICE void fp4_quantize_own_tokens(const fp4_sm90_arguments &args, const fp
     uint8_t *to = ring + slab / 2 * args.stage_bytes + 2 * FP4_SM90_UNIT_BYTES(Route::ROUTE) +
                   slab % 2 * width * FP4_SM90_SLAB_BYTES;
     const int column = slab < 2 * run.stages ? run.first_k + lane * Route::PIECE : run.k;
-    fp4_piece<Route::PIECE> piece, next;
+    fp4_vector<Route::PIECE> piece, next;
     next.load(matrix, thread >> shift, column);
 #pragma unroll 1
     for (int token = thread >> shift; token < width; token += step) {
@@ -26,7 +26,7 @@ FP4_DEVICE void fp4_quantize_own_tokens(const fp4_sm90_arguments &args, const fp
         uint32_t bits = piece.template block_amax<Route::PIECE>();
 #pragma unroll
         for (int mask = 1; mask < 32; mask *= 2)
-            bits = max(bits, fp4_team_swap(bits, mask & (lanes - 1)));
+            bits = max(bits, fp4_shuffle_xor(bits, mask & (lanes - 1)));
         const float amax = fp4_from_bf16(bits);
         if (lane < 2) desks[lane].token_factors[token] = Route::factor(1, amax);
         fp4_write_token<Route>({piece, 1, amax}, slab < 2 * run.stages,

@@ -42,7 +42,7 @@ FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args, const fp4_sm90_run *
     fp4_desk &desk = desks[fp4_uniform(self.thread / 128)];
     fp4_desk_fetch(desk.runs, runs, sizeof *runs, self.thread, 0);
     fp4_desk_await(self.thread);
-    fp4_await_previous_kernel();
+    fp4_pdl_wait();
     for (int index = 0, stages; (stages = fp4_uniform(desk.runs[index % 3].stages)); index++) {
         const fp4_sm90_run &run = desk.runs[index % 3];
         fp4_desk_fetch(&desk.runs[(index + 1) % 3], runs + index + 1, sizeof run, self.thread, 0);
@@ -70,7 +70,7 @@ __global__ __maxnreg__(FP4_SM90_REGISTERS<LOOP>) void fp4_sm90_gemm(
     const fp4_ring<Route> ring = {uint32_t(__cvta_generic_to_shared(shared))};
     const fp4_sm90_run *runs = args.runs + int64_t{blockIdx.x} * args.runs_per_block;
     fp4_prefetch(reinterpret_cast<const char *>(runs) + threadIdx.x % 4 * 32);
-    fp4_allow_next_kernel();
+    fp4_pdl_trigger();
     if (threadIdx.x < args.stages) {
         const fp4_ring<Route> stage = {ring.base, threadIdx.x};
         fp4_mbar_init(stage.full(), LOOP == FP4_SM90_FUSED ? 1 : 2);

@@ -17,7 +17,7 @@ struct fp4_sm90_shape {
 };
 
 /* Queues a kernel that may start before the previous one has ended. It must call
- * fp4_await_previous_kernel() before it touches anything that an earlier kernel writes or reads. */
+ * fp4_pdl_wait() before it touches anything that an earlier kernel writes or reads. */
 template <class... Parameters, class... Arguments>
 void fp4_sm90_launch(const fp4_device *device, const char *doing, fp4_sm90_shape shape,
                      void (*kernel)(Parameters...), Arguments... arguments)

@@ -51,7 +51,7 @@ __global__ __launch_bounds__(THREADS) void pack_weights(const fp4_sm90_group *gr
         const int strip = item / across, slab = item % across * SLABS;
         const int64_t panel = 2 * int64_t{strip} + strip_row / FP4_SM90_PANEL;
         const int64_t column = int64_t{slab} * SLAB_K + threadIdx.x % 4 * Route::PIECE;
-        fp4_piece<Route::PIECE> pieces[SLABS][2];
+        fp4_vector<Route::PIECE> pieces[SLABS][2];
         int64_t rows[2];
         float amax[2];
 #pragma unroll
@@ -83,7 +83,8 @@ __global__ __launch_bounds__(THREADS) void pack_weights(const fp4_sm90_group *gr
 
 /* The largest magnitude in the row of which the block's threads hold the first pieces. */
 template <class Route>
-FP4_DEVICE float find_row_amax(const fp4_matrix &matrix, int64_t row, fp4_piece<Route::PIECE> piece)
+FP4_DEVICE float find_row_amax(const fp4_matrix &matrix, int64_t row,
+                               fp4_vector<Route::PIECE> piece)
 {
     __shared__ uint32_t warps[THREADS / 32];
     const int64_t stride = blockDim.x * Route::PIECE;
@@ -106,12 +107,12 @@ template <class Route>
 __global__ __launch_bounds__(THREADS) void pack_tokens(const fp4_sm90_token *tokens,
                                                        const fp4_matrix *matrices, uint8_t *out)
 {
-    fp4_allow_next_kernel();
+    fp4_pdl_trigger();
     const fp4_sm90_token token = tokens[gridDim.x - 1 - blockIdx.x];
     const fp4_matrix matrix = matrices[token.input];
     const int quarter = threadIdx.x % 4, swizzle = token.slab_row % 8;
-    fp4_await_previous_kernel();
-    fp4_piece<Route::PIECE> piece;
+    fp4_pdl_wait();
+    fp4_vector<Route::PIECE> piece;
     piece.load(matrix, token.row, threadIdx.x * Route::PIECE);
     float tensor_scale = 1, amax = 0;
     if (Route::FORMAT == FP4_NVFP4)
@@ -133,10 +134,10 @@ template <class Route>
 __global__ __launch_bounds__(THREADS) void repack_tokens(const fp4_sm90_token *tokens,
                                                          const fp4_matrix *matrices, uint8_t *out)
 {
-    fp4_allow_next_kernel();
+    fp4_pdl_trigger();
     const fp4_sm90_token token = tokens[gridDim.x - 1 - blockIdx.x];
     const fp4_matrix matrix = matrices[token.input];
-    fp4_await_previous_kernel();
+    fp4_pdl_wait();
     const float amax = row_amax<Route>(matrix, token.row);
     if (threadIdx.x == 0)
         *reinterpret_cast<float *>(out + token.factor) = Route::factor(matrix.factor, amax);

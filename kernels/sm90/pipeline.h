@@ -71,7 +71,7 @@ FP4_DEVICE void fp4_feed_tokens(const fp4_sm90_arguments &args, const fp4_sm90_r
 {
     constexpr int SLABS = TALL ? 1 : 2;
     const bool paired = args.cluster == 2;
-    fp4_await_previous_kernel();
+    fp4_pdl_wait();
     for (; run->stages; run++) {
         const uint32_t slab_bytes = run->width * FP4_SM90_SLAB_BYTES;
         const uint32_t own_bytes = paired ? slab_bytes / 2 : slab_bytes;

@@ -134,13 +134,13 @@ FP4_DEVICE void fp4_cluster_wait()
 }
 
 /* Lets the stream's next kernel start as multiprocessors come free. */
-FP4_DEVICE void fp4_allow_next_kernel()
+FP4_DEVICE void fp4_pdl_trigger()
 {
     asm volatile("griddepcontrol.launch_dependents;");
 }
 
 /* Until this returns, the stream's previous kernel may still be running. */
-FP4_DEVICE void fp4_await_previous_kernel()
+FP4_DEVICE void fp4_pdl_wait()
 {
     asm volatile("griddepcontrol.wait;" : : : "memory");
 }

@@ -2,7 +2,7 @@
 #ifndef FP4_KERNELS_SM90_STORED_H
 #define FP4_KERNELS_SM90_STORED_H
 
-#include "kernels/gpu/piece.h"
+#include "kernels/gpu/vector.h"
 #include "kernels/sm90/formats.h"
 
 /* A piece as the route stores it. */
@@ -10,9 +10,9 @@ template <class Route>
 struct fp4_stored_piece {
     uint32_t words[Route::PIECE / 8], scale;
 
-    using quantized_piece = fp4_quantized_piece<Route::FORMAT, Route::PIECE>;
+    using quantized_piece = fp4_quantized_vector<Route::FORMAT, Route::PIECE>;
 
-    FP4_DEVICE fp4_stored_piece(const fp4_piece<Route::PIECE> &piece, float tensor_scale,
+    FP4_DEVICE fp4_stored_piece(const fp4_vector<Route::PIECE> &piece, float tensor_scale,
                                 float row_amax)
         : fp4_stored_piece(quantized_piece(piece, tensor_scale), row_amax)
     {
@@ -37,7 +37,7 @@ FP4_DEVICE void fp4_transpose_quad(uint32_t (&registers)[8])
         for (int i = 0; i < 8; i++) {
             if (i / 2 & mask) continue;
             uint32_t &low = registers[i], &high = registers[i + 2 * mask];
-            const uint32_t got = fp4_team_swap(second ? low : high, mask);
+            const uint32_t got = fp4_shuffle_xor(second ? low : high, mask);
             low = second ? got : low;
             high = second ? high : got;
         }
@@ -49,7 +49,7 @@ template <class Route>
 struct fp4_token_piece {
     uint32_t registers[8];
 
-    FP4_DEVICE fp4_token_piece(const fp4_piece<Route::PIECE> &piece, float tensor_scale,
+    FP4_DEVICE fp4_token_piece(const fp4_vector<Route::PIECE> &piece, float tensor_scale,
                                float row_amax)
         : fp4_token_piece(fp4_stored_piece<Route>(piece, tensor_scale, row_amax))
     {
@@ -72,7 +72,7 @@ FP4_DEVICE uint32_t fp4_mxfp4_magnitudes(uint32_t pair, uint32_t steps)
 
 /* Small products wait for this, so it goes from bf16 to e4m3 without packing the codes between. */
 template <>
-FP4_DEVICE fp4_token_piece<fp4_route_e4m3>::fp4_token_piece(const fp4_piece<32> &piece, float,
+FP4_DEVICE fp4_token_piece<fp4_route_e4m3>::fp4_token_piece(const fp4_vector<32> &piece, float,
                                                             float row_amax)
 {
     const uint32_t byte = fp4_mxfp4_scale(fp4_from_bf16(piece.block_amax<FP4_MXFP4_BLOCK>()));

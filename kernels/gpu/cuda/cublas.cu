@@ -75,8 +75,8 @@ struct product {
     int64_t weights, output; /* offsets in the call's weights and scratch */
 };
 
-/* The weights begin with three arrays of pointers for the grouped route, and the scratch with the
- * workspaces. */
+/* The weights begin with three arrays of pointers for the grouped baseline, and the scratch with
+ * the workspaces. */
 struct layout {
     std::vector<product> products;
     int64_t weight_bytes, scratch_bytes = MOST_STREAMS * WORKSPACE_BYTES;
@@ -239,28 +239,28 @@ void grouped(const fp4_call *call)
 }
 #endif
 
-constexpr fp4_kernel route(const char *name, decltype(fp4_kernel::refuses) refusal,
-                           decltype(fp4_kernel::multiply) multiply)
+constexpr fp4_kernel baseline(const char *name, decltype(fp4_kernel::refuses) refusal,
+                              decltype(fp4_kernel::multiply) multiply)
 {
     return {name, 0, 1, refusal, plan, copy_weights, leave_as_is, multiply};
 }
 
-const fp4_kernel routes[] = {
-    route("cublas", refuses, in_turn),
-    route("cublas_2_streams", needs_groups, on_streams<2>),
-    route("cublas_8_streams", needs_groups, on_streams<MOST_STREAMS>),
-    route("cublas_batched", needs_equal_groups, batched),
+const fp4_kernel baselines[] = {
+    baseline("cublas", refuses, in_turn),
+    baseline("cublas_2_streams", needs_groups, on_streams<2>),
+    baseline("cublas_8_streams", needs_groups, on_streams<MOST_STREAMS>),
+    baseline("cublas_batched", needs_equal_groups, batched),
 #if CUBLAS_VERSION >= 120500
-    route("cublas_grouped", needs_groups, grouped),
+    baseline("cublas_grouped", needs_groups, grouped),
 #endif
 };
 
 } // namespace
 
-const fp4_kernel *const fp4_blas_routes[] = {
-    &routes[0], &routes[1], &routes[2], &routes[3],
+const fp4_kernel *const fp4_gpu_baselines[] = {
+    &baselines[0], &baselines[1], &baselines[2], &baselines[3],
 #if CUBLAS_VERSION >= 120500
-    &routes[4],
+    &baselines[4],
 #endif
     nullptr,
 };

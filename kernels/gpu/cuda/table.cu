@@ -3,7 +3,7 @@
 #include "kernels/sm100/kernels.h"
 #include "kernels/sm90/kernels.h"
 
-const fp4_kernel *const fp4_gpu_rows[] = {
+const fp4_kernel *const fp4_gpu_kernels[] = {
 #ifdef FP4_HAVE_SM100
     &fp4_cublaslt_single,
 #ifdef FP4_HAVE_CUTLASS

@@ -115,7 +115,7 @@ const fp4_kernel in_turn = {
 
 } // namespace
 
-const fp4_kernel *const fp4_blas_routes[] = {&in_turn, nullptr};
+const fp4_kernel *const fp4_gpu_baselines[] = {&in_turn, nullptr};
 
 void fp4_blas_close(fp4_blas *blas)
 {

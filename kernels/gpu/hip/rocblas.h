@@ -5,7 +5,7 @@
 #include "kernels/gpu/runtime.h"
 
 /* The problem in bf16 by rocBLAS, then NULL. */
-extern const fp4_kernel *const fp4_blas_routes[];
+extern const fp4_kernel *const fp4_gpu_baselines[];
 
 /* Takes NULL too. */
 void fp4_blas_close(fp4_blas *blas);

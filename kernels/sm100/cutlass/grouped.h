@@ -1,4 +1,4 @@
-/* CUTLASS's grouped block-scaled product, to bf16, as a route. Its A is the tokens. */
+/* CUTLASS's grouped block-scaled product, to bf16, as a instance. Its A is the tokens. */
 #ifndef FP4_KERNELS_SM100_CUTLASS_GROUPED_H
 #define FP4_KERNELS_SM100_CUTLASS_GROUPED_H
 
@@ -11,7 +11,7 @@
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
 
 #include "kernels/gpu/runtime.h"
-#include "kernels/sm100/cutlass/route.h"
+#include "kernels/sm100/cutlass/instance.h"
 
 /* Element is cutlass::nv_float4_t or mx_float4_t. SMS multiprocessors share a square tile. */
 template <class Element, class Schedule, int SMS>
@@ -164,9 +164,9 @@ struct fp4_cutlass_grouped {
                           cutlassGetStatusString(status));
     }
 
-    static constexpr fp4_cutlass_route ROUTE = {128 * SMS,     128 * SMS, sizeof(parameters),
-                                                shapes::BYTES, describe,  workspace_bytes,
-                                                multiply};
+    static constexpr fp4_cutlass_instance INSTANCE = {128 * SMS,     128 * SMS, sizeof(parameters),
+                                                      shapes::BYTES, describe,  workspace_bytes,
+                                                      multiply};
 };
 
 #endif

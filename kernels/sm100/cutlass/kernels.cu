@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "kernels/gpu/runtime.h"
-#include "kernels/sm100/cutlass/route.h"
+#include "kernels/sm100/cutlass/instance.h"
 
 namespace
 {
@@ -62,10 +62,10 @@ const char *refuses(const fp4_device *device, const fp4_problem *problem)
 }
 
 /* Wider clusters load the tokens once for two tiles, but idle beside an odd one. */
-int best_cluster_columns(const fp4_sm100_layout &layout, const fp4_cutlass_route &route)
+int best_cluster_columns(const fp4_sm100_layout &layout, const fp4_cutlass_instance &instance)
 {
     for (int i = 0; i < layout.part_count; i++)
-        if (fp4_ceil_div(layout.parts[i].group.n, route.tile_columns) % MOST_CLUSTER_COLUMNS)
+        if (fp4_ceil_div(layout.parts[i].group.n, instance.tile_columns) % MOST_CLUSTER_COLUMNS)
             return 1;
     return MOST_CLUSTER_COLUMNS;
 }
@@ -74,8 +74,8 @@ void write_places(const fp4_sm100_layout &layout, place *places)
 {
     for (int i = 0; i < layout.part_count; i++) {
         const fp4_sm100_part &part = layout.parts[i];
-        const fp4_sm100_strip &tokens = layout.inputs.strips[part.tokens];
-        const fp4_sm100_strip &weights = layout.weights.strips[part.weights[0]];
+        const fp4_sm100_row_block &tokens = layout.inputs.row_blocks[part.tokens];
+        const fp4_sm100_row_block &weights = layout.weights.row_blocks[part.weights[0]];
         places[i] = {tokens.codes,   tokens.scales,     weights.codes,
                      weights.scales, part.group.output, part.factors[0]};
     }
@@ -84,27 +84,29 @@ void write_places(const fp4_sm100_layout &layout, place *places)
 template <int SMS>
 void plan(const fp4_device *device, const fp4_problem *problem, int variant, fp4_plan *out)
 {
-    const fp4_cutlass_route &route =
+    const fp4_cutlass_instance &instance =
         (problem->format == FP4_NVFP4 ? fp4_cutlass_nvfp4 : fp4_cutlass_mxfp4)[SMS - 1];
     fp4_sm100_layout layout = fp4_sm100_lay_out(problem, FP4_SM100_ROW_MAJOR);
-    fp4_cutlass_state &state = *fp4_sm100_new_state<fp4_cutlass_state>(out, route.parameter_bytes);
+    fp4_cutlass_state &state =
+        *fp4_sm100_new_state<fp4_cutlass_state>(out, instance.parameter_bytes);
     const int64_t groups = state.groups = layout.part_count;
-    state.route = &route;
+    state.instance = &instance;
     state.cluster_columns =
-        variant == FP4_BEST_VARIANT ? best_cluster_columns(layout, route) : variant + 1;
+        variant == FP4_BEST_VARIANT ? best_cluster_columns(layout, instance) : variant + 1;
     state.shapes_at = groups * int64_t{sizeof(place)};
-    state.lists = fp4_sm100_start_plan(&layout, state.shapes_at + groups * route.shape_bytes, out);
+    state.lists =
+        fp4_sm100_start_plan(&layout, state.shapes_at + groups * instance.shape_bytes, out);
     write_places(layout, static_cast<place *>(out->table));
-    route.describe(device, &layout, static_cast<char *>(out->table) + state.shapes_at);
+    instance.describe(device, &layout, static_cast<char *>(out->table) + state.shapes_at);
     fp4_sm100_layout_free(&layout);
 
     state.pointers_at = out->weight_bytes;
     out->weight_bytes += FP4_CUTLASS_POINTERS * groups * int64_t{sizeof(void *)};
     state.workspace_at = fp4_round_up(out->scratch_bytes, WORKSPACE_ALIGNMENT);
-    if (groups > 0) out->scratch_bytes = state.workspace_at + route.workspace_bytes(device, out);
+    if (groups > 0) out->scratch_bytes = state.workspace_at + instance.workspace_bytes(device, out);
     out->variants = MOST_CLUSTER_COLUMNS;
-    snprintf(out->tiling, sizeof out->tiling, "%dx%d, clusters of %dx%d", route.tile_rows,
-             route.tile_columns, SMS, state.cluster_columns);
+    snprintf(out->tiling, sizeof out->tiling, "%dx%d, clusters of %dx%d", instance.tile_rows,
+             instance.tile_columns, SMS, state.cluster_columns);
     fp4_sm100_preload_quantizer(device, problem->format);
     fp4_gpu_preload(device, point);
 }
@@ -122,7 +124,7 @@ void quantize_weights(const fp4_call *call)
 void multiply(const fp4_call *call)
 {
     const auto &state = *static_cast<const fp4_cutlass_state *>(call->plan.state);
-    if (state.groups > 0) state.route->multiply(call);
+    if (state.groups > 0) state.instance->multiply(call);
 }
 
 } // namespace
@@ -135,6 +137,6 @@ CUresult cuDriverGetVersion(int *version)
 }
 
 const fp4_kernel fp4_cutlass_2sm =
-    fp4_sm100_row("cutlass_2sm", refuses<2>, plan<2>, multiply, quantize_weights);
+    fp4_sm100_kernel("cutlass_2sm", refuses<2>, plan<2>, multiply, quantize_weights);
 const fp4_kernel fp4_cutlass_1sm =
-    fp4_sm100_row("cutlass_1sm", refuses<1>, plan<1>, multiply, quantize_weights);
+    fp4_sm100_kernel("cutlass_1sm", refuses<1>, plan<1>, multiply, quantize_weights);

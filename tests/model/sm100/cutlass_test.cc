@@ -100,10 +100,10 @@ Test(cutlass, scales_in_device_memory)
     for (const fp4_format format : {FP4_NVFP4, FP4_MXFP4}) {
         const open_case data(device, {.group_count = 1, .shapes = &SHAPE}, format);
         fp4_sm100_layout layout = fp4_sm100_lay_out(&data.problem, FP4_SM100_ROW_MAJOR);
-        const fp4_sm100_strip *strips = layout.inputs.strips;
+        const fp4_sm100_row_block *row_blocks = layout.inputs.row_blocks;
         for (int row = 0; row < SHAPE.m; row++)
             for (int k = 0; k < SHAPE.k; k += 16) {
-                const int64_t at = strips[row / 128].scales - strips[0].scales +
+                const int64_t at = row_blocks[row / 128].scales - row_blocks[0].scales +
                                    fp4_sm100_scale_at(row % 128, k / fp4_block_size(format));
                 cr_assert(at == facts(format).scale_offset(SHAPE.m, 768, row, k));
             }

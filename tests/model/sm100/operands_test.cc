@@ -58,7 +58,7 @@ void expect_reference_bytes(const fp4_case &spec, fp4_format format)
         append_expected(weights, format, problem.weights.matrices[g], data.weights[g], 0, group.n,
                         128);
     }
-    const fp4_kernel row = fp4_sm100_row("", nullptr, plan_row_major, [](const fp4_call *) {});
+    const fp4_kernel row = fp4_sm100_kernel("", nullptr, plan_row_major, [](const fp4_call *) {});
     fp4_product product;
     REQUIRE_OK(fp4_product_open(&product, &device, &row, &problem, 0, nullptr, &err));
     const fp4_call &call = product.call;

@@ -44,7 +44,7 @@ Test(plan, few_tokens_get_narrow_tiles_and_many_get_large_ones)
 {
     cr_expect(planned(8, 7168, 7168, 1).schedule.tiling.width == 16);
     const fp4_sm100_tiling large = planned(8192, 8192, 8192, 1).schedule.tiling;
-    cr_expect(large.width >= 112 && large.slabs == 2);
+    cr_expect(large.width >= 112 && large.n_blocks == 2);
 }
 
 Test(plan, the_contests_dual_products_fill_most_of_one_round)

@@ -81,7 +81,7 @@ void fp4_probe(const fp4_device *device, void *lines, fp4_probe_report *report)
                             fp4_sm100_map_lines(device, lines, FP4_PROBE_LINES, 16),
                             static_cast<uint8_t *>(lines), report};
     fp4_sm100_preload(device, probe);
-    fp4_sm90_launch(device, "the probe", {1, FP4_TEAM, FP4_SM100_SHARED_BYTES}, probe, args);
+    fp4_sm90_launch(device, "the probe", {1, FP4_WARP, FP4_SM100_SHARED_BYTES}, probe, args);
 }
 
 #ifndef FP4_MODEL

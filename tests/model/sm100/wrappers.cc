@@ -20,9 +20,9 @@ fp4_model::hardware fp4_model::installed = {.name = "a model of a B200",
                                             .wave_width = 32,
                                             .shared_bytes = 232448};
 
-const fp4_kernel *const fp4_gpu_rows[] = {&fp4_sm100_nvfp4, &fp4_sm100_mxfp4, &fp4_gpu_mma,
-                                          nullptr};
-const fp4_kernel *const fp4_blas_routes[] = {nullptr};
+const fp4_kernel *const fp4_gpu_kernels[] = {&fp4_sm100_nvfp4, &fp4_sm100_mxfp4, &fp4_gpu_mma,
+                                             nullptr};
+const fp4_kernel *const fp4_gpu_baselines[] = {nullptr};
 
 // clang-format off
 void fp4_blas_close(fp4_blas *) {}
@@ -53,12 +53,12 @@ uint32_t fp4_shared_load4(uint32_t at)
 
 int fp4_uniform(int value)
 {
-    return fp4_model::shuffle(value, 0, FP4_TEAM);
+    return fp4_model::shuffle(value, 0, FP4_WARP);
 }
 
 bool fp4_elect()
 {
-    return fp4_uniform(int(fp4_model::random_bits() % FP4_TEAM)) == fp4_model::lane();
+    return fp4_uniform(int(fp4_model::random_bits() % FP4_WARP)) == fp4_model::lane();
 }
 
 void fp4_mbar_expect(uint32_t bar, uint32_t bytes)

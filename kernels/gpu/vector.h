@@ -1,13 +1,13 @@
 /* The unit that every GPU quantizer works in: neighbouring values of a row, held by one thread. */
-#ifndef FP4_KERNELS_GPU_PIECE_H
-#define FP4_KERNELS_GPU_PIECE_H
+#ifndef FP4_KERNELS_GPU_VECTOR_H
+#define FP4_KERNELS_GPU_VECTOR_H
 
 #include "kernels/gpu/runtime.h"
 #include "quant/quick_encode.h"
 
 template <int COUNT>
-struct fp4_piece {
-    static_assert(COUNT % 8 == 0, "a piece is whole 16-byte loads");
+struct fp4_vector {
+    static_assert(COUNT % 8 == 0, "a vector is whole 16-byte loads");
     uint32_t pairs[COUNT / 2]; /* bf16, the even one in the low half */
 
     /* From column `first`, a multiple of 8. What lies outside the matrix reads as zero. */
@@ -42,19 +42,19 @@ struct fp4_piece {
         return fp4_float(i % 2 ? pairs[i / 2] & 0xFFFF0000 : pairs[i / 2] << 16);
     }
 
-    /* The largest magnitude, as bf16 bits, of the block of BLOCK values that the piece is in. Team
-     * mates hold the rest of a block that is longer than a piece, so all must call this. */
+    /* The largest magnitude, as bf16 bits, of the block of BLOCK values that the vector is in. Warp
+     * mates hold the rest of a block that is longer than a vector, so all must call this. */
     template <int BLOCK>
     FP4_DEVICE uint32_t block_amax() const
     {
-        static_assert(BLOCK % COUNT == 0, "a piece lies within one block");
+        static_assert(BLOCK % COUNT == 0, "a vector lies within one block");
         uint32_t both = 0;
 #pragma unroll
         for (const uint32_t pair : pairs) both = larger_halves(both, pair & 0x7FFF7FFF);
         uint32_t amax = max(both >> 16, both & 0xFFFF);
 #pragma unroll
         for (int mask = 1; mask < BLOCK / COUNT; mask *= 2)
-            amax = max(amax, fp4_team_swap(amax, mask));
+            amax = max(amax, fp4_shuffle_xor(amax, mask));
         return amax;
     }
 
@@ -73,30 +73,30 @@ struct fp4_piece {
     }
 };
 
-/* A piece after quantization. All of a team must construct theirs together. */
+/* A vector after quantization. All of a warp must construct theirs together. */
 template <fp4_format FORMAT, int COUNT>
-struct fp4_quantized_piece {
+struct fp4_quantized_vector {
     static constexpr int BLOCK = FORMAT == FP4_NVFP4 ? FP4_NVFP4_BLOCK : FP4_MXFP4_BLOCK;
     uint32_t scale;
     uint32_t words[COUNT / 8]; /* eight codes each, the first in the lowest nibble */
 
-    FP4_DEVICE fp4_quantized_piece(const fp4_piece<COUNT> &piece, float tensor_scale)
+    FP4_DEVICE fp4_quantized_vector(const fp4_vector<COUNT> &vector, float tensor_scale)
     {
-        const float amax = fp4_from_bf16(piece.template block_amax<BLOCK>());
+        const float amax = fp4_from_bf16(vector.template block_amax<BLOCK>());
         scale = fp4_block_scale(FORMAT, amax, tensor_scale);
         const float step = fp4_block_step(FORMAT, scale, tensor_scale);
         const bool quick = fp4_encodes_quickly(FORMAT, step);
         const float inverse = FORMAT == FP4_NVFP4 ? 1 / step : step;
 #pragma unroll
         for (int w = 0; w < COUNT / 8; w++) {
-            const uint32_t *four = piece.pairs + 4 * w;
+            const uint32_t *four = vector.pairs + 4 * w;
             words[w] = quick ? fp4_encode_eight(FORMAT, four, step, inverse)
                              : encode_slowly(make_uint4(four[0], four[1], four[2], four[3]), step);
         }
     }
 
     /* From a converted matrix. What lies outside reads as zero. */
-    FP4_DEVICE fp4_quantized_piece(const fp4_matrix &matrix, int64_t row, int64_t column)
+    FP4_DEVICE fp4_quantized_vector(const fp4_matrix &matrix, int64_t row, int64_t column)
     {
         const bool inside = row < matrix.rows && column < matrix.k;
         const int64_t block = row * fp4_row_blocks(FORMAT, matrix.k) + column / BLOCK;
@@ -113,7 +113,7 @@ struct fp4_quantized_piece {
     /* Out of line, since it is long and only tensors of extreme size need it. */
     static __device__ __noinline__ uint32_t encode_slowly(uint4 pairs, float step)
     {
-        const fp4_piece<8> eight = {{pairs.x, pairs.y, pairs.z, pairs.w}};
+        const fp4_vector<8> eight = {{pairs.x, pairs.y, pairs.z, pairs.w}};
         uint32_t word = 0;
 #pragma unroll
         for (int i = 0; i < 8; i++) word |= fp4_encode(FORMAT, eight[i], step) << 4 * i;

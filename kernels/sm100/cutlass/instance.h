@@ -1,6 +1,6 @@
 /* What the CUTLASS rows need of a kernel, without the headers that take minutes to compile. */
-#ifndef FP4_KERNELS_SM100_CUTLASS_ROUTE_H
-#define FP4_KERNELS_SM100_CUTLASS_ROUTE_H
+#ifndef FP4_KERNELS_SM100_CUTLASS_INSTANCE_H
+#define FP4_KERNELS_SM100_CUTLASS_INSTANCE_H
 
 #include "kernels/sm100/layout.h"
 
@@ -15,10 +15,10 @@ enum fp4_cutlass_pointer {
     FP4_CUTLASS_POINTERS
 };
 
-/* A plan's state. The route's launch parameters follow it. */
+/* A plan's state. The instance's launch parameters follow it. */
 struct alignas(128) fp4_cutlass_state {
     fp4_sm100_lists lists;
-    const struct fp4_cutlass_route *route;
+    const struct fp4_cutlass_instance *instance;
     int groups;
     int cluster_columns;    /* tiles side by side that share their tokens */
     int64_t shapes_at;      /* in the table */
@@ -27,7 +27,7 @@ struct alignas(128) fp4_cutlass_state {
     const void *cached_for; /* the weights that the parameters point at */
 };
 
-struct fp4_cutlass_route {
+struct fp4_cutlass_instance {
     int tile_rows, tile_columns;
     size_t parameter_bytes, shape_bytes; /* the second is for each group */
     /* Writes every group's sizes, strides and scale layouts, and loads the kernel. */
@@ -37,6 +37,6 @@ struct fp4_cutlass_route {
 };
 
 /* By the number of multiprocessors that share a tile, less one. */
-extern const fp4_cutlass_route fp4_cutlass_nvfp4[2], fp4_cutlass_mxfp4[2];
+extern const fp4_cutlass_instance fp4_cutlass_nvfp4[2], fp4_cutlass_mxfp4[2];
 
 #endif
