@@ -23,6 +23,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 add_subdirectory(quant)
 add_subdirectory(kernels)
+add_subdirectory(layers)
 add_subdirectory(io)
 add_subdirectory(runner)
 if(FP4_TESTS AND TARGET PkgConfig::criterion)

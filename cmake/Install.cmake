@@ -1,6 +1,7 @@
-# A tree that can be moved: the program finds its back ends from its own place.
+# A tree that can be moved: the program and the library find the back ends from their own place.
+include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
-set(modules_folder lib/fp4run) # as kernels/device.c has it, so never lib64
+set(modules_folder lib/fp4run) # as kernels/modules.c has it, so never lib64
 set(data_folder ${CMAKE_INSTALL_DATADIR}/fp4run)
 
 install(TARGETS fp4run DESTINATION bin)
@@ -15,6 +16,15 @@ foreach(target fp4run-cpu fp4run-cuda fp4run-hip fp4run-trial)
   endif()
   install(TARGETS ${target} DESTINATION ${modules_folder})
 endforeach()
+
+install(TARGETS libfp4run EXPORT fp4run DESTINATION lib)
+install(FILES ${PROJECT_BINARY_DIR}/include/fp4run.h DESTINATION include)
+configure_file(packaging/fp4run.pc.in fp4run.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/fp4run.pc DESTINATION lib/pkgconfig)
+install(EXPORT fp4run NAMESPACE fp4run:: FILE fp4run-config.cmake DESTINATION lib/cmake/fp4run)
+write_basic_package_version_file(fp4run-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/fp4run-config-version.cmake DESTINATION lib/cmake/fp4run)
+install(DIRECTORY layers/example DESTINATION ${data_folder})
 
 set(page_sources packaging/write-manual-page packaging/fp4run.1.in)
 list(TRANSFORM page_sources PREPEND ${PROJECT_SOURCE_DIR}/)

@@ -6,9 +6,6 @@
 
 enum { FP4_MAX_RANK = 8 };
 
-/* Far above any real tensor, and low enough that counts of bytes cannot overflow. */
-#define FP4_MAX_ELEMENTS (INT64_C(1) << 44)
-
 typedef struct {
     int rank;
     int64_t size[FP4_MAX_RANK];

@@ -72,7 +72,8 @@ fp4_status fp4_source_open(const char *path, fp4_source **source, fp4_error *err
 /* As fp4_source_open(), for HDF5 only. */
 fp4_status fp4_hdf5_source(const char *path, fp4_source **source, fp4_error *err);
 
-/* N(0,1) data. A tensor's name is its shape, as in "8x4096". It needs no closing. */
+/* A tensor's name is its shape: "8x4096" is N(0,1) data, and "tokens/8x4096" has heavy tails. It
+ * needs no closing. */
 fp4_source *fp4_random_source(void);
 
 /* Looks up a tensor of floats, or of integers, without reading its data. The caller frees

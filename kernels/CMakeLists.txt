@@ -11,13 +11,11 @@ target_link_libraries(fp4run-cpu PRIVATE fp4_quant PkgConfig::openblas)
 add_dependencies(fp4_kernels fp4run-cpu)
 
 # Plain C, and built everywhere, so that they are tested everywhere.
-add_library(fp4_sm90_plan STATIC sm90/cost.c sm90/plan.c sm90/tiles.c sm90/tiling.c)
+file(GLOB sources CONFIGURE_DEPENDS sm90/*.c)
+add_library(fp4_sm90_plan STATIC ${sources})
 target_link_libraries(fp4_sm90_plan PUBLIC fp4_quant)
 add_library(fp4_sm100_plan STATIC sm100/layout.c sm100/plan.c)
 target_link_libraries(fp4_sm100_plan PUBLIC fp4_quant)
-
-add_executable(fp4run-calibrate sm90/calibrate.c)
-target_link_libraries(fp4run-calibrate PRIVATE fp4_kernels)
 
 if(FP4_HAVE_CUDA)
   include(Cuda.cmake)

@@ -1,6 +1,7 @@
 include(WgmmaShapes)
 fp4_write_wgmma_shapes(${CMAKE_CURRENT_BINARY_DIR}/wgmma_shapes.h 160)
-add_library(fp4_sm90 OBJECT sm90/mxfp4.cu sm90/mxfp4_bf16.cu sm90/nvfp4.cu sm90/pack.cu)
+file(GLOB sources CONFIGURE_DEPENDS sm90/*.cu)
+add_library(fp4_sm90 OBJECT ${sources})
 set_target_properties(fp4_sm90 PROPERTIES CUDA_ARCHITECTURES OFF
   CUDA_COMPILER_LAUNCHER ${PROJECT_SOURCE_DIR}/cmake/refuse-serialized-wgmma)
 target_compile_options(fp4_sm90 PRIVATE -gencode=arch=compute_90a,code=sm_90a)

@@ -2,7 +2,7 @@
 #ifndef FP4_KERNELS_CONVERTED_H
 #define FP4_KERNELS_CONVERTED_H
 
-#include "kernels/problem.h"
+#include "kernels/matrix.h"
 #include "quant/span.h"
 
 /* Stores the codes and the scale of the block that begins at `column`, if the row reaches it. */
@@ -25,13 +25,14 @@ FP4_HOST_DEVICE void fp4_store_block(fp4_format format, const fp4_matrix *to, in
     fp4_store_words(format, to, row, column, words, choice.byte);
 }
 
-FP4_HOST_DEVICE void fp4_store_wide(fp4_rule rule, const fp4_matrix *to, int64_t row,
-                                    int64_t column, const float *x)
+/* Under a rule that is not FP4. */
+FP4_HOST_DEVICE void fp4_store_wide(const fp4_matrix *to, int64_t row, int64_t column,
+                                    const float *x)
 {
+    const float scale = fp4_row_factor(to, row);
     for (int i = 0; i < FP4_SPAN; i++)
         if (column + i < to->k)
-            ((fp4_bf16 *)to->values)[row * to->k + column + i] =
-                fp4_keep_wide(rule, x[i], to->factor);
+            to->values[row * to->stride + column + i] = fp4_keep_wide(to->rule, x[i], scale);
 }
 
 /* Adds the errors of a span, whose exact values are x. A converted matrix without codes is fp8. */
@@ -39,6 +40,7 @@ FP4_HOST_DEVICE void fp4_measure_span(const fp4_matrix *of, int64_t row, int64_t
                                       const float *x, fp4_errors *sum)
 {
     const int size = of->codes ? fp4_block_size(of->format) : FP4_SPAN;
+    const float factor = fp4_row_factor(of, row);
     for (int first = 0; first < FP4_SPAN && column + first < of->k; first += size) {
         const int count = (int)fp4_min(size, of->k - column - first);
         const int64_t block = row * fp4_row_blocks(of->format, of->k) + (column + first) / size;
@@ -46,20 +48,32 @@ FP4_HOST_DEVICE void fp4_measure_span(const fp4_matrix *of, int64_t row, int64_t
         for (int i = 0; i < count; i++)
             got[i] = of->codes
                          ? fp4_from_e2m1(of->codes[block * (size / 2) + i / 2] >> i % 2 * 4 & 15)
-                         : fp4_from_bf16(of->values[row * of->k + column + first + i]);
+                         : fp4_from_bf16(of->values[row * of->stride + column + first + i]);
         const double scale =
-            of->codes ? fp4_early_factor(of->format, of->scales[block], of->factor) : 1;
-        fp4_add_block(sum, x + first, got, count, scale * of->factor, of->codes ? 6 : 448);
+            of->codes ? fp4_early_factor(of->format, of->scales[block], factor) : 1;
+        fp4_add_block(sum, x + first, got, count, scale * factor, of->codes ? 6 : 448);
     }
 }
 
-/* For the scan: bf16 bits whose plain MXFP4 scale is this block's, or 0 if its codes are zeros. */
+/* What the scan takes for a converted block's largest magnitude, as bf16 bits: Inf for a scale that
+ * is not a number, and otherwise a value whose plain MXFP4 scale is this block's. Blocks of zeros,
+ * and NVFP4's, give 0. */
 FP4_HOST_DEVICE uint32_t fp4_stand_in_amax(const fp4_matrix *of, int64_t row, int64_t block)
 {
-    const int64_t at = row * fp4_row_blocks(FP4_MXFP4, of->k) + block;
+    const int64_t at = row * fp4_row_blocks(of->format, of->k) + block;
+    const uint32_t scale = of->scales[at];
+    if (scale >= (of->format == FP4_NVFP4 ? 0x7F : 0xFF)) return FP4_BF16_INF;
+    if (of->format == FP4_NVFP4) return 0;
     const uint64_t *codes = (const uint64_t *)of->codes + 2 * at;
-    const uint32_t bits = (uint32_t)fp4_min((of->scales[at] + 2) << 7, FP4_BF16_INF - 1);
+    const uint32_t bits = (uint32_t)fp4_min((scale + 2) << 7, FP4_BF16_INF - 1);
     return (codes[0] | codes[1]) & 0x7777777777777777 ? bits : 0;
+}
+
+/* The flags that a matrix's range calls for. */
+FP4_HOST_DEVICE uint32_t fp4_range_flags(fp4_range range)
+{
+    return (range.not_finite ? FP4_FLAG_NOT_FINITE : 0) |
+           (fp4_is_extreme(fp4_from_bf16(range.amax)) ? FP4_FLAG_EXTREME : 0);
 }
 
 #endif

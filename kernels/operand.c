@@ -2,78 +2,136 @@
 
 #include <stdlib.h>
 
-#include "quant/alloc.h"
+enum { PARTIALS_IN_ALL = 4096 };
 
-void fp4_operand_add(fp4_operand *operand, const fp4_bf16 *values, int64_t rows, int64_t k)
+fp4_status fp4_operand_start(fp4_operand *operand, int count, const fp4_recipe *recipe,
+                             fp4_error *err)
 {
-    operand->matrices = fp4_grow(operand->matrices, operand->count, sizeof(fp4_matrix));
-    fp4_matrix *matrix = &operand->matrices[operand->count++];
-    *matrix = (fp4_matrix){.values = values, .rows = rows, .k = k, .first_row = operand->rows};
-    operand->rows += rows;
-    for (fp4_format format = 0; format < FP4_FORMAT_COUNT; format++) {
-        matrix->first_block[format] = operand->blocks[format];
-        operand->blocks[format] += rows * fp4_row_blocks(format, k);
-    }
-    operand->most_rows = fp4_max(operand->most_rows, rows);
-}
-
-fp4_status fp4_operand_place(fp4_operand *operand, fp4_pool *pool, fp4_error *err)
-{
-    const int64_t range_bytes = operand->count * (int64_t)sizeof(fp4_range);
-    fp4_range *ranges = fp4_pool_take(pool, range_bytes);
-    fp4_bf16 *row_amax = fp4_pool_take(pool, operand->rows * (int64_t)sizeof *row_amax);
-    fp4_status status = fp4_pool_check(pool, err);
-    if (status) return status;
-    for (int i = 0; i < operand->count; i++) {
-        operand->matrices[i].range = &ranges[i];
-        operand->matrices[i].row_amax = row_amax + operand->matrices[i].first_row;
-    }
-    operand->on_device = fp4_pool_upload(
-        pool, operand->matrices, operand->count * (int64_t)sizeof(fp4_matrix), &status, err);
-    if (!status) pool->device->backend->fill(pool->device, ranges, 0, range_bytes);
+    fp4_status status = FP4_OK;
+    *operand = (fp4_operand){.rule = recipe->rule, .format = recipe->format};
+    if (count > 1) operand->extents = fp4_host_array(count, sizeof(fp4_extent), &status, err);
     return status;
 }
 
-fp4_status fp4_operand_fetch_ranges(fp4_operand *operand, const fp4_device *device, fp4_error *err)
+static int64_t end_of_values(const fp4_operand *operand)
 {
-    const void *ranges = operand->count > 0 ? operand->matrices[0].range : NULL;
-    return fp4_fetch(device, ranges, operand->count * (int64_t)sizeof(fp4_range),
-                     (void **)&operand->ranges, err);
+    if (operand->count == 0) return 0;
+    const fp4_extent last = fp4_extent_of(operand, operand->count - 1);
+    return last.values_at + last.rows * last.stride * (int64_t)sizeof(fp4_bf16);
 }
 
-fp4_status fp4_operand_scan(fp4_operand *operand, fp4_pool *pool, fp4_error *err)
+void fp4_operand_add(fp4_operand *operand, const void *values, int64_t rows, int64_t k,
+                     int64_t stride)
 {
-    const fp4_status status = fp4_operand_place(operand, pool, err);
-    if (status) return status;
-    pool->device->backend->scan(pool->device, operand);
-    return fp4_operand_fetch_ranges(operand, pool->device, err);
-}
-
-fp4_status fp4_matrix_find_nonfinite(const fp4_device *device, const fp4_matrix *matrix,
-                                     int64_t *index, float *value, fp4_error *err)
-{
-    enum { CHUNK = 1 << 16 };
-    fp4_bf16 chunk[CHUNK];
-    const int64_t total = matrix->rows * matrix->k;
-    *index = -1;
-    for (int64_t first = 0; first < total; first += CHUNK) {
-        const int64_t count = fp4_min(CHUNK, total - first);
-        const fp4_status status = device->backend->download(device, chunk, matrix->values + first,
-                                                            count * sizeof *chunk, err);
-        if (status) return status;
-        for (int64_t i = 0; i < count; i++) {
-            if ((chunk[i] & FP4_BF16_MAGNITUDE) < FP4_BF16_INF) continue;
-            *index = first + i;
-            *value = fp4_from_bf16(chunk[i]);
-            return FP4_OK;
-        }
+    if (!operand->data) operand->data = (uint8_t *)values;
+    fp4_extent extent = {rows, k, stride, .first_row = operand->rows};
+    extent.values_at =
+        values ? (int64_t)((uintptr_t)values - (uintptr_t)operand->data) : end_of_values(operand);
+    for (fp4_format format = 0; format < FP4_FORMAT_COUNT; format++) {
+        extent.first_block[format] = operand->blocks[format];
+        operand->blocks[format] += rows * fp4_row_blocks(format, k);
     }
-    return FP4_OK;
+    operand->rows += rows;
+    operand->most_rows = fp4_max(operand->most_rows, rows);
+    if (operand->extents) operand->extents[operand->count] = extent;
+    if (operand->count++ == 0) operand->first = extent;
+}
+
+fp4_status fp4_operand_start_as(fp4_operand *operand, const fp4_operand *other,
+                                const fp4_recipe *recipe, fp4_error *err)
+{
+    const fp4_status status = fp4_operand_start(operand, other->count, recipe, err);
+    for (int i = 0; !status && i < other->count; i++) {
+        const fp4_extent own = fp4_extent_of(other, i);
+        fp4_operand_add(operand, other->data ? other->data + own.values_at : NULL, own.rows, own.k,
+                        own.stride);
+    }
+    return status;
+}
+
+fp4_status fp4_operand_upload(fp4_operand *operand, fp4_pool *pool, fp4_error *err)
+{
+    fp4_status status = FP4_OK;
+    if (operand->extents)
+        operand->device_extents = fp4_pool_upload(
+            pool, operand->extents, operand->count * (int64_t)sizeof(fp4_extent), &status, err);
+    return status;
+}
+
+void fp4_operand_resize(fp4_operand *operand, int64_t rows, int64_t stride)
+{
+    operand->rows = operand->most_rows = operand->first.rows = rows;
+    operand->first.stride = stride;
+    for (fp4_format format = 0; format < FP4_FORMAT_COUNT; format++)
+        operand->blocks[format] = rows * fp4_row_blocks(format, operand->first.k);
+}
+
+static int most_partials(const fp4_operand *operand)
+{
+    return (int)fp4_min(FP4_MOST_PARTIALS, fp4_ceil_div(PARTIALS_IN_ALL, operand->count));
+}
+
+/* Gives the size, and sets the offsets of the three arrays. */
+static int64_t lay_out_scan(const fp4_operand *operand, int64_t at[3])
+{
+    const int64_t count = operand->count;
+    int64_t bytes = 0;
+    at[0] = fp4_take_room(&bytes, count * (int64_t)sizeof(fp4_scaling));
+    at[1] = fp4_take_room(&bytes, count * most_partials(operand) * (int64_t)sizeof(fp4_range));
+    at[2] = fp4_take_room(&bytes, operand->rows * (int64_t)sizeof(fp4_bf16));
+    return bytes;
+}
+
+int64_t fp4_scan_bytes(const fp4_operand *operand)
+{
+    return lay_out_scan(operand, (int64_t[3]){0});
+}
+
+void fp4_operand_bind_scan(fp4_operand *operand, uint8_t *memory)
+{
+    int64_t at[3];
+    lay_out_scan(operand, at);
+    operand->scalings = (fp4_scaling *)(memory + at[0]);
+    operand->partials = (fp4_range *)(memory + at[1]);
+    operand->row_amax = (fp4_bf16 *)(memory + at[2]);
+    /* A small scan is quickest with no more than one block on each multiprocessor. */
+    const bool small = operand->count == 1 && operand->rows * operand->first.k < 1 << 23;
+    operand->partial_count =
+        (int)fp4_min(most_partials(operand) >> small, fp4_max(operand->most_rows, 1));
+}
+
+fp4_status fp4_operand_start_converted(fp4_operand *to, const fp4_operand *from, int hadamard,
+                                       fp4_error *err)
+{
+    const fp4_status status = fp4_operand_start(to, from->count, &fp4_recipes[from->rule], err);
+    to->converted = true;
+    for (int i = 0; !status && i < from->count; i++) {
+        const fp4_extent extent = fp4_extent_of(from, i);
+        const int64_t k = fp4_round_up(extent.k, fp4_max(hadamard, 1));
+        fp4_operand_add(to, NULL, extent.rows, k, k);
+    }
+    return status;
+}
+
+void fp4_operand_bind_converted(fp4_operand *to, const fp4_operand *from, uint8_t *data)
+{
+    to->data = data;
+    to->used_rows = from->used_rows;
+    to->row_amax = from->row_amax;
+    to->partials = from->partials;
+    to->partial_count = from->partial_count;
+    to->scalings = from->scalings;
+}
+
+int64_t fp4_converted_bytes(const fp4_operand *operand)
+{
+    const int64_t blocks = operand->blocks[operand->format];
+    return fp4_has_codes(operand) ? fp4_code_bytes(operand->format, blocks) + blocks
+                                  : end_of_values(operand);
 }
 
 void fp4_operand_free(fp4_operand *operand)
 {
-    free(operand->matrices);
-    free(operand->ranges);
+    free(operand->extents);
     *operand = (fp4_operand){0};
 }

@@ -4,87 +4,103 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "quant/alloc.h"
-
-enum { MOST_SPARES = 256, MOST_SPARE_BYTES = 1 << 30 };
+enum { MOST_CACHED = 256, MOST_CACHED_BYTES = 1 << 30 };
 
 typedef struct fp4_pool_block {
     struct fp4_pool_block *next;
-    const fp4_device *device;
     void *memory;
     int64_t bytes;
 } block;
 
-static pthread_mutex_t spares_lock = PTHREAD_MUTEX_INITIALIZER;
-static block *spares;     /* newest first */
-static atomic_llong held; /* bytes, with the spares; a process works with one device at a time */
+struct fp4_allocator {
+    pthread_mutex_t lock;
+    block *cached; /* newest first */
+    int most_cached;
+    atomic_llong held; /* bytes, with the cached blocks */
+};
 
-static block *take_spare(const fp4_device *device, int64_t bytes)
+static block *take_cached(struct fp4_allocator *allocator, int64_t bytes)
 {
-    pthread_mutex_lock(&spares_lock);
-    block **link = &spares;
-    while (*link && ((*link)->device != device || (*link)->bytes != bytes)) link = &(*link)->next;
+    pthread_mutex_lock(&allocator->lock);
+    block **link = &allocator->cached;
+    while (*link && (*link)->bytes != bytes) link = &(*link)->next;
     block *found = *link;
     if (found) *link = found->next;
-    pthread_mutex_unlock(&spares_lock);
+    pthread_mutex_unlock(&allocator->lock);
     return found;
 }
 
-/* Keeps the device's newest spares, as far as they fit the limits. */
-static void trim_spares(const fp4_device *device, int count, int64_t bytes)
+/* Keeps the newest cached blocks, as far as they fit the limits. */
+static void trim_cache(const fp4_device *device, int count, int64_t bytes)
 {
-    pthread_mutex_lock(&spares_lock);
-    for (block **link = &spares; *link;) {
-        block *spare = *link;
-        if (spare->device != device) {
-            link = &spare->next;
-        } else if (count > 0 && spare->bytes <= bytes) {
+    struct fp4_allocator *allocator = device->allocator;
+    pthread_mutex_lock(&allocator->lock);
+    for (block **link = &allocator->cached; *link;) {
+        block *cached = *link;
+        if (count > 0 && cached->bytes <= bytes) {
             count--;
-            bytes -= spare->bytes;
-            link = &spare->next;
+            bytes -= cached->bytes;
+            link = &cached->next;
         } else {
-            *link = spare->next;
-            device->backend->release(device, spare->memory);
-            held -= spare->bytes;
-            free(spare);
+            *link = cached->next;
+            device->backend->release(device, cached->memory);
+            allocator->held -= cached->bytes;
+            free(cached);
         }
     }
-    pthread_mutex_unlock(&spares_lock);
+    pthread_mutex_unlock(&allocator->lock);
 }
 
-void fp4_pool_flush_spares(const fp4_device *device)
+struct fp4_allocator *fp4_allocator_create(void)
 {
-    trim_spares(device, 0, 0);
+    struct fp4_allocator *allocator = calloc(1, sizeof *allocator);
+    if (allocator) pthread_mutex_init(&allocator->lock, NULL);
+    return allocator;
+}
+
+void fp4_allocator_destroy(const fp4_device *device)
+{
+    if (!device->allocator) return;
+    trim_cache(device, 0, 0);
+    pthread_mutex_destroy(&device->allocator->lock);
+    free(device->allocator);
+}
+
+void fp4_allocator_cache_blocks(const fp4_device *device)
+{
+    device->allocator->most_cached = MOST_CACHED;
 }
 
 /* The limit may be a cap. And a host that overcommits would grant more, and kill the process when
  * that is touched. */
 static void *allocate_within_limit(const fp4_device *device, int64_t bytes)
 {
-    const bool fits = atomic_fetch_add(&held, bytes) + bytes <= device->memory_bytes;
+    atomic_llong *held = &device->allocator->held;
+    const bool fits = atomic_fetch_add(held, bytes) + bytes <= device->memory_bytes;
     void *memory = fits ? device->backend->alloc(device, (size_t)bytes) : NULL;
-    if (!memory) held -= bytes;
+    if (!memory) *held -= bytes;
     return memory;
 }
 
 static block *allocate(const fp4_device *device, int64_t bytes)
 {
-    void *memory = allocate_within_limit(device, bytes);
-    if (!memory) {
-        fp4_pool_flush_spares(device);
-        memory = allocate_within_limit(device, bytes);
+    block *fresh = malloc(sizeof *fresh);
+    if (!fresh) return NULL;
+    *fresh = (block){.memory = allocate_within_limit(device, bytes), .bytes = bytes};
+    if (!fresh->memory) {
+        trim_cache(device, 0, 0);
+        fresh->memory = allocate_within_limit(device, bytes);
     }
-    if (!memory) return NULL;
-    block *fresh = fp4_calloc(1, sizeof *fresh);
-    *fresh = (block){.device = device, .memory = memory, .bytes = bytes};
-    return fresh;
+    if (fresh->memory) return fresh;
+    free(fresh);
+    return NULL;
 }
 
 void *fp4_pool_take(fp4_pool *pool, int64_t bytes)
 {
     if (pool->refused) return NULL;
     bytes = fp4_max(bytes, 1);
-    block *taken = take_spare(pool->device, bytes);
+    block *taken = take_cached(pool->device->allocator, bytes);
     if (!taken) taken = allocate(pool->device, bytes);
     if (!taken) {
         pool->refused = bytes;
@@ -108,15 +124,24 @@ void fp4_pool_release(fp4_pool *pool)
 {
     pool->refused = 0;
     if (!pool->blocks) return;
+    struct fp4_allocator *allocator = pool->device->allocator;
     block *last = pool->blocks;
     while (last->next) last = last->next;
-    pthread_mutex_lock(&spares_lock);
-    last->next = spares;
-    spares = pool->blocks;
-    pthread_mutex_unlock(&spares_lock);
+    pthread_mutex_lock(&allocator->lock);
+    last->next = allocator->cached;
+    allocator->cached = pool->blocks;
+    pthread_mutex_unlock(&allocator->lock);
     pool->blocks = NULL;
-    trim_spares(pool->device, MOST_SPARES,
-                fp4_min(MOST_SPARE_BYTES, pool->device->memory_bytes / 4));
+    trim_cache(pool->device, allocator->most_cached,
+               fp4_min(MOST_CACHED_BYTES, pool->device->memory_bytes / 4));
+}
+
+void fp4_pool_adopt(fp4_pool *pool, fp4_pool *other)
+{
+    block **end = &pool->blocks;
+    while (*end) end = &(*end)->next;
+    *end = other->blocks;
+    other->blocks = NULL;
 }
 
 void *fp4_pool_upload(fp4_pool *pool, const void *from, int64_t bytes, fp4_status *status,
@@ -129,12 +154,19 @@ void *fp4_pool_upload(fp4_pool *pool, const void *from, int64_t bytes, fp4_statu
     return to;
 }
 
-fp4_status fp4_fetch(const fp4_device *device, const void *from, int64_t bytes, void **copy,
-                     fp4_error *err)
+void *fp4_host_array(int64_t count, size_t size, fp4_status *status, fp4_error *err)
 {
-    void *to = fp4_calloc(bytes, 1);
-    fp4_status status = device->backend->finish(device, err);
-    if (!status) status = device->backend->download(device, to, from, (size_t)bytes, err);
+    void *array = *status ? NULL : calloc(fp4_max(count, 1), size);
+    if (!*status && !array) *status = fp4_fail(err, FP4_ERR_MEMORY, FP4_NO_HOST_MEMORY);
+    return array;
+}
+
+fp4_status fp4_fetch(fp4_queue *queue, const void *from, int64_t bytes, void **copy, fp4_error *err)
+{
+    const fp4_backend *backend = queue->device->backend;
+    fp4_status status = backend->finish(queue, err);
+    void *to = fp4_host_array(bytes, 1, &status, err);
+    if (!status) status = backend->download(queue->device, to, from, (size_t)bytes, err);
     if (status)
         free(to);
     else

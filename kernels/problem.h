@@ -1,47 +1,13 @@
 /* The one problem type that reaches the kernels. Plain, batched, grouped, dual and grouped dual
- * products are all a list of groups. "Device" memory is the back end's, on the CPU too. */
+ * GEMMs are all a list of groups. */
 #ifndef FP4_KERNELS_PROBLEM_H
 #define FP4_KERNELS_PROBLEM_H
 
+#include "kernels/matrix.h"
 #include "quant/epilogue.h"
-#include "quant/rules.h"
 
 /* Groups index a launch's second grid dimension, two matrices each. */
 enum { FP4_MAX_GROUPS = 32767 };
-
-/* What a scan learns of a matrix. */
-typedef struct {
-    uint32_t amax;   /* bf16 bits; FP4_BF16_INF or more if some value is not finite */
-    uint32_t spread; /* the most binades between a row's MXFP4 scales; zero blocks don't count */
-} fp4_range;
-
-/* Values that share one tensor scale. The pointers are to device memory. */
-typedef struct {
-    const fp4_bf16 *values; /* [rows][k] */
-    int64_t rows, k;
-    fp4_range *range;                      /* filled by the scan */
-    fp4_bf16 *row_amax;                    /* [rows], likewise */
-    int64_t first_block[FP4_FORMAT_COUNT]; /* blocks in the operand's matrices before this one */
-    int64_t first_row;                     /* and rows */
-
-    /* Only in a matrix that kernels/conversion.h made. It has `values`, or codes and scales. */
-    bool converted;
-    uint8_t *codes, *scales;
-    fp4_format format;
-    fp4_tensor_scales tensor;
-    float factor; /* that sums are multiplied by; see fp4_late_factor() */
-} fp4_matrix;
-
-/* All of a problem's inputs, or all of its weights. In the canonical layout an operand is every
- * matrix's codes, then every matrix's scales, each as quant/reference.h lays out a row. */
-typedef struct {
-    int count;
-    fp4_matrix *matrices;        /* on the host */
-    fp4_range *ranges;           /* on the host */
-    const fp4_matrix *on_device; /* a copy of `matrices` */
-    int64_t rows, most_rows;
-    int64_t blocks[FP4_FORMAT_COUNT];
-} fp4_operand;
 
 /* output[m][n] = input[m][k] * weight[n][k]^T. Any of the sizes may be zero. */
 typedef struct {
@@ -51,80 +17,46 @@ typedef struct {
     int64_t output;    /* elements of the output before this group's */
 } fp4_group;
 
+/* What the host knows of weights once they are scanned. */
+typedef struct {
+    const fp4_scaling *scalings; /* of each matrix */
+    int spread;                  /* the most of any row, under MXFP4 */
+    bool extreme;                /* some matrix is; see fp4_is_extreme() */
+    bool signs_agree;            /* in some matrix, far more often than by chance */
+} fp4_weight_facts;
+
+/* Groups that share one input matrix have one N and one K. Otherwise each has its own input. */
 typedef struct {
     int group_count;
-    const fp4_group *groups;
-    int sides; /* 1, or 2 for act(gate) * up */
-    fp4_operand inputs;
-    fp4_operand weights; /* every group's first side, then every group's second */
-    fp4_format format;
+    const fp4_group *groups; /* on the host */
+    bool sizes_fixed;        /* every run has these groups' M; otherwise only N and K count */
+    bool routed;             /* its rows are tokens' slots */
+    int64_t most_rows;       /* that a run has, in all groups together */
+    int sides;               /* 1, or 2 for act(gate) * up */
+    fp4_operand inputs;      /* a run has its own copy, with the addresses */
+    fp4_operand weights;     /* every group's first side, then every group's second */
+    fp4_weight_facts facts;
+    const float *biases; /* on the device, for each row of the weights; or NULL */
+    bool extreme_inputs; /* are to be expected */
     fp4_activation activation;
     fp4_type output_type;
 } fp4_problem;
 
-/* Whether it is quantized already. Otherwise a kernel does that, by its format's plain recipe. */
-static inline bool fp4_is_converted(const fp4_operand *operand)
+FP4_HOST_DEVICE int fp4_weight_index(int group_count, int group, int side)
 {
-    return operand->count > 0 && operand->matrices[0].converted;
+    return side * group_count + group;
 }
 
-/* Whether a matrix's largest magnitude lies outside 2^-40 to 2^40. Within that, the product of two
- * tensor scales, or of two matrices' largest block scales, is a normal number in fp32. */
-static inline bool fp4_is_extreme(const fp4_operand *operand)
+/* Whether its operands are not both in one FP4 format. */
+static inline bool fp4_is_mixed(const fp4_problem *problem)
 {
-    for (int i = 0; i < operand->count; i++) {
-        const float amax = fp4_from_bf16(operand->ranges[i].amax);
-        if (amax != 0 && !(amax >= 0x1p-40f && amax <= 0x1p40f)) return true;
-    }
-    return false;
+    return !fp4_rule_is_fp4(problem->inputs.rule) || !fp4_rule_is_fp4(problem->weights.rule) ||
+           problem->inputs.format != problem->weights.format;
 }
 
-FP4_HOST_DEVICE int64_t fp4_code_bytes(fp4_format format, int64_t blocks)
-{
-    return blocks * (fp4_block_size(format) / 2);
-}
-
-/* Where a row's codes begin in its operand's canonical layout. */
-FP4_HOST_DEVICE int64_t fp4_codes_at(fp4_format format, const fp4_matrix *matrix, int64_t row)
-{
-    return fp4_code_bytes(format,
-                          matrix->first_block[format] + row * fp4_row_blocks(format, matrix->k));
-}
-
-FP4_HOST_DEVICE int64_t fp4_scales_at(fp4_format format, const fp4_operand *operand,
-                                      const fp4_matrix *matrix, int64_t row)
-{
-    return fp4_code_bytes(format, operand->blocks[format]) + matrix->first_block[format] +
-           row * fp4_row_blocks(format, matrix->k);
-}
-
-/* A matrix as a kernel reads it. `quantized` is where the kernel has put its operand in the
- * canonical layout, or NULL if it multiplies whatever it is given. */
-FP4_HOST_DEVICE fp4_matrix fp4_as_read(fp4_matrix matrix, const fp4_operand *operand,
-                                       fp4_format format, uint8_t *quantized)
-{
-    if (matrix.converted) return matrix;
-    matrix.factor = quantized ? fp4_late_factor(format, fp4_from_bf16(matrix.range->amax)) : 1;
-    if (!quantized) return matrix;
-    matrix.format = format;
-    matrix.codes = quantized + fp4_codes_at(format, &matrix, 0);
-    matrix.scales = quantized + fp4_scales_at(format, operand, &matrix, 0);
-    return matrix;
-}
-
-static inline int64_t fp4_canonical_bytes(fp4_format format, const fp4_operand *operand)
-{
-    return fp4_code_bytes(format, operand->blocks[format]) + operand->blocks[format];
-}
-
-FP4_HOST_DEVICE int fp4_weight_index(const fp4_problem *problem, int group, int side)
-{
-    return side * problem->group_count + group;
-}
-
+/* These two need fixed sizes. */
 static inline int64_t fp4_output_count(const fp4_problem *problem)
 {
-    if (problem->group_count == 0) return 0;
     const fp4_group *last = &problem->groups[problem->group_count - 1];
     return last->output + last->m * last->n;
 }
@@ -132,6 +64,87 @@ static inline int64_t fp4_output_count(const fp4_problem *problem)
 static inline int64_t fp4_output_bytes(const fp4_problem *problem)
 {
     return fp4_output_count(problem) * fp4_type_size(problem->output_type);
+}
+
+/* Which rows each group has in one run. Rows are sorted by group. Pointers are to device memory. */
+typedef struct {
+    int64_t count;       /* of rows, at most; a single group that has no `offsets` has them all */
+    int32_t *offsets;    /* [groups + 1]: each group's first row, and then the rows that are used */
+    int32_t *row_groups; /* [count], if there are offsets */
+    /* Only where tokens are routed to experts. A slot is one of a token's `top_k` choices. */
+    int32_t *row_tokens; /* [count] */
+    int32_t *slot_rows;  /* [tokens][top_k]; -1 for a slot that is not used */
+    int top_k;
+} fp4_row_map;
+
+/* A run's groups, as code on the device finds them. */
+typedef struct {
+    int count;
+    fp4_row_map rows;
+    const fp4_group *separate;   /* on the device, if each has its own input; otherwise NULL */
+    int64_t n, k, output_stride; /* if they share one */
+} fp4_group_list;
+
+/* The group's place among the rows of all groups. `g` may be the number of groups. */
+FP4_HOST_DEVICE int64_t fp4_group_start(const fp4_group_list *groups, int g)
+{
+    return groups->rows.offsets ? groups->rows.offsets[g] : g * groups->rows.count;
+}
+
+FP4_HOST_DEVICE fp4_group fp4_group_at(const fp4_group_list *groups, int g)
+{
+    if (groups->separate) return groups->separate[g];
+    const int64_t first = fp4_group_start(groups, g), m = fp4_group_start(groups, g + 1) - first;
+    const fp4_group group = {m, groups->n, groups->k, 0, first, first * groups->output_stride};
+    return group;
+}
+
+FP4_HOST_DEVICE int64_t fp4_output_stride(const fp4_group_list *groups, const fp4_group *group)
+{
+    return groups->separate ? group->n : groups->output_stride;
+}
+
+/* The row of the input that a group's row is computed from. */
+FP4_HOST_DEVICE int64_t fp4_source_row(const int32_t *row_tokens, int64_t row)
+{
+    return row_tokens ? row_tokens[row] : row;
+}
+
+/* Some rows of a matrix, which may be gathered. */
+typedef struct {
+    fp4_matrix matrix;
+    int64_t first_row, rows;
+    const int32_t *row_tokens;
+} fp4_slice;
+
+FP4_HOST_DEVICE int64_t fp4_slice_row(const fp4_slice *slice, int64_t index)
+{
+    return fp4_source_row(slice->row_tokens, slice->first_row + index);
+}
+
+/* Tiles of `height` rows can be numbered without a prefix sum over the groups: group g's begin at
+ * its first row over `height`, plus g. Numbers that no tile gets are left idle. */
+FP4_HOST_DEVICE int64_t fp4_first_tile_slot(const fp4_group_list *groups, int g, int height)
+{
+    return fp4_group_start(groups, g) / height + g;
+}
+
+FP4_HOST_DEVICE int64_t fp4_tile_slots(const fp4_group_list *groups, int height)
+{
+    return fp4_ceil_div(groups->rows.count, height) + groups->count - 1;
+}
+
+FP4_HOST_DEVICE int fp4_group_of_tile_slot(const fp4_group_list *groups, int64_t slot, int height)
+{
+    int low = 0;
+    for (int high = groups->count; high - low > 1;) {
+        const int middle = (low + high) / 2;
+        if (fp4_first_tile_slot(groups, middle, height) <= slot)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 #endif

@@ -1,6 +1,6 @@
 /* Host memory for bookkeeping: names, lists and tables, whose sizes the job's limits bound.
- * These calls never return NULL. Tensors and workspaces, whose allocation can fail and be
- * recovered from, come from kernels/pool.h. */
+ * These calls never return NULL, and end the process instead, so libfp4run does not use them.
+ * Tensors and workspaces, whose allocation can be recovered from, come from kernels/pool.h. */
 #ifndef FP4_QUANT_ALLOC_H
 #define FP4_QUANT_ALLOC_H
 

@@ -4,9 +4,6 @@
 
 #include "quant/number.h"
 
-/* Kernels have the first two in their epilogues. */
-typedef enum { FP4_SILU, FP4_GELU_TANH, FP4_SWIGLU_CLAMPED } fp4_activation;
-
 /* sum * a * b, in whichever order keeps the intermediate within fp32's range. */
 FP4_HOST_DEVICE float fp4_apply_factors(float sum, float a, float b)
 {
@@ -15,23 +12,20 @@ FP4_HOST_DEVICE float fp4_apply_factors(float sum, float a, float b)
     return (both < 1) == (a < b) ? sum * b * a : sum * a * b;
 }
 
-/* Both activations are x * sigmoid(z), since 1 + tanh(u) = 2 sigmoid(2u). This is z. */
+/* SiLU and GELU are x * sigmoid(z), since 1 + tanh(u) = 2 sigmoid(2u). This is z. */
 FP4_HOST_DEVICE float fp4_sigmoid_argument(fp4_activation activation, float x)
 {
     return activation == FP4_SILU ? x : x * (1.5957691216f + 0.0713548163f * x * x);
 }
 
-/* act(gate) * up */
+/* act(gate) * up. The comparisons keep a NaN, which fminf() would drop. */
 FP4_HOST_DEVICE float fp4_gated(fp4_activation activation, float gate, float up)
 {
-    return gate / (1.0f + expf(-fp4_sigmoid_argument(activation, gate))) * up;
-}
-
-/* gpt-oss's, which changes the up side too. */
-FP4_HOST_DEVICE float fp4_gated_clamped(float gate, float up)
-{
-    gate = fminf(gate, 7);
-    return gate / (1.0f + expf(-1.702f * gate)) * (fminf(fmaxf(up, -7), 7) + 1);
+    if (activation != FP4_SWIGLU_CLAMPED)
+        return gate / (1.0f + expf(-fp4_sigmoid_argument(activation, gate))) * up;
+    gate = gate > 7 ? 7 : gate;
+    up = up > 7 ? 7 : up < -7 ? -7 : up;
+    return gate / (1.0f + expf(-1.702f * gate)) * (up + 1);
 }
 
 #endif

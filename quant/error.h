@@ -1,31 +1,20 @@
-/* The error type that every folder shares. Only runner/ prints or exits. */
+/* How every folder reports errors. Only runner/ prints or exits. */
 #ifndef FP4_QUANT_ERROR_H
 #define FP4_QUANT_ERROR_H
 
 #include <stdbool.h>
 
+#include "quant/types.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-typedef enum {
-    FP4_OK,
-    FP4_ERR_INPUT,  /* usage, the job, or what an input file holds */
-    FP4_ERR_MEMORY, /* no room for a tensor or a workspace; smaller work may still fit */
-    FP4_ERR_DISK,   /* the result cannot be written */
-    FP4_ERR_DEVICE, /* the device faulted or computed a wrong result */
-    FP4_STOPPED,    /* long work was given up on request, and is still to be done */
-} fp4_status;
 
 /* A fault ends the run. Any other failure is its item's alone. */
 static inline bool fp4_is_fault(fp4_status status)
 {
     return status == FP4_ERR_DISK || status == FP4_ERR_DEVICE;
 }
-
-typedef struct {
-    char text[1024];
-} fp4_error;
 
 #define FP4_PRINTF(text, first) __attribute__((format(printf, text, first)))
 

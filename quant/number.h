@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "quant/types.h"
+
 #ifdef __HIP__
 #include <hip/hip_runtime.h>
 #endif
@@ -18,10 +20,10 @@
 #define FP4_HOST_DEVICE static inline __attribute__((always_inline))
 #endif
 
-typedef uint16_t fp4_bf16;
+/* Far above any real tensor, and low enough that counts of bytes cannot overflow. */
+#define FP4_MAX_ELEMENTS (INT64_C(1) << 44)
 
-/* Types that a layer's output may have. */
-typedef enum { FP4_BF16, FP4_FP16, FP4_FP32 } fp4_type;
+typedef uint16_t fp4_bf16;
 
 enum {
     FP4_BF16_MAGNITUDE = 0x7FFF, /* magnitudes order as their bits do */

@@ -14,14 +14,26 @@ FP4_HOST_DEVICE bool fp4_encodes_quickly(fp4_format format, float step)
 /* Its last place is 1, so a sum with it is rounded to a whole number, which its low bits hold. */
 #define FP4_ROUNDER 0x1.8p23f
 
+/* |x| in steps, up to 7. One correction makes NVFP4's the correctly rounded quotient. */
+FP4_HOST_DEVICE float fp4_quick_steps(fp4_format format, float x, float step, float inverse)
+{
+    const float y = fabsf(x) * inverse;
+    return format == FP4_NVFP4 ? fminf(fmaf(fmaf(-y, step, fabsf(x)), inverse, y), 6) : y;
+}
+
+/* The E2M1 number nearest to `steps`, which is 0 to 6. A sum with `binade` times half of
+ * FP4_ROUNDER has E2M1's last place. */
+FP4_HOST_DEVICE float fp4_quick_value(float steps)
+{
+    const float binade = fmaxf(fp4_float(fp4_bits(steps) & 0x7F800000), 1);
+    return fmaf(binade, -FP4_ROUNDER / 2, fmaf(binade, FP4_ROUNDER / 2, steps));
+}
+
 /* The bits of FP4_ROUNDER plus the code of |x|. E2M1's grid has three even stretches, so the code
  * is the least of three rounded lines. */
 FP4_HOST_DEVICE uint32_t fp4_quick_magnitude(fp4_format format, float x, float step, float inverse)
 {
-    float y = fabsf(x) * inverse;
-    /* One correction makes the quotient the correctly rounded one. MXFP4's is exact, and below 7.
-     */
-    if (format == FP4_NVFP4) y = fminf(fmaf(fmaf(-y, step, fabsf(x)), inverse, y), 6);
+    const float y = fp4_quick_steps(format, x, step, inverse);
     const uint32_t low = fp4_bits(fmaf(y, 2, FP4_ROUNDER)),
                    middle = fp4_bits(y + (FP4_ROUNDER + 2));
     const uint32_t high = fp4_bits(fmaf(y, 0.5f, FP4_ROUNDER + 4));

@@ -67,3 +67,21 @@ void fp4_random_normal(uint64_t key, int64_t first, int64_t count, fp4_bf16 *out
         } while (++i % DRAWS_PER_HASH && i < end);
     }
 }
+
+/* A quarter of a chi-square with 4 degrees of freedom is -ln(u v) / 2, for uniform u and v. */
+void fp4_random_tokens(uint64_t key, int64_t k, int64_t first, int64_t count, fp4_bf16 *out)
+{
+    const uint64_t tails = fp4_random_key(key, "tails"), sizes = fp4_random_key(key, "sizes");
+    fp4_random_normal(key, first, count, out);
+    for (int64_t column = 0; column < fp4_min(k, count); column++) {
+        const int64_t channel = (first + column) % k;
+        fp4_bf16 log_size;
+        fp4_random_normal(sizes, channel, 1, &log_size);
+        const double size = exp(fp4_from_bf16(log_size) / 2.0) * (channel % 256 == 7 ? 8 : 0.5);
+        for (int64_t i = column; i < count; i += k) {
+            const uint64_t bits = hash(tails, (uint64_t)(first + i));
+            const double both = ((uint32_t)bits + 0.5) * ((uint32_t)(bits >> 32) + 0.5) * 0x1p-64;
+            out[i] = fp4_to_bf16((float)(fp4_from_bf16(out[i]) * size / sqrt(-log(both) / 2)));
+        }
+    }
+}

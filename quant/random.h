@@ -16,4 +16,9 @@ double fp4_random_uniform(uint64_t key, uint64_t index);
 /* Elements first to first + count - 1 of an endless N(0,1) sequence. */
 void fp4_random_normal(uint64_t key, int64_t first, int64_t count, fp4_bf16 *out);
 
+/* Likewise, of rows of `k` values with tails like those of a model's activations: Student's t with
+ * 4 degrees of freedom, channels of log-normal sizes, and one channel in 256 that is 16 times
+ * larger. */
+void fp4_random_tokens(uint64_t key, int64_t k, int64_t first, int64_t count, fp4_bf16 *out);
+
 #endif

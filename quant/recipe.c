@@ -3,12 +3,13 @@
 #include <strings.h>
 
 #define ROW(rule, name, format, rows, for_inputs, tensor, top, choose)                             \
-    {name, FP4_RULE_##rule, FP4_RULE_##for_inputs, format, tensor, top},
+    {name, FP4_RULE_##rule, FP4_RULE_##for_inputs, format, top},
 
 const fp4_recipe fp4_recipes[] = {
-    FP4_RECIPES(ROW) /* and two that are not FP4 */
-    {"fp8", FP4_RULE_FP8, FP4_RULE_FP8, FP4_MXFP4, fp4_decode_first, 448},
-    {"none", FP4_RULE_NONE, FP4_RULE_NONE, FP4_MXFP4, fp4_unscaled, 1},
+    FP4_RECIPES(ROW) /* and three that are not FP4 */
+    {"fp8", FP4_RULE_FP8, FP4_RULE_FP8, FP4_MXFP4, 448},
+    {"fp8-token", FP4_RULE_FP8_TOKEN, FP4_RULE_FP8_TOKEN, FP4_MXFP4, 1},
+    {"none", FP4_RULE_NONE, FP4_RULE_NONE, FP4_MXFP4, 1},
     {0},
 };
 

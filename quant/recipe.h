@@ -8,8 +8,7 @@ typedef struct {
     const char *name;
     fp4_rule rule, for_inputs;
     fp4_format format; /* if it is FP4 */
-    fp4_tensor_scales (*tensor_scales)(float amax, float top);
-    float top;
+    float top;         /* what the tensor scale makes of the largest magnitude; 1 without one */
 } fp4_recipe;
 
 /* In the order of their rules, and then a row whose name is NULL. */
@@ -20,19 +19,13 @@ const fp4_recipe *fp4_recipe_find(const char *name);
 
 static inline bool fp4_recipe_is_fp4(const fp4_recipe *recipe)
 {
-    return recipe->rule < FP4_RULE_FP8;
+    return fp4_rule_is_fp4(recipe->rule);
 }
 
 /* Whether operands under these two are not both in one FP4 format. */
 static inline bool fp4_recipes_are_mixed(const fp4_recipe *a, const fp4_recipe *b)
 {
     return !fp4_recipe_is_fp4(a) || !fp4_recipe_is_fp4(b) || a->format != b->format;
-}
-
-/* Whether it is the one that kernels have their own quantizers for. */
-static inline bool fp4_recipe_is_plain(const fp4_recipe *recipe)
-{
-    return (int)recipe->rule < FP4_FORMAT_COUNT;
 }
 
 static inline bool fp4_recipe_scales_tensors(const fp4_recipe *recipe)

@@ -49,6 +49,15 @@ void fp4_reference_round(fp4_format format, const fp4_bf16 *row, int64_t k, floa
     }
 }
 
+static void round_to_fp8(const fp4_bf16 *row, int64_t k, double *values)
+{
+    const float amax = fp4_reference_amax(row, k), scale = amax > 0 ? amax / 448 : 1;
+    for (int64_t i = 0; i < k; i++) {
+        const float x = fp4_from_bf16(row[i]);
+        values[i] = copysign((double)fp4_from_e4m3(fp4_to_e4m3(x / scale)) * scale, x);
+    }
+}
+
 static fp4_dot dot(const double *a, const double *w, int64_t k)
 {
     double value = 0, magnitude = 0;
@@ -58,6 +67,16 @@ static fp4_dot dot(const double *a, const double *w, int64_t k)
         magnitude += fabs(a[i] * w[i]);
     }
     return (fp4_dot){value, magnitude};
+}
+
+void fp4_reference_values(fp4_rule rule, const fp4_bf16 *row, int64_t k, float amax, double *values)
+{
+    if (fp4_rule_is_plain(rule))
+        fp4_reference_round((fp4_format)rule, row, k, amax, values);
+    else if (rule == FP4_RULE_FP8_TOKEN)
+        round_to_fp8(row, k, values);
+    else
+        for (int64_t i = 0; i < k; i++) values[i] = fp4_from_bf16(row[i]);
 }
 
 void fp4_reference_product(const double *a, const double *w, int64_t m, int64_t n, int64_t k,
@@ -71,8 +90,11 @@ void fp4_reference_product(const double *a, const double *w, int64_t m, int64_t 
                 out[i * n + j] = dot(a + i * k, w + j * k, k);
 }
 
-double fp4_reference_activation(fp4_activation activation, double x)
+double fp4_reference_gated(fp4_activation activation, double gate, double up)
 {
-    if (activation == FP4_SILU) return x / (1 + exp(-x));
-    return 0.5 * x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    if (activation == FP4_SILU) return gate / (1 + exp(-gate)) * up;
+    if (activation == FP4_GELU_TANH)
+        return 0.5 * gate * (1 + tanh(sqrt(2 / M_PI) * (gate + 0.044715 * pow(gate, 3)))) * up;
+    gate = fmin(gate, 7);
+    return gate / (1 + exp(-1.702 * gate)) * (fmin(fmax(up, -7), 7) + 1);
 }

@@ -2,8 +2,8 @@
 #ifndef FP4_QUANT_REFERENCE_H
 #define FP4_QUANT_REFERENCE_H
 
-#include "quant/block.h"
 #include "quant/epilogue.h"
+#include "quant/rules.h"
 
 float fp4_reference_amax(const fp4_bf16 *values, int64_t count);
 
@@ -16,6 +16,10 @@ void fp4_reference_quantize(fp4_format format, const fp4_bf16 *row, int64_t k, f
 void fp4_reference_round(fp4_format format, const fp4_bf16 *row, int64_t k, float amax,
                          double *values);
 
+/* Likewise under a plain recipe, `fp8-token` or `none`. */
+void fp4_reference_values(fp4_rule rule, const fp4_bf16 *row, int64_t k, float amax,
+                          double *values);
+
 /* One element of a product, and of the product of the operands' magnitudes. */
 typedef struct {
     double value, magnitude;
@@ -25,7 +29,7 @@ typedef struct {
 void fp4_reference_product(const double *a, const double *w, int64_t m, int64_t n, int64_t k,
                            fp4_dot *out);
 
-/* A dual product is this of the gate's product, times the up side's. */
-double fp4_reference_activation(fp4_activation activation, double x);
+/* act(gate) * up, which is a dual product's output. */
+double fp4_reference_gated(fp4_activation activation, double gate, double up);
 
 #endif

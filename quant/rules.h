@@ -280,7 +280,47 @@ FP4_HOST_DEVICE fp4_choice fp4_nv_mse(fp4_block block)
 /* clang-format on */
 
 #define FP4_RULE_NAME(rule, ...) FP4_RULE_##rule,
-/* The last two are not FP4: their values are kept as bf16. */
-typedef enum { FP4_RECIPES(FP4_RULE_NAME) FP4_RULE_FP8, FP4_RULE_NONE } fp4_rule;
+/* The last three are not FP4: their values are kept as bf16. */
+typedef enum {
+    FP4_RECIPES(FP4_RULE_NAME) FP4_RULE_FP8,
+    FP4_RULE_FP8_TOKEN,
+    FP4_RULE_NONE
+} fp4_rule;
+
+FP4_HOST_DEVICE bool fp4_rule_is_fp4(fp4_rule rule)
+{
+    return rule < FP4_RULE_FP8;
+}
+
+/* Whether it is its format's plain recipe, for which kernels have their own quantizers. */
+FP4_HOST_DEVICE bool fp4_rule_is_plain(fp4_rule rule)
+{
+    return (int)rule < FP4_FORMAT_COUNT;
+}
+
+/* All that follows from a matrix's largest magnitude. */
+typedef struct {
+    float amax;
+    fp4_tensor_scales tensor;
+    float factor; /* that sums are multiplied by; see fp4_late_factor() */
+} fp4_scaling;
+
+FP4_HOST_DEVICE fp4_scaling fp4_scaling_of(fp4_rule rule, float amax)
+{
+    fp4_scaling scaling = {amax, fp4_decode_first(rule == FP4_RULE_FP8 ? amax : 0, 448), 0};
+    bool is_mxfp4 = false;
+#define FP4_SCALING_IF(own, name, format, rows, for_inputs, tensor_scales, top, choose)            \
+    if (rule == FP4_RULE_##own)                                                                    \
+        scaling.tensor = tensor_scales(amax, top), is_mxfp4 = (format) == FP4_MXFP4;
+    FP4_RECIPES(FP4_SCALING_IF)
+    scaling.factor = is_mxfp4 ? fp4_late_factor(FP4_MXFP4, amax) : scaling.tensor.decode;
+    return scaling;
+}
+
+/* The scale of a row under `fp8-token`. */
+FP4_HOST_DEVICE float fp4_token_scale(float row_amax)
+{
+    return fp4_decode_first(row_amax, 448).decode;
+}
 
 #endif

@@ -87,11 +87,11 @@ FP4_HOST_DEVICE void fp4_pack_block(const float *x, int count, fp4_choice choice
     }
 }
 
-/* What `fp8` or `none` keeps of a value, before its tensor scale. It is exact in bf16. */
-FP4_HOST_DEVICE fp4_bf16 fp4_keep_wide(fp4_rule rule, float x, float decode)
+/* What a recipe that is not FP4 keeps of a value, before its scale. It is exact in bf16. */
+FP4_HOST_DEVICE fp4_bf16 fp4_keep_wide(fp4_rule rule, float x, float scale)
 {
     const float kept =
-        rule == FP4_RULE_FP8 ? copysignf(fp4_from_e4m3(fp4_to_e4m3(x / decode)), x) : x;
+        rule == FP4_RULE_NONE ? x : copysignf(fp4_from_e4m3(fp4_to_e4m3(x / scale)), x);
     return (fp4_bf16)(fp4_bits(kept) >> 16);
 }
 

@@ -8,7 +8,6 @@
 
 #include "io/nearest.h"
 #include "io/temporary.h"
-#include "kernels/check/trial.h"
 #include "runner/commands/command.h"
 
 static const fp4_command commands[] = {
@@ -171,7 +170,6 @@ static void allow_many_files(void)
 int main(int argc, char **argv)
 {
     fp4_on_no_memory(die_of_no_memory);
-    fp4_on_trial_failure(fp4_say);
     allow_many_files();
     signal(SIGXFSZ, SIG_IGN); /* so that a limit on file size is an error that we can explain */
     /* The cpu back end has its own threads. Those of OpenBLAS would each take 128 MiB, and idle. */

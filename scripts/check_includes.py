@@ -28,9 +28,6 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "runner": {"quant", "kernels", "layers", "io"},
 }
 
-# Circles that lie wholly under one of these groups of folders are printed, but fail nothing.
-TOLERATED: list[tuple[str, ...]] = [("kernels/",), ("runner/run/", "runner/chunked/")]
-
 Graph = dict[str, set[str]]
 
 
@@ -110,11 +107,7 @@ def main() -> int:
     graphs = {"includes": include_graph(includes), "calls": call_graph(list(includes))}
     for kind, graph in graphs.items():
         for circle in circles(graph):
-            line = f"circle of {kind}: " + " -> ".join([*circle, circle[0]])
-            if any(all(name.startswith(group) for name in circle) for group in TOLERATED):
-                print("warning:", line)
-            else:
-                faults.append(line)
+            faults.append(f"circle of {kind}: " + " -> ".join([*circle, circle[0]]))
     for fault in faults:
         print(fault)
     return 1 if faults else 0

@@ -1,7 +1,11 @@
 file(GLOB sources CONFIGURE_DEPENDS unit/*.c)
 add_executable(fp4run-tests ${sources})
-target_link_libraries(fp4run-tests PRIVATE fp4_runner fp4_sm90_plan PkgConfig::criterion)
+target_link_libraries(fp4run-tests PRIVATE fp4_runner PkgConfig::criterion)
 add_test(NAME unit COMMAND fp4run-tests --jobs 1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+# So that the compiler's warnings and the linter see it.
+add_executable(library-example ../layers/example/linear.c)
+target_link_libraries(library-example PRIVATE libfp4run)
 
 # What the job tests in jobs/ inject faults with.
 add_library(fake-gpu MODULE support/fake_gpu.c)

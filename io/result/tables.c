@@ -43,6 +43,7 @@ static const fp4_field result_fields[] = {
     ROW(clock_mhz), ROW(power_w), ROW(temperature_c), ROW(throttle), ROW(unequal_repeats),
     ROW(verdict), ROW(verdict_reason),
     ROW(settings_checksum), ROW(input_checksum), ROW(input_sample), ROW(weight_checksum),
+    ROW(layer_us), ROW(layer_p5_us), ROW(layer_p95_us), ROW(launches),
 };
 
 static const fp4_field rank_fields[] = {

@@ -52,6 +52,8 @@ typedef struct {
     char weight_checksum[FP4_HASH_SIZE];
     int64_t read_bytes;
     double read_s, input_quantize_us, weight_quantize_us;
+    double layer_us, layer_p5_us, layer_p95_us;
+    int64_t launches;
     double gemm_us, gemm_p5_us, gemm_p95_us, input_and_gemm_us;
     char cache[8], baseline[32];
     double baseline_us, baseline_p5_us, baseline_p95_us, write_s;

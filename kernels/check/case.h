@@ -2,12 +2,13 @@
 #ifndef FP4_KERNELS_CHECK_CASE_H
 #define FP4_KERNELS_CHECK_CASE_H
 
-#include "kernels/pool.h"
+#include "kernels/gemm.h"
 
 typedef enum {
     FP4_DATA_GAUSSIAN,
     FP4_DATA_ALL_CODES,    /* every code, -0 too, under a different scale in every block */
     FP4_DATA_OUTLIERS,     /* one input channel in 61 is 2^spread times larger */
+    FP4_DATA_ONE_OUTLIER,  /* the first alone is, which all later terms of a sum then lie below */
     FP4_DATA_ZERO_BLOCKS,  /* and zero rows */
     FP4_DATA_SPREAD,       /* each block is 2^0 to 2^-spread times as large */
     FP4_DATA_ROWS_APART,   /* likewise each row */
@@ -24,6 +25,8 @@ typedef struct {
     const fp4_shape *shapes;
     bool dual;
     bool shared_input; /* the groups, which then have one K, are rows of one input */
+    int top_k;         /* if not 0, tokens of that input are routed to the groups */
+    bool biases;
     fp4_activation activation;
     fp4_type output_type;
     fp4_data data;
@@ -38,8 +41,16 @@ typedef struct {
     .group_count = sizeof((const fp4_shape[]){__VA_ARGS__}) / sizeof(fp4_shape)
 
 typedef struct {
-    fp4_problem problem;          /* scanned; its format is the caller's to set */
-    fp4_bf16 **inputs, **weights; /* host copies of each matrix */
+    fp4_operand operand; /* on the device */
+    fp4_bf16 **host;     /* a copy of each matrix */
+} fp4_case_operand;
+
+typedef struct {
+    fp4_case_operand inputs, weights;
+    fp4_gemm_spec spec; /* which lacks the weights' conversion, and the inputs' recipe */
+    float *biases;      /* these two are on the host */
+    int32_t *row_tokens;
+    fp4_router router; /* zeroed unless tokens are routed */
     fp4_pool pool;
 } fp4_case_data;
 

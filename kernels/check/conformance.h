@@ -28,8 +28,8 @@ void fp4_conformance_start(fp4_conformance *test, const fp4_device *device, int 
 /* The tally of that name, which must exist. */
 fp4_tally *fp4_conformance_tally(fp4_conformance *test, const char *name);
 
-/* Runs one case in both formats. Wrong results go into the tallies; the status tells only of
- * failures to run at all. */
+/* Runs one case under each pair of recipes that some kernel is for. Wrong results go into the
+ * tallies; the status tells only of failures to run at all. */
 fp4_status fp4_conformance_run(fp4_conformance *test, const fp4_case *spec, fp4_error *err);
 
 /* Runs the cases that take a few seconds on any machine. */

@@ -11,7 +11,7 @@ static const double STRAY_EPSILONS = 8; /* of the element's sum of magnitudes */
 static double exact(const fp4_problem *problem, const fp4_dot *products)
 {
     if (problem->sides == 1) return products[0].value;
-    return fp4_reference_activation(problem->activation, products[0].value) * products[1].value;
+    return fp4_reference_gated(problem->activation, products[0].value, products[1].value);
 }
 
 static double slack(fp4_dot product, double of_value, double of_magnitude)
@@ -26,13 +26,17 @@ static double allowed(const fp4_problem *problem, const fp4_dot *products, doubl
     const double first = slack(products[0], of_value, of_magnitude);
     if (problem->sides == 1) return first;
     const double gate = products[0].value, up = products[1].value;
-    const double at = fp4_reference_activation(problem->activation, gate);
-    const double above = fp4_reference_activation(problem->activation, gate + first);
-    const double below = fp4_reference_activation(problem->activation, gate - first);
-    const double moved = fmax(fabs(above - at), fabs(below - at));
-    /* The last term is for the sigmoid, which is computed in fp32. */
-    return moved * fabs(up) + (fabs(at) + moved) * slack(products[1], of_value, of_magnitude) +
-           1e-7 * fabs(gate * up);
+    const double second = slack(products[1], of_value, of_magnitude), at = exact(problem, products);
+    double moved = 0;
+    for (int corner = 0; corner < 4; corner++) {
+        const double there =
+            fp4_reference_gated(problem->activation, gate + (corner & 1 ? first : -first),
+                                up + (corner & 2 ? second : -second));
+        moved = fmax(moved, fabs(there - at));
+    }
+    /* The sigmoid is computed in fp32. That alone moves an output whose sides are both clamped. */
+    if (problem->activation == FP4_SWIGLU_CLAMPED) moved += OF_MAGNITUDE * fabs(at);
+    return moved + 1e-7 * fabs(gate * up);
 }
 
 /* The error beyond the one rounding to the output's type. */

@@ -16,6 +16,13 @@ typedef struct {
     double stray_got, stray_wanted;
 } fp4_judge;
 
+/* A bias counts as one more term of a sum. */
+static inline fp4_dot fp4_with_bias(fp4_dot product, float bias)
+{
+    const fp4_dot sum = {product.value + bias, product.magnitude + fabsf(bias)};
+    return sum;
+}
+
 /* `products` has the reference's product for each side. */
 void fp4_judge_add(fp4_judge *judge, const fp4_dot *products, double got, int64_t row,
                    int64_t column);

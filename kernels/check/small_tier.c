@@ -11,6 +11,15 @@ static const fp4_case fixed[] = {
     {"empty groups", FP4_SHAPES({0, 40, 64}, {5, 40, 64}, {0, 40, 64}, {3, 40, 64}, {0, 40, 64}),
      .shared_input = true},
     {"no tokens at all", FP4_SHAPES({0, 40, 64}, {0, 40, 64}, {0, 40, 64}), .shared_input = true},
+    {"routed tokens", FP4_SHAPES({37, 72, 200}, {0, 72, 200}, {1, 72, 200}, {170, 72, 200}),
+     .shared_input = true, .top_k = 3, .biases = true},
+    {"one token, routed", FP4_SHAPES({1, 136, 96}, {0, 136, 96}, {0, 136, 96}, {1, 136, 96}),
+     .shared_input = true, .top_k = 4},
+    {"four tokens, routed",
+     FP4_SHAPES({3, 136, 3000}, {0, 136, 3000}, {9, 136, 3000}, {1, 136, 3000}),
+     .shared_input = true, .top_k = 4, .data = FP4_DATA_SPREAD, .spread = 30},
+    {"biases", FP4_SHAPES({5, 136, 96}, {70, 9, 0}, {33, 257, 130}), .biases = true},
+    {"biases, few rows", FP4_SHAPES({7, 200, 1100}), .biases = true},
     {"rows at tile edges", FP4_SHAPES({1, 24, 80}, {31, 24, 80}, {33, 24, 80}, {129, 24, 80},
                                       {161, 24, 80}, {513, 24, 80})},
     {"columns at tile edges", FP4_SHAPES({9, 63, 96}, {9, 65, 96}, {9, 127, 96}, {9, 129, 96},
@@ -48,6 +57,7 @@ static fp4_status run_both(fp4_conformance *test, fp4_case spec, fp4_error *err)
     if (status) return status;
     spec.dual = true;
     spec.activation = spec.seed++ % 2 ? FP4_SILU : FP4_GELU_TANH;
+    if (spec.biases) spec.activation = FP4_SWIGLU_CLAMPED;
     strncat(spec.name, ", dual", sizeof spec.name - strlen(spec.name) - 1);
     return fp4_conformance_run(test, &spec, err);
 }
@@ -65,6 +75,23 @@ static fp4_status run_spreads(fp4_conformance *test, fp4_error *err)
         snprintf(spec.name, sizeof spec.name, "%s 2^%d apart%s", i % 2 ? "outliers" : "scales",
                  spec.spread, spec.positive ? ", one sign" : "");
         status = run_both(test, spec, err);
+    }
+    return status;
+}
+
+static fp4_status run_one_outlier(fp4_conformance *test, fp4_error *err)
+{
+    const fp4_shape shape = {72, 64, 512};
+    fp4_status status = FP4_OK;
+    for (int spread = 7; spread <= 15 && !status; spread++) {
+        fp4_case spec = {.shapes = &shape,
+                         .group_count = 1,
+                         .output_type = FP4_FP32,
+                         .data = FP4_DATA_ONE_OUTLIER,
+                         .spread = spread,
+                         .seed = spread};
+        snprintf(spec.name, sizeof spec.name, "one outlier of 2^%d", spread);
+        status = fp4_conformance_run(test, &spec, err);
     }
     return status;
 }
@@ -112,6 +139,7 @@ fp4_status fp4_conformance_small_tier(fp4_conformance *test, fp4_error *err)
     for (int i = 0; i < FP4_COUNT(for_libraries) && !status; i++)
         status = fp4_conformance_run(test, &for_libraries[i], err);
     if (!status) status = run_spreads(test, err);
+    if (!status) status = run_one_outlier(test, err);
     if (!status) status = run_many_groups(test, err);
     for (int i = 0; i < RANDOM_CASES && !status; i++) status = run_random(test, i, err);
     return status;

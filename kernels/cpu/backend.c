@@ -72,39 +72,50 @@ static fp4_status transfer(const fp4_device *device, void *to, const void *from,
     return FP4_OK;
 }
 
-static void attach(const fp4_device *device) {}
+static int select_device(int index)
+{
+    return 0;
+}
 
 static void begin_range(const char *name) {}
 
 static void end_range(void) {}
 
-static void fill(const fp4_device *device, void *memory, int byte, size_t bytes)
+static void fill(fp4_queue *queue, void *memory, int byte, size_t bytes)
 {
-    memset(memory, byte, bytes);
+    if (bytes > 0) memset(memory, byte, bytes);
 }
 
-static void copy(const fp4_device *device, void *to, const void *from, size_t bytes)
+static void copy(fp4_queue *queue, void *to, const void *from, size_t bytes)
 {
-#pragma omp parallel for num_threads(device->processors)
+#pragma omp parallel for num_threads(queue->device->processors) if (bytes > HUGE_PAGE)
     for (size_t done = 0; done < bytes; done += HUGE_PAGE)
         memcpy((char *)to + done, (const char *)from + done,
                fp4_min(HUGE_PAGE, (int64_t)(bytes - done)));
 }
 
-static void map(const fp4_device *device, const fp4_step *step)
+static void map(fp4_queue *queue, const fp4_map *what)
 {
-#pragma omp parallel for num_threads(device->processors) if (step->rows * step->columns >=         \
-                                                             FP4_CPU_PARALLEL_ELEMENTS)
-    for (int64_t row = 0; row < step->rows; row++)
-        for (int64_t column = 0; column < step->columns; column++) fp4_step_at(step, row, column);
+    queue->launches++;
+#pragma omp parallel for collapse(2) num_threads(fp4_cpu_threads(queue, what->rows * what->columns))
+    for (int64_t row = 0; row < what->rows; row++)
+        for (int64_t column = 0; column < what->columns; column++) fp4_map_at(what, row, column);
 }
 
-static fp4_status finish(const fp4_device *device, fp4_error *err)
+static void route_and_scan(fp4_queue *queue, const fp4_router *router, const fp4_operand *operand,
+                           int hadamard)
+{
+    queue->launches++;
+    if (router) fp4_cpu_route(router);
+    if (operand) fp4_cpu_scan(queue, operand, hadamard);
+}
+
+static fp4_status finish(fp4_queue *queue, fp4_error *err)
 {
     return FP4_OK;
 }
 
-static fp4_status time_work(const fp4_device *device, const fp4_timed *work, double *samples_us,
+static fp4_status time_work(fp4_queue *queue, const fp4_timed *work, double *samples_us,
                             fp4_error *err)
 {
     for (int sample = -work->warmup, next = 0; sample < work->repeats; sample++) {
@@ -125,6 +136,7 @@ static const fp4_backend table = {
     .baselines = (const fp4_kernel *const[]){&fp4_cpu_baseline, NULL},
     .mixed = &fp4_cpu_mixed,
     .count = count_devices,
+    .select = select_device,
     .open = open_device,
     .close = close_device,
     .free_bytes = free_bytes,
@@ -134,13 +146,12 @@ static const fp4_backend table = {
     .release_staging = release,
     .upload = transfer,
     .download = transfer,
-    .attach = attach,
     .fill = fill,
     .copy = copy,
-    .scan = fp4_cpu_scan,
-    .quantize = fp4_cpu_quantize,
-    .scan_rotated = fp4_cpu_scan_rotated,
+    .route_and_scan = route_and_scan,
+    .reduce_scan = fp4_cpu_reduce_scan,
     .convert = fp4_cpu_convert,
+    .combine = fp4_cpu_combine,
     .measure = fp4_cpu_measure,
     .compare = fp4_cpu_compare,
     .map = map,

@@ -21,7 +21,7 @@ static int64_t scratch_floats(const fp4_problem *problem, const fp4_group *group
     return group->m * (group->k + problem->sides * group->n);
 }
 
-static void plan(const fp4_device *device, const fp4_problem *problem, int variant, fp4_plan *out)
+static void plan(fp4_queue *queue, const fp4_problem *problem, fp4_plan *out)
 {
     for (int g = 0; g < problem->group_count; g++) {
         const fp4_group *group = &problem->groups[g];
@@ -37,9 +37,10 @@ static void widen_weights(const fp4_call *call)
     float *to = (float *)call->weights;
     for (int g = 0; g < problem->group_count; g++)
         for (int side = 0; side < problem->sides && problem->groups[g].m > 0; side++) {
-            const fp4_matrix *from = &problem->weights.matrices[fp4_weight_index(problem, g, side)];
-            fp4_cpu_widen(from->values, from->rows * from->k, to);
-            to += from->rows * from->k;
+            const fp4_matrix from =
+                fp4_host_matrix(&problem->weights, fp4_weight_index(problem->group_count, g, side));
+            fp4_cpu_widen(from.values, from.rows * from.k, to);
+            to += from.rows * from.k;
         }
 }
 
@@ -49,7 +50,7 @@ static void widen_inputs(const fp4_call *call)
     float *to = (float *)call->scratch;
     for (int g = 0; g < problem->group_count; g++) {
         const fp4_group *group = &problem->groups[g];
-        const fp4_bf16 *from = problem->inputs.matrices[group->input].values;
+        const fp4_bf16 *from = fp4_host_matrix(&call->inputs, group->input).values;
         fp4_cpu_widen(from + group->first_row * group->k, group->m * group->k, to);
         to += scratch_floats(problem, group);
     }
@@ -60,7 +61,7 @@ static void multiply(const fp4_call *call)
     const fp4_problem *problem = call->problem;
     const float *weights = (const float *)call->weights;
     float *input = (float *)call->scratch;
-    openblas_set_num_threads(call->device->processors);
+    openblas_set_num_threads(call->queue->device->processors);
     for (int g = 0; g < problem->group_count; g++) {
         const fp4_group *group = &problem->groups[g];
         const int m = (int)group->m, n = (int)(problem->sides * group->n), k = (int)group->k;
@@ -79,7 +80,7 @@ const fp4_kernel fp4_cpu_baseline = {
     .rate = 1,
     .refuses = refuses,
     .plan = plan,
-    .quantize_weights = widen_weights,
-    .quantize_inputs = widen_inputs,
+    .pack_weights = widen_weights,
+    .pack_inputs = widen_inputs,
     .multiply = multiply,
 };

@@ -10,30 +10,21 @@ FP4_VECTORIZED static void load(const fp4_matrix *from, int64_t row, int64_t col
 {
     const int64_t count = row < from->rows ? fp4_max(fp4_min(CHUNK, from->k - column), 0) : 0;
     memset(x, 0, CHUNK * sizeof *x);
-    if (count > 0) fp4_cpu_widen(from->values + row * from->k + column, count, x);
+    if (count > 0) fp4_cpu_widen(from->values + row * from->stride + column, count, x);
     if (!hadamard) return;
     fp4_rotation_begin(x, CHUNK, hadamard);
     for (int bit = 2; bit < hadamard; bit *= 2) fp4_butterfly(x, CHUNK, bit);
     fp4_rotation_end(x, CHUNK, hadamard);
 }
 
-void fp4_cpu_scan_rotated(const fp4_device *device, const fp4_operand *operand, int hadamard,
-                          fp4_range *ranges)
+uint32_t fp4_cpu_rotated_amax(const fp4_matrix *matrix, int64_t row, int hadamard)
 {
-    for (int i = 0; i < operand->count; i++) {
-        const fp4_matrix *matrix = &operand->matrices[i];
-        float amax = 0;
-#pragma omp parallel for num_threads(device->processors) if (fp4_cpu_is_large(matrix))             \
-    reduction(max                                                                                  \
-              : amax)
-        for (int64_t row = 0; row < matrix->rows; row++)
-            for (int64_t column = 0; column < matrix->k; column += CHUNK) {
-                float x[CHUNK];
-                load(matrix, row, column, hadamard, x);
-                amax = fmaxf(amax, fp4_largest(x, CHUNK));
-            }
-        ranges[i].amax = fp4_to_bf16(amax);
+    float amax = 0, x[CHUNK];
+    for (int64_t column = 0; column < matrix->k; column += CHUNK) {
+        load(matrix, row, column, hadamard, x);
+        amax = fmaxf(amax, fp4_largest(x, CHUNK));
     }
+    return fp4_to_bf16(amax);
 }
 
 typedef struct {
@@ -54,21 +45,21 @@ FP4_HOST_DEVICE void convert_rows(const task *work, int64_t first_row, fp4_forma
         for (int first = 0; first < CHUNK && column + first < to->k; first += size) {
             for (int r = 0; r < rows; r++)
                 memcpy(&tile[r * size], &x[r][first], size * sizeof *tile);
-            const fp4_choice choice =
-                choose((fp4_block){tile, rows * size, fp4_largest(tile, rows * size), to->tensor});
+            const fp4_choice choice = choose((fp4_block){
+                tile, rows * size, fp4_largest(tile, rows * size), to->scaling->tensor});
             for (int r = 0; r < rows && first_row + r < to->rows; r++)
                 fp4_store_block(format, to, first_row + r, column + first, &x[r][first], choice);
         }
     }
 }
 
-static void convert_row(const task *work, fp4_rule rule, int64_t row)
+static void convert_row(const task *work, int64_t row)
 {
 #define CASE(rule, name, format, rows, for_inputs, tensor, top, choose)                            \
     case FP4_RULE_##rule:                                                                          \
         if (row % (rows) == 0) convert_rows(work, row, format, rows, choose);                      \
         return;
-    switch (rule) {
+    switch (work->to->rule) {
         FP4_RECIPES(CASE)
     default: break;
     }
@@ -76,44 +67,48 @@ static void convert_row(const task *work, fp4_rule rule, int64_t row)
         float x[CHUNK];
         load(work->from, row, column, work->hadamard, x);
         for (int first = 0; first < CHUNK; first += FP4_SPAN)
-            fp4_store_wide(rule, work->to, row, column + first, x + first);
+            fp4_store_wide(work->to, row, column + first, x + first);
     }
 }
 
-void fp4_cpu_convert(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
-                     fp4_rule rule, int hadamard)
+void fp4_cpu_convert(fp4_queue *queue, const fp4_operand *from, const fp4_operand *to, int hadamard)
 {
+    queue->launches++;
     for (int i = 0; i < from->count; i++) {
-        const task work = {&from->matrices[i], &to->matrices[i], hadamard};
-#pragma omp parallel for num_threads(device->processors) if (fp4_cpu_is_large(work.from))
-        for (int64_t row = 0; row < work.from->rows; row++) convert_row(&work, rule, row);
+        const fp4_matrix source = fp4_matrix_at(from, i), result = fp4_matrix_at(to, i);
+        if (fp4_rule_is_plain(to->rule) && !hadamard) {
+            fp4_cpu_quantize_plainly(queue, &source, &result);
+            continue;
+        }
+        const task work = {&source, &result, hadamard};
+#pragma omp parallel for num_threads(fp4_cpu_threads(queue, source.rows *source.k))
+        for (int64_t row = 0; row < source.rows; row++) convert_row(&work, row);
     }
 }
 
-void fp4_cpu_measure(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
-                     int hadamard, fp4_errors *rows)
+void fp4_cpu_measure(fp4_queue *queue, const fp4_operand *from, const fp4_operand *to, int hadamard,
+                     fp4_errors *rows)
 {
     for (int i = 0; i < from->count; i++) {
-        const fp4_matrix *matrix = &to->matrices[i];
-#pragma omp parallel for num_threads(device->processors) if (fp4_cpu_is_large(matrix))
-        for (int64_t row = 0; row < matrix->rows; row++) {
+        const fp4_matrix source = fp4_matrix_at(from, i), result = fp4_matrix_at(to, i);
+#pragma omp parallel for num_threads(fp4_cpu_threads(queue, result.rows *result.k))
+        for (int64_t row = 0; row < result.rows; row++) {
             fp4_errors sum = {0};
-            for (int64_t column = 0; column < matrix->k; column += CHUNK) {
+            for (int64_t column = 0; column < result.k; column += CHUNK) {
                 float x[CHUNK];
-                load(&from->matrices[i], row, column, hadamard, x);
+                load(&source, row, column, hadamard, x);
                 for (int first = 0; first < CHUNK; first += FP4_SPAN)
-                    fp4_measure_span(matrix, row, column + first, x + first, &sum);
+                    fp4_measure_span(&result, row, column + first, x + first, &sum);
             }
-            rows[matrix->first_row + row] = sum;
+            rows[result.first_row + row] = sum;
         }
     }
 }
 
-void fp4_cpu_compare(const fp4_device *device, const float *exact, const void *got, fp4_type type,
+void fp4_cpu_compare(fp4_queue *queue, const float *exact, const void *got, fp4_type type,
                      int64_t count, int64_t columns, fp4_errors *rows)
 {
-#pragma omp parallel for num_threads(device->processors) if (count * columns >=                    \
-                                                             FP4_CPU_PARALLEL_ELEMENTS)
+#pragma omp parallel for num_threads(fp4_cpu_threads(queue, count *columns))
     for (int64_t row = 0; row < count; row++) {
         fp4_errors sum = {0};
         for (int64_t i = row * columns; i < (row + 1) * columns; i++)

@@ -11,27 +11,36 @@
 #define FP4_VECTORIZED
 #endif
 
-/* Below this many elements, waking the threads costs more than they save. */
-enum { FP4_CPU_PARALLEL_ELEMENTS = 1 << 16 };
-
-static inline bool fp4_cpu_is_large(const fp4_matrix *matrix)
+/* For few elements, waking the threads costs more than they save. */
+static inline int fp4_cpu_threads(const fp4_queue *queue, int64_t elements)
 {
-    return matrix->rows * matrix->k >= FP4_CPU_PARALLEL_ELEMENTS;
+    return elements >= 1 << 16 ? queue->device->processors : 1;
 }
 
 int64_t fp4_cpu_memory(void);
 
-void fp4_cpu_scan(const fp4_device *device, const fp4_operand *operand);
-void fp4_cpu_quantize(const fp4_device *device, const fp4_operand *operand, fp4_format format,
-                      uint8_t *out);
-void fp4_cpu_scan_rotated(const fp4_device *device, const fp4_operand *operand, int hadamard,
-                          fp4_range *ranges);
-void fp4_cpu_convert(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
-                     fp4_rule rule, int hadamard);
-void fp4_cpu_measure(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
-                     int hadamard, fp4_errors *rows);
-void fp4_cpu_compare(const fp4_device *device, const float *exact, const void *got, fp4_type type,
+void fp4_cpu_route(const fp4_router *router);
+void fp4_cpu_combine(fp4_queue *queue, const fp4_combiner *combiner);
+
+void fp4_cpu_scan(fp4_queue *queue, const fp4_operand *operand, int hadamard);
+void fp4_cpu_reduce_scan(fp4_queue *queue, const fp4_operand *operand, bool sets, uint32_t *flags,
+                         uint32_t wanted);
+fp4_range fp4_cpu_scan_row(const fp4_bf16 *row, int64_t k);
+uint32_t fp4_cpu_rotated_amax(const fp4_matrix *matrix, int64_t row, int hadamard);
+
+void fp4_cpu_quantize_plainly(fp4_queue *queue, const fp4_matrix *from, const fp4_matrix *to);
+void fp4_cpu_convert(fp4_queue *queue, const fp4_operand *from, const fp4_operand *to,
+                     int hadamard);
+void fp4_cpu_measure(fp4_queue *queue, const fp4_operand *from, const fp4_operand *to, int hadamard,
+                     fp4_errors *rows);
+void fp4_cpu_compare(fp4_queue *queue, const float *exact, const void *got, fp4_type type,
                      int64_t count, int64_t columns, fp4_errors *rows);
+
+/* Two streams may share a word of flags. */
+static inline void fp4_cpu_raise(uint32_t *flags, uint32_t raised)
+{
+    if (flags && raised) __atomic_fetch_or(flags, raised, __ATOMIC_RELAXED);
+}
 
 void fp4_cpu_widen(const fp4_bf16 *values, int64_t count, float *out);
 

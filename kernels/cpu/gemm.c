@@ -7,26 +7,13 @@
 #include <stdio.h>
 
 #include "kernels/cpu/cpu.h"
-#include "quant/alloc.h"
 
 enum { TILE_M = 512, TILE_N = 512, TILE_K = 256 };
-
-typedef struct {
-    int group;
-    int64_t row, column;
-} tile;
 
 /* One thread's scratch. */
 typedef struct {
     float input[TILE_M * TILE_K], weight[TILE_N * TILE_K], sums[2][TILE_M * TILE_N];
 } panels;
-
-/* Rows of a matrix. */
-typedef struct {
-    fp4_matrix matrix;
-    int64_t first_row;
-    int rows;
-} slice;
 
 static float code_pairs[256][2];
 
@@ -66,25 +53,25 @@ FP4_VECTORIZED static void decode(fp4_format format, const uint8_t *codes, const
         decode_as(FP4_MXFP4, codes, scales, blocks, late_factor, out);
 }
 
-static void fill_panel(const slice *from, int64_t first_k, int count, float *panel)
+static void fill_panel(const fp4_slice *from, int64_t first_k, int count, float *panel)
 {
     const fp4_matrix *matrix = &from->matrix;
     const fp4_format format = matrix->format;
-    for (int64_t row = from->first_row; row < from->first_row + from->rows; row++) {
+    for (int i = 0; i < from->rows; i++, panel += TILE_K) {
+        const int64_t row = fp4_slice_row(from, i);
         const int64_t block =
             row * fp4_row_blocks(format, matrix->k) + fp4_row_blocks(format, first_k);
         if (matrix->codes)
             decode(format, matrix->codes + fp4_code_bytes(format, block), matrix->scales + block,
-                   fp4_row_blocks(format, count), matrix->factor, panel);
+                   fp4_row_blocks(format, count), matrix->scaling->factor, panel);
         else
-            fp4_cpu_widen(matrix->values + row * matrix->k + first_k, count, panel);
-        panel += TILE_K;
+            fp4_cpu_widen(matrix->values + row * matrix->stride + first_k, count, panel);
     }
 }
 
-static void sum_tile(const slice *input, const slice *weights, int sides, panels *own)
+static void sum_tile(const fp4_slice *input, const fp4_slice *weights, int sides, panels *own)
 {
-    const int m = input->rows, n = weights->rows;
+    const int m = (int)input->rows, n = (int)weights->rows;
     for (int side = 0; side < sides; side++) memset(own->sums[side], 0, sizeof(float) * m * n);
     for (int64_t first_k = 0; first_k < input->matrix.k; first_k += TILE_K) {
         const int count = (int)fp4_min(TILE_K, input->matrix.k - first_k);
@@ -97,118 +84,79 @@ static void sum_tile(const slice *input, const slice *weights, int sides, panels
     }
 }
 
-static void store_tile(const fp4_call *call, const tile *at, const slice *input,
-                       const slice *weights, const panels *own)
+/* `at` is the tile's first element of the output. */
+static void store_tile(const fp4_call *call, const fp4_slice *input, const fp4_slice *weights,
+                       const panels *own, int64_t at, int64_t stride)
 {
     const fp4_problem *problem = call->problem;
-    const fp4_group *group = &problem->groups[at->group];
-    const float a = input->matrix.factor, first = weights[0].matrix.factor;
-    const float second = weights[problem->sides - 1].matrix.factor;
-    for (int i = 0, from = 0; i < input->rows; i++) {
-        const int64_t to = group->output + (at->row + i) * group->n + at->column;
+    float factors[2][TILE_N];
+    for (int side = 0; side < problem->sides; side++)
+        for (int j = 0; j < weights->rows; j++)
+            factors[side][j] = fp4_row_factor(&weights[side].matrix, weights->first_row + j);
+    for (int i = 0, from = 0; i < input->rows; i++, at += stride) {
+        const float factor = fp4_row_factor(&input->matrix, fp4_slice_row(input, i));
         for (int j = 0; j < weights->rows; j++, from++) {
-            float value = fp4_apply_factors(own->sums[0][from], a, first);
-            if (problem->sides == 2)
-                value = fp4_gated(problem->activation, value,
-                                  fp4_apply_factors(own->sums[1][from], a, second));
-            fp4_store(call->output, to + j, problem->output_type, value);
+            float sums[2] = {0};
+            for (int side = 0; side < problem->sides; side++) {
+                const int64_t row = weights[side].matrix.first_row + weights->first_row + j;
+                sums[side] = fp4_apply_factors(own->sums[side][from], factor, factors[side][j]);
+                if (problem->biases) sums[side] += problem->biases[row];
+            }
+            if (problem->sides == 2) sums[0] = fp4_gated(problem->activation, sums[0], sums[1]);
+            fp4_store(call->output, at + j, problem->output_type, sums[0]);
         }
     }
 }
 
-/* Their scratch takes no more than a quarter of the memory. */
-static int count_workers(const fp4_device *device, const fp4_plan *plan)
+static void do_tile(const fp4_call *call, int64_t slot, int64_t column, panels *own)
 {
-    const int64_t tiles = plan->table_bytes / (int64_t)sizeof(tile);
-    const int64_t room = device->memory_bytes / 4 / (int64_t)sizeof(panels);
-    return (int)fp4_max(fp4_min(device->processors, fp4_min(tiles, room)), 1);
-}
-
-static uint8_t *quantized_inputs(const fp4_call *call)
-{
-    return call->scratch + count_workers(call->device, &call->plan) * sizeof(panels);
-}
-
-static void do_tile(const fp4_call *call, const tile *at, bool quantized, panels *own)
-{
-    const fp4_problem *problem = call->problem;
-    const fp4_group *group = &problem->groups[at->group];
-    const slice input = {.matrix = fp4_as_read(problem->inputs.matrices[group->input],
-                                               &problem->inputs, problem->format,
-                                               quantized ? quantized_inputs(call) : NULL),
-                         .first_row = group->first_row + at->row,
-                         .rows = (int)fp4_min(TILE_M, group->m - at->row)};
-    slice weights[2];
-    for (int side = 0; side < 2; side++) {
-        const int index = fp4_weight_index(problem, at->group, side % problem->sides);
+    const fp4_group_list *groups = &call->groups;
+    const int g = fp4_group_of_tile_slot(groups, slot, TILE_M);
+    const fp4_group group = fp4_group_at(groups, g);
+    const int64_t row = (slot - fp4_first_tile_slot(groups, g, TILE_M)) * TILE_M;
+    if (row >= group.m || column >= group.n) return;
+    const fp4_slice input = {fp4_matrix_at(&call->inputs, group.input), group.first_row + row,
+                             fp4_min(TILE_M, group.m - row), fp4_gathered_rows(call)};
+    fp4_operand operand = call->problem->weights;
+    operand.data = call->weights;
+    fp4_slice weights[2] = {0};
+    for (int side = 0; side < call->problem->sides; side++)
         weights[side] =
-            (slice){.matrix = fp4_as_read(problem->weights.matrices[index], &problem->weights,
-                                          problem->format, quantized ? call->weights : NULL),
-                    .first_row = at->column,
-                    .rows = (int)fp4_min(TILE_N, group->n - at->column)};
-    }
-    sum_tile(&input, weights, problem->sides, own);
-    store_tile(call, at, &input, weights, own);
+            (fp4_slice){fp4_matrix_at(&operand, fp4_weight_index(groups->count, g, side)), column,
+                        fp4_min(TILE_N, group.n - column)};
+    const int64_t stride = fp4_output_stride(groups, &group);
+    sum_tile(&input, weights, call->problem->sides, own);
+    store_tile(call, &input, weights, own, group.output + row * stride + column, stride);
 }
 
-static void do_tiles(const fp4_call *call, bool quantized)
+static int64_t tiles_across(const fp4_problem *problem)
 {
-    const tile *tiles = call->plan.table;
-    const int64_t count = call->plan.table_bytes / (int64_t)sizeof *tiles;
-#pragma omp parallel for num_threads(count_workers(call->device, &call->plan)) schedule(dynamic)
+    return fp4_ceil_div(problem->weights.most_rows, TILE_N);
+}
+
+static void multiply(const fp4_call *call)
+{
+    const int64_t across = tiles_across(call->problem);
+    const int64_t count = fp4_tile_slots(&call->groups, TILE_M) * across;
+    const int workers = (int)(call->plan.scratch_bytes / (int64_t)sizeof(panels));
+    call->queue->launches++;
+#pragma omp parallel for num_threads(workers) schedule(dynamic)
     for (int64_t i = 0; i < count; i++)
-        do_tile(call, &tiles[i], quantized, (panels *)call->scratch + omp_get_thread_num());
+        do_tile(call, i / across, i % across * TILE_N,
+                (panels *)call->scratch + omp_get_thread_num());
 }
 
-static void plan_tiles(const fp4_device *device, const fp4_problem *problem, int variant,
-                       fp4_plan *plan)
+/* The workers' scratch takes no more than an eighth of the memory. */
+static void plan(fp4_queue *queue, const fp4_problem *problem, fp4_plan *out)
 {
-    tile *tiles = NULL;
-    int64_t count = 0;
-    for (int g = 0; g < problem->group_count; g++)
-        for (int64_t row = 0; row < problem->groups[g].m; row += TILE_M)
-            for (int64_t column = 0; column < problem->groups[g].n; column += TILE_N) {
-                tiles = fp4_grow(tiles, count, sizeof *tiles);
-                tiles[count++] = (tile){.group = g, .row = row, .column = column};
-            }
-    plan->table = tiles;
-    plan->table_bytes = count * (int64_t)sizeof *tiles;
-    plan->scratch_bytes = count_workers(device, plan) * (int64_t)sizeof(panels);
-    snprintf(plan->tiling, sizeof plan->tiling, "%dx%d", TILE_M, TILE_N);
+    const fp4_device *device = queue->device;
+    const fp4_group_list most = {problem->group_count, {problem->most_rows}};
+    const int64_t tiles = fp4_tile_slots(&most, TILE_M) * tiles_across(problem);
+    const int64_t room = device->memory_bytes / 8 / (int64_t)sizeof(panels);
+    const int64_t workers = fp4_max(fp4_min(device->processors, fp4_min(tiles, room)), 1);
+    out->scratch_bytes = workers * (int64_t)sizeof(panels);
+    snprintf(out->tiling, sizeof out->tiling, "%dx%d", TILE_M, TILE_N);
 }
-
-static void plan_quantized(const fp4_device *device, const fp4_problem *problem, int variant,
-                           fp4_plan *plan)
-{
-    plan_tiles(device, problem, variant, plan);
-    plan->weight_bytes = fp4_canonical_bytes(problem->format, &problem->weights);
-    plan->scratch_bytes += fp4_canonical_bytes(problem->format, &problem->inputs);
-}
-
-static void quantize_weights(const fp4_call *call)
-{
-    if (fp4_is_converted(&call->problem->weights)) return;
-    fp4_cpu_quantize(call->device, &call->problem->weights, call->problem->format, call->weights);
-}
-
-static void quantize_inputs(const fp4_call *call)
-{
-    if (fp4_is_converted(&call->problem->inputs)) return;
-    fp4_cpu_quantize(call->device, &call->problem->inputs, call->problem->format,
-                     quantized_inputs(call));
-}
-
-static void multiply_quantized(const fp4_call *call)
-{
-    do_tiles(call, true);
-}
-
-static void multiply_as_given(const fp4_call *call)
-{
-    do_tiles(call, false);
-}
-
-static void leave_as_is(const fp4_call *call) {}
 
 static const char *never_refuses(const fp4_device *device, const fp4_problem *problem)
 {
@@ -220,10 +168,8 @@ const fp4_kernel fp4_cpu_kernel = {
     .epsilon = 1e-5,
     .rate = 1,
     .refuses = never_refuses,
-    .plan = plan_quantized,
-    .quantize_weights = quantize_weights,
-    .quantize_inputs = quantize_inputs,
-    .multiply = multiply_quantized,
+    .plan = plan,
+    .multiply = multiply,
 };
 
 const fp4_kernel fp4_cpu_mixed = {
@@ -231,8 +177,7 @@ const fp4_kernel fp4_cpu_mixed = {
     .epsilon = 1e-5,
     .rate = 1,
     .refuses = never_refuses,
-    .plan = plan_tiles,
-    .quantize_weights = leave_as_is,
-    .quantize_inputs = leave_as_is,
-    .multiply = multiply_as_given,
+    .plan = plan,
+    .multiply = multiply,
+    .takes_mixed = true,
 };

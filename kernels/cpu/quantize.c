@@ -1,5 +1,5 @@
-/* The CPU's scan and quantizer. A row goes by in spans, one short loop for each step, since that
- * is the form that compilers turn into vector code. */
+/* The CPU's quantizer for the plain recipes, and its scan of a row. A row goes by in spans, one
+ * short loop for each step, since that is the form that compilers turn into vector code. */
 #include "kernels/converted.h"
 #include "kernels/cpu/cpu.h"
 
@@ -38,7 +38,7 @@ FP4_HOST_DEVICE void block_maxima(fp4_format format, const fp4_bf16 *span, int16
     if (format == FP4_MXFP4) halve(a, maxima, SPAN / 32);
 }
 
-FP4_VECTORIZED static fp4_range scan_row(const fp4_bf16 *row, int64_t k)
+FP4_VECTORIZED fp4_range fp4_cpu_scan_row(const fp4_bf16 *row, int64_t k)
 {
     uint16_t largest = 0, least_less_one = UINT16_MAX - 1; /* a zero wraps round, and never wins */
     for (int64_t first = 0; first < k; first += SPAN) {
@@ -51,38 +51,7 @@ FP4_VECTORIZED static fp4_range scan_row(const fp4_bf16 *row, int64_t k)
             least_less_one = less_one < least_less_one ? less_one : least_less_one;
         }
     }
-    return (fp4_range){.amax = largest, .spread = fp4_spread(largest, least_less_one + 1U)};
-}
-
-static fp4_range scan_converted_row(const fp4_matrix *matrix, int64_t row)
-{
-    uint32_t largest = 0, least = UINT32_MAX;
-    for (int64_t block = 0; block < fp4_row_blocks(FP4_MXFP4, matrix->k); block++) {
-        const uint32_t amax = fp4_stand_in_amax(matrix, row, block);
-        if (amax > largest) largest = amax;
-        if (amax > 0 && amax < least) least = amax;
-    }
-    return (fp4_range){.amax = largest, .spread = fp4_spread(largest, least)};
-}
-
-void fp4_cpu_scan(const fp4_device *device, const fp4_operand *operand)
-{
-    for (int i = 0; i < operand->count; i++) {
-        const fp4_matrix *matrix = &operand->matrices[i];
-        uint32_t amax = 0, spread = 0;
-#pragma omp parallel for num_threads(device->processors) if (fp4_cpu_is_large(matrix))             \
-    reduction(max                                                                                  \
-              : amax, spread)
-        for (int64_t row = 0; row < matrix->rows; row++) {
-            const fp4_range range = matrix->codes
-                                        ? scan_converted_row(matrix, row)
-                                        : scan_row(matrix->values + row * matrix->k, matrix->k);
-            matrix->row_amax[row] = (fp4_bf16)range.amax;
-            if (range.amax > amax) amax = range.amax;
-            if (range.spread > spread) spread = range.spread;
-        }
-        *matrix->range = (fp4_range){.amax = amax, .spread = spread};
-    }
+    return fp4_row_range(largest, least_less_one + 1U);
 }
 
 /* For each scale byte, the largest magnitudes, as bf16 bits, that stay below codes 1 to 7; and in
@@ -101,7 +70,7 @@ static bool stays_below(fp4_format format, int bits, float step, uint32_t code)
 
 static void fill_table(fp4_format format, const fp4_matrix *matrix, code_table *table)
 {
-    table->tensor_scale = fp4_tensor_scale(format, fp4_from_bf16(matrix->range->amax));
+    table->tensor_scale = matrix->scaling->tensor.decode;
     for (uint32_t byte = 0; byte <= (format == FP4_NVFP4 ? 0x7E : 0xFE); byte++) {
         const float step = fp4_block_step(format, byte, table->tensor_scale);
         const float unit = fp4_scale_value(format, byte) * table->tensor_scale;
@@ -164,17 +133,14 @@ static void quantize_row(fp4_format format, const fp4_bf16 *values, int64_t k,
     }
 }
 
-void fp4_cpu_quantize(const fp4_device *device, const fp4_operand *operand, fp4_format format,
-                      uint8_t *out)
+void fp4_cpu_quantize_plainly(fp4_queue *queue, const fp4_matrix *from, const fp4_matrix *to)
 {
-    for (int i = 0; i < operand->count; i++) {
-        const fp4_matrix *matrix = &operand->matrices[i];
-        code_table table;
-        fill_table(format, matrix, &table);
-#pragma omp parallel for num_threads(device->processors) if (fp4_cpu_is_large(matrix))
-        for (int64_t row = 0; row < matrix->rows; row++)
-            quantize_row(format, matrix->values + row * matrix->k, matrix->k, &table,
-                         out + fp4_codes_at(format, matrix, row),
-                         out + fp4_scales_at(format, operand, matrix, row));
-    }
+    const fp4_format format = to->format;
+    const int64_t blocks = fp4_row_blocks(format, to->k);
+    code_table table;
+    fill_table(format, to, &table);
+#pragma omp parallel for num_threads(fp4_cpu_threads(queue, to->rows * to->k))
+    for (int64_t row = 0; row < to->rows; row++)
+        quantize_row(format, from->values + row * from->stride, from->k, &table,
+                     to->codes + fp4_code_bytes(format, row * blocks), to->scales + row * blocks);
 }

@@ -38,14 +38,15 @@ template <int ROW_BLOCKS, int PACKED_TILES>
 FP4_DEVICE void sum_own_chunks(const arguments &args, const tile &at, int own, int waves,
                                wave_sums<ROW_BLOCKS, 2 * PACKED_TILES> &sums)
 {
+    const fp4_slice inputs = args.source.inputs_of(at.group);
     for (int64_t chunk = at.first_chunk + own; chunk < at.end_chunk; chunk += waves) {
         packed_tile weights[PACKED_TILES];
         load_weights(weights, args.weights, at, chunk);
         packed_tile tokens = {};
 #pragma unroll
         for (int row_block = 0; row_block < ROW_BLOCKS; row_block++)
-            read_row_block(tokens, row_block, at.group.input,
-                           at.token + row_block * FP4_ROW_BLOCK_ROWS, chunk);
+            read_row_block(tokens, row_block, inputs, at.token + row_block * FP4_ROW_BLOCK_ROWS,
+                           chunk);
 #pragma unroll
         for (int j = 0; j < PACKED_TILES; j++) sums.add(0, j, tokens, weights[j]);
     }

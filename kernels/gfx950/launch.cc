@@ -21,12 +21,13 @@ struct row {
                                             : "it needs a gfx950: an MI350X or an MI355X";
     }
 
-    static void plan(const fp4_device *device, const fp4_problem *problem, int variant,
-                     fp4_plan *out)
+    static void plan(fp4_queue *queue, const fp4_problem *problem, fp4_plan *out)
     {
-        fp4_gfx950_plan(PATH, device, problem, variant, out);
-        preload_packer(device);
-        fp4_gpu_preload(device, kernel(*out));
+        fp4_gfx950_plan(PATH, queue->device, problem, out);
+        if (out->lacks_memory) return;
+        preload_packer(queue);
+        fp4_gpu_preload(queue, kernel(*out));
+        fp4_gpu_preload_converter(queue, &problem->inputs);
     }
 
     static void multiply(const fp4_call *call)
@@ -37,6 +38,7 @@ struct row {
         auto *groups = reinterpret_cast<fp4_gfx950_group *>(call->table);
         const arguments args = {
             .groups = groups,
+            .source = source_of(call),
             .group_count = problem.group_count,
             .sides = problem.sides,
             .activation = problem.activation,
@@ -44,10 +46,10 @@ struct row {
             .inputs = call->scratch,
             .weights = call->weights,
             .partial_sums = reinterpret_cast<fp4_f32x4 *>(call->scratch + schedule.partial_sums),
-            .arrivals = reinterpret_cast<uint32_t *>(groups + problem.group_count),
+            .arrivals = reinterpret_cast<uint32_t *>(call->scratch + schedule.counters),
             .output = call->output,
         };
-        fp4_gpu_launch(call->device, "gfx950's product", kernel(call->plan),
+        fp4_gpu_launch(call->queue, "gfx950's GEMM", kernel(call->plan),
                        dim3(schedule.tiles, schedule.splits), schedule.threads, args);
     }
 
@@ -58,10 +60,11 @@ struct row {
                 .rate = 4,
                 .refuses = refuses,
                 .plan = plan,
-                .quantize_weights = pack_weights,
-                .quantize_inputs = pack_inputs, /* the direct path's plan has none to pack */
+                .pack_weights = pack_weights,
+                .pack_inputs = pack_inputs, /* the direct path's plan has none to pack */
                 .multiply = multiply,
-                .finds_own_maxima = true,
+                .prepare = fp4_scan_only_if_needed,
+                .needs_fixed_sizes = true,
                 .needs_trial = true};
     }
 };

@@ -53,13 +53,15 @@ FP4_DEVICE uint32_t quantize_block(block_values values, fp4_u32x4 &codes)
 /* Fills a row block of a packed tile that began as zeros, from bf16 or from a converted matrix.
  * Columns past K are zeros. Rows past the end repeat the last, which spares a branch; their sums
  * are dropped. */
-FP4_DEVICE void read_row_block(packed_tile &to, int row_block, const fp4_matrix &from,
+FP4_DEVICE void read_row_block(packed_tile &to, int row_block, const fp4_slice &rows,
                                int64_t first_row, int64_t chunk)
 {
-    const int64_t row = fp4_min(first_row + lane() % FP4_ROW_BLOCK_ROWS, from.rows - 1);
+    const fp4_matrix &from = rows.matrix;
+    const int64_t row =
+        fp4_slice_row(&rows, fp4_min(first_row + lane() % FP4_ROW_BLOCK_ROWS, rows.rows - 1));
     const int64_t column = chunk * FP4_CHUNK_K + lane() / FP4_ROW_BLOCK_ROWS * FP4_MXFP4_BLOCK;
     const int64_t columns[2] = {column, column + FP4_CHUNK_K / 2};
-    if (from.converted) {
+    if (from.codes) {
 #pragma unroll
         for (int half = 0; half < 2; half++) {
             const fp4_quantized_vector<FP4_MXFP4, FP4_MXFP4_BLOCK> given(from, row, columns[half]);

@@ -2,8 +2,7 @@
 #include "kernels/gfx950/plan.h"
 
 #include <stdio.h>
-
-#include "quant/alloc.h"
+#include <stdlib.h>
 
 typedef struct {
     int tokens, rows, waves_down, waves_across;
@@ -57,7 +56,7 @@ static bool has_few_tokens(const fp4_problem *problem)
 const char *fp4_gfx950_refuses(fp4_gfx950_path path, const fp4_problem *problem)
 {
     if (!problem) return NULL;
-    if (problem->format != FP4_MXFP4) return "it multiplies only MXFP4";
+    if (problem->weights.format != FP4_MXFP4) return "it multiplies only MXFP4";
     if (path == FP4_GFX950_DIRECT && !has_few_tokens(problem))
         return "it is for groups of at most 32 rows on average";
     if (count_tiles(problem, shapes[path][TILE_SHAPES - 1]) > MOST_TILES)
@@ -108,17 +107,6 @@ static fp4_gfx950_schedule choose(fp4_gfx950_path path, const fp4_device *device
     return chosen;
 }
 
-static fp4_matrix own_rows(const fp4_problem *problem, const fp4_group *group)
-{
-    fp4_matrix matrix = problem->inputs.matrices[group->input];
-    const int64_t blocks = group->first_row * fp4_row_blocks(FP4_MXFP4, matrix.k);
-    matrix.rows = group->m;
-    if (matrix.values) matrix.values += group->first_row * matrix.k;
-    if (matrix.codes) matrix.codes += fp4_code_bytes(FP4_MXFP4, blocks);
-    if (matrix.scales) matrix.scales += blocks;
-    return matrix;
-}
-
 /* Takes room from the end of a workspace. */
 static fp4_packed place(int64_t rows, int64_t k, int64_t *workspace, int64_t *most_packed_tiles)
 {
@@ -136,11 +124,12 @@ static void fill_groups(fp4_gfx950_path path, const fp4_problem *problem, fp4_pl
     for (int g = 0; g < problem->group_count; g++) {
         const fp4_group *from = &problem->groups[g];
         fp4_gfx950_group *to = (fp4_gfx950_group *)plan->table + g;
-        *to = (fp4_gfx950_group){tiles, from->m, from->n, from->output,
-                                 .input = own_rows(problem, from)};
-        for (int side = 0; side < 2; side++)
-            to->sides[side] =
-                problem->weights.matrices[fp4_weight_index(problem, g, side % problem->sides)];
+        *to = (fp4_gfx950_group){tiles,
+                                 from->m,
+                                 from->n,
+                                 from->output,
+                                 .first_row = from->first_row,
+                                 .input = from->input};
         to->weights = place(weight_rows(problem, from), from->k, &plan->weight_bytes,
                             &schedule->most_weight_packed_tiles);
         if (path == FP4_GFX950_LDS)
@@ -151,20 +140,22 @@ static void fill_groups(fp4_gfx950_path path, const fp4_problem *problem, fp4_pl
 }
 
 void fp4_gfx950_plan(fp4_gfx950_path path, const fp4_device *device, const fp4_problem *problem,
-                     int variant, fp4_plan *plan)
+                     fp4_plan *plan)
 {
-    fp4_gfx950_schedule *schedule = plan->state = fp4_calloc(1, sizeof *schedule);
-    *schedule = choose(path, device, problem, variant);
+    plan->table_bytes = problem->group_count * (int64_t)sizeof(fp4_gfx950_group);
+    plan->table = malloc(plan->table_bytes);
+    fp4_gfx950_schedule *schedule = plan->state = malloc(sizeof *schedule);
+    plan->lacks_memory = !plan->table || !schedule;
+    if (plan->lacks_memory) return;
+    *schedule = choose(path, device, problem, plan->variant);
     const tile_shape shape = shapes[path][schedule->tile];
     const int64_t split_tiles = schedule->splits > 1 ? schedule->tiles : 0;
-    plan->table_bytes =
-        problem->group_count * (int64_t)sizeof(fp4_gfx950_group) +
-        split_tiles * shape.waves_down * shape.waves_across * (int64_t)sizeof(uint32_t);
-    plan->table = fp4_calloc(plan->table_bytes, 1);
     fill_groups(path, problem, plan);
     schedule->partial_sums = plan->scratch_bytes;
-    plan->scratch_bytes +=
-        split_tiles * schedule->splits * shape.tokens * shape.rows * (int64_t)sizeof(float);
+    schedule->counters = schedule->partial_sums + split_tiles * schedule->splits * shape.tokens *
+                                                      shape.rows * (int64_t)sizeof(float);
+    plan->scratch_bytes = schedule->counters + split_tiles * shape.waves_down * shape.waves_across *
+                                                   (int64_t)sizeof(uint32_t);
     plan->variants = 2 * TILE_SHAPES;
     snprintf(plan->tiling, sizeof plan->tiling, schedule->splits > 1 ? "%dx%d, K in %d" : "%dx%d",
              shape.tokens, shape.rows, schedule->splits);

@@ -22,15 +22,18 @@ typedef struct {
     int64_t first_tile;
     int64_t m, n, output;
     fp4_packed inputs, weights;
-    fp4_matrix input, sides[2]; /* the sources; `input` has only the group's own rows */
+    int64_t first_row; /* of its input matrix */
+    int input;
 } fp4_gfx950_group;
 
-/* A plan's state. Its table is the groups, and then a counter for each wave that stores sums. */
+/* A plan's state. Its table is the groups. */
 typedef struct {
     int tile; /* in the path's list */
     int threads, splits;
     int64_t tiles;
-    int64_t partial_sums; /* where they are in the scratch, after any packed inputs */
+    /* Where these are in the scratch, after any packed inputs. Each wave that stores sums has a
+     * counter, and those end the scratch. */
+    int64_t partial_sums, counters;
     int64_t most_input_packed_tiles,
         most_weight_packed_tiles; /* that a group has, down times along */
 } fp4_gfx950_schedule;
@@ -38,7 +41,7 @@ typedef struct {
 /* As a row's own, for a device that is a gfx950. */
 const char *fp4_gfx950_refuses(fp4_gfx950_path path, const fp4_problem *problem);
 void fp4_gfx950_plan(fp4_gfx950_path path, const fp4_device *device, const fp4_problem *problem,
-                     int variant, fp4_plan *plan);
+                     fp4_plan *plan);
 
 #ifdef __cplusplus
 }

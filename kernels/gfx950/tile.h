@@ -2,16 +2,33 @@
 #ifndef FP4_KERNELS_GFX950_TILE_H
 #define FP4_KERNELS_GFX950_TILE_H
 
+#include "kernels/gfx950/groups.h"
 #include "kernels/gfx950/instructions.h"
 #include "kernels/gfx950/plan.h"
-#include "kernels/gpu/groups.h"
 
 namespace gfx950
 {
 
+/* An operand before it is packed. */
+struct unpacked {
+    fp4_operand operand;
+    const int32_t *row_tokens;
+
+    FP4_DEVICE fp4_slice inputs_of(const fp4_gfx950_group &group) const
+    {
+        return {fp4_matrix_at(&operand, group.input), group.first_row, group.m, row_tokens};
+    }
+};
+
+inline unpacked source_of(const fp4_call *call)
+{
+    return {call->inputs, fp4_gathered_rows(call)};
+}
+
 /* The grid is tiles by parts of K. */
 struct arguments {
     const fp4_gfx950_group *groups;
+    unpacked source; /* of the inputs */
     int group_count, sides;
     fp4_activation activation;
     fp4_type output_type;
@@ -28,7 +45,7 @@ product_kernel direct_kernel(int tile), lds_kernel(int tile);
 
 /* Queue the quantizer, which writes the packed layout. */
 void pack_weights(const fp4_call *call), pack_inputs(const fp4_call *call);
-void preload_packer(const fp4_device *device);
+void preload_packer(fp4_queue *queue);
 
 inline const fp4_gfx950_schedule &schedule_of(const fp4_plan &plan)
 {

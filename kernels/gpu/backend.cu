@@ -1,5 +1,6 @@
 /* The GPU back end's devices and memory. */
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "kernels/gpu/runtime.h"
 #ifdef __HIP__
@@ -16,15 +17,22 @@ namespace
 
 fp4_status fail(const fp4_device *device, fp4_gpu_error result, const char *doing, fp4_error *err)
 {
-    return fp4_fail(err, FP4_ERR_DEVICE, "GPU %d (%s) failed in %s: %s", fp4_gpu_of(device).index,
+    return fp4_fail(err, FP4_ERR_DEVICE, "GPU %d (%s) failed in %s: %s", device->index,
                     device->uuid[0] ? device->uuid : "not yet identified", doing,
                     FP4_GPU(GetErrorString)(result));
+}
+
+int select_device(int index)
+{
+    int before = index;
+    if (FP4_GPU(GetDevice)(&before) || FP4_GPU(SetDevice)(index)) (void)FP4_GPU(GetLastError)();
+    return before;
 }
 
 /* The current device belongs to the thread, and any thread may call in. */
 fp4_gpu_error enter(const fp4_device *device)
 {
-    return FP4_GPU(SetDevice)(fp4_gpu_of(device).index);
+    return FP4_GPU(SetDevice)(device->index);
 }
 
 int count_devices(fp4_error *why)
@@ -65,17 +73,17 @@ void identify(int index, char uuid[48])
         write_uuid(index, properties, uuid);
 }
 
-void describe(int index, const fp4_gpu_properties &properties, fp4_device *device)
+void describe(fp4_queue *queue, const fp4_gpu_properties &properties, fp4_device *device)
 {
     int driver = 0, runtime = 0;
-    fp4_gpu_check(device, FP4_GPU(DriverGetVersion)(&driver), "starting");
-    fp4_gpu_check(device, FP4_GPU(RuntimeGetVersion)(&runtime), "starting");
+    fp4_gpu_check(queue, FP4_GPU(DriverGetVersion)(&driver), "starting");
+    fp4_gpu_check(queue, FP4_GPU(RuntimeGetVersion)(&runtime), "starting");
     snprintf(device->name, sizeof device->name, "%.95s", properties.name);
     snprintf(device->pci, sizeof device->pci, "%04x:%02x:%02x.0", properties.pciDomainID,
              properties.pciBusID, properties.pciDeviceID);
     snprintf(device->driver, sizeof device->driver, "%s driver %d, runtime %d", FP4_GPU_BACKEND,
              driver, runtime);
-    write_uuid(index, properties, device->uuid);
+    write_uuid(device->index, properties, device->uuid);
     device->capability = properties.major * 10 + properties.minor;
     device->processors = properties.multiProcessorCount;
     device->memory_bytes = int64_t(properties.totalGlobalMem);
@@ -89,25 +97,26 @@ void describe(int index, const fp4_gpu_properties &properties, fp4_device *devic
 
 fp4_status open_device(int index, int, fp4_device *device, fp4_error *err)
 {
-    auto *gpu = new fp4_gpu();
-    gpu->index = index;
-    device->state = gpu;
+    device->state = calloc(1, sizeof(fp4_gpu));
+    if (!device->state) return fp4_fail(err, FP4_ERR_MEMORY, "out of host memory");
     fp4_gpu_properties properties;
+    fp4_gpu_stream stream = nullptr;
     fp4_gpu_error result = enter(device);
     if (!result) result = FP4_GPU(GetDeviceProperties)(&properties, index);
-    if (!result) result = FP4_GPU(StreamCreateWithFlags)(&gpu->stream, FP4_GPU(StreamNonBlocking));
+    if (!result) result = FP4_GPU(StreamCreateWithFlags)(&stream, FP4_GPU(StreamNonBlocking));
     if (result) return fail(device, result, "starting", err);
-    describe(index, properties, device);
-    fp4_gpu_preload_quantizers(device);
-    return fp4_gpu_finish(device, err);
+    fp4_queue queue = {device, device->stream = stream};
+    describe(&queue, properties, device);
+    fp4_gpu_preload_scans(&queue);
+    fp4_gpu_of(device).has_pdl = fp4_gpu_preload_combiner(&queue);
+    return fp4_gpu_finish(&queue, err);
 }
 
 void close_device(fp4_device *device)
 {
-    fp4_gpu *gpu = &fp4_gpu_of(device);
-    fp4_blas_close(gpu->blas);
-    if (gpu->stream) (void)FP4_GPU(StreamDestroy)(gpu->stream);
-    delete gpu;
+    if (device->state) fp4_blas_close(fp4_gpu_of(device).blas);
+    if (device->stream) (void)FP4_GPU(StreamDestroy)(static_cast<fp4_gpu_stream>(device->stream));
+    free(device->state);
 }
 
 int64_t free_bytes(const fp4_device *device)
@@ -159,24 +168,19 @@ fp4_status transfer(const fp4_device *device, void *to, const void *from, size_t
 }
 
 /* HIP does not pass over empty work while it captures a graph, so these two do. */
-void fill(const fp4_device *device, void *memory, int byte, size_t bytes)
+void fill(fp4_queue *queue, void *memory, int byte, size_t bytes)
 {
     if (bytes == 0) return;
-    const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
-    fp4_gpu_check(device, FP4_GPU(MemsetAsync)(memory, byte, bytes, stream), "filling memory");
+    fp4_gpu_check(queue, FP4_GPU(MemsetAsync)(memory, byte, bytes, fp4_stream_of(queue)),
+                  "filling memory");
 }
 
-void copy(const fp4_device *device, void *to, const void *from, size_t bytes)
+void copy(fp4_queue *queue, void *to, const void *from, size_t bytes)
 {
     if (bytes == 0) return;
-    const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
     const auto kind = FP4_GPU(MemcpyDeviceToDevice);
-    fp4_gpu_check(device, FP4_GPU(MemcpyAsync)(to, from, bytes, kind, stream), "copying memory");
-}
-
-void attach(const fp4_device *device)
-{
-    fp4_gpu_check(device, enter(device), "starting a thread");
+    fp4_gpu_check(queue, FP4_GPU(MemcpyAsync)(to, from, bytes, kind, fp4_stream_of(queue)),
+                  "copying memory");
 }
 
 void begin_range(const char *name)
@@ -195,20 +199,20 @@ void end_range()
 
 } // namespace
 
-bool fp4_gpu_check(const fp4_device *device, fp4_gpu_error result, const char *doing)
+bool fp4_gpu_check(fp4_queue *queue, fp4_gpu_error result, const char *doing)
 {
-    fp4_error &failure = fp4_gpu_of(device).failure;
-    if (result && !failure.text[0]) fail(device, result, doing, &failure);
-    return !result;
+    if (!result) return true;
+    (void)FP4_GPU(GetLastError)(); /* or it would be blamed on the thread's next launch too */
+    if (!queue->failure.text[0]) fail(queue->device, result, doing, &queue->failure);
+    return false;
 }
 
-fp4_status fp4_gpu_finish(const fp4_device *device, fp4_error *err)
+fp4_status fp4_gpu_finish(fp4_queue *queue, fp4_error *err)
 {
-    fp4_gpu &gpu = fp4_gpu_of(device);
-    fp4_gpu_check(device, FP4_GPU(StreamSynchronize)(gpu.stream), "queued work");
-    if (!gpu.failure.text[0]) return FP4_OK;
-    *err = gpu.failure;
-    gpu.failure.text[0] = 0;
+    fp4_gpu_check(queue, FP4_GPU(StreamSynchronize)(fp4_stream_of(queue)), "queued work");
+    if (!queue->failure.text[0]) return FP4_OK;
+    *err = queue->failure;
+    queue->failure.text[0] = 0;
     return FP4_ERR_DEVICE;
 }
 
@@ -222,6 +226,7 @@ const fp4_backend *fp4_backend_table()
         .mixed = &fp4_gpu_mixed,
         .count = count_devices,
         .identify = identify,
+        .select = select_device,
         .open = open_device,
         .close = close_device,
         .free_bytes = free_bytes,
@@ -232,16 +237,15 @@ const fp4_backend *fp4_backend_table()
         .release_staging = release_staging,
         .upload = transfer<FP4_GPU(MemcpyHostToDevice)>,
         .download = transfer<FP4_GPU(MemcpyDeviceToHost)>,
-        .attach = attach,
         .fill = fill,
         .copy = copy,
-        .scan = fp4_gpu_scan,
-        .quantize = fp4_gpu_quantize,
-        .scan_rotated = fp4_gpu_scan_rotated,
+        .route_and_scan = fp4_gpu_route_and_scan,
+        .reduce_scan = fp4_gpu_reduce_scan,
         .convert = fp4_gpu_convert,
+        .combine = fp4_gpu_combine,
+        .map = fp4_gpu_map,
         .measure = fp4_gpu_measure,
         .compare = fp4_gpu_compare,
-        .map = fp4_gpu_map,
         .finish = fp4_gpu_finish,
         .begin_range = begin_range,
         .end_range = end_range,

@@ -1,4 +1,4 @@
-/* Runs a step of kernels/elementwise.h. A block takes a stretch of one row at a time. */
+/* Runs an operation of kernels/elementwise.h. A block takes a stretch of one row at a time. */
 #include "kernels/gpu/runtime.h"
 
 namespace
@@ -6,20 +6,20 @@ namespace
 
 constexpr int THREADS = 256;
 
-__global__ __launch_bounds__(THREADS) void map(const fp4_step step, int64_t across)
+__global__ __launch_bounds__(THREADS) void map(const fp4_map what, int64_t across)
 {
-    for (int64_t item = blockIdx.x; item < step.rows * across; item += gridDim.x) {
+    for (int64_t item = blockIdx.x; item < what.rows * across; item += gridDim.x) {
         const int64_t column = item % across * THREADS + threadIdx.x;
-        if (column < step.columns) fp4_step_at(&step, item / across, column);
+        if (column < what.columns) fp4_map_at(&what, item / across, column);
     }
 }
 
 } // namespace
 
-void fp4_gpu_map(const fp4_device *device, const fp4_step *step)
+void fp4_gpu_map(fp4_queue *queue, const fp4_map *what)
 {
-    const int64_t across = fp4_ceil_div(step->columns, THREADS), items = step->rows * across;
+    const int64_t across = fp4_ceil_div(what->columns, THREADS), items = what->rows * across;
     if (items == 0) return;
-    fp4_gpu_launch(device, "a step round the product", map, fp4_gpu_grid(device, items, 1), THREADS,
-                   *step, across);
+    fp4_gpu_launch(queue, "an elementwise kernel", map, fp4_gpu_grid(queue->device, items, 1),
+                   THREADS, *what, across);
 }

@@ -18,11 +18,12 @@ FP4_DEVICE void store_warp_sum(fp4_errors own, fp4_errors *out)
     if (threadIdx.x % FP4_WARP == 0) *out = own;
 }
 
-__global__ __launch_bounds__(FP4_SPAN_THREADS) void measure(const fp4_matrix *sources,
-                                                            const fp4_matrix *results, int hadamard,
+__global__ __launch_bounds__(FP4_SPAN_THREADS) void measure(const fp4_operand source,
+                                                            const fp4_operand result, int hadamard,
                                                             fp4_errors *rows)
 {
-    const fp4_matrix from = sources[blockIdx.y], to = results[blockIdx.y];
+    const fp4_matrix from = fp4_matrix_at(&source, blockIdx.y),
+                     to = fp4_matrix_at(&result, blockIdx.y);
     for (int64_t row = fp4_warp_index(); row < to.rows; row += fp4_warp_count()) {
         fp4_errors sum = {};
         for (int64_t first = 0; first < to.k; first += FP4_WARP_COLUMNS) {
@@ -50,17 +51,18 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void compare(const float *exact, 
 
 } // namespace
 
-void fp4_gpu_measure(const fp4_device *device, const fp4_operand *from, const fp4_operand *to,
-                     int hadamard, fp4_errors *rows)
+void fp4_gpu_measure(fp4_queue *queue, const fp4_operand *from, const fp4_operand *to, int hadamard,
+                     fp4_errors *rows)
 {
-    const dim3 grid = fp4_warp_grid(device, to->most_rows, to->count);
-    fp4_gpu_launch(device, "measuring an operand's error", measure, grid, FP4_SPAN_THREADS,
-                   from->on_device, to->on_device, hadamard, rows);
+    const dim3 grid = fp4_warp_grid(queue->device, to->most_rows, to->count);
+    fp4_gpu_launch(queue, "measuring an operand's error", measure, grid, FP4_SPAN_THREADS, *from,
+                   *to, hadamard, rows);
 }
 
-void fp4_gpu_compare(const fp4_device *device, const float *exact, const void *got, fp4_type type,
+void fp4_gpu_compare(fp4_queue *queue, const float *exact, const void *got, fp4_type type,
                      int64_t count, int64_t columns, fp4_errors *rows)
 {
-    fp4_gpu_launch(device, "measuring the output's error", compare, fp4_warp_grid(device, count, 1),
-                   FP4_SPAN_THREADS, exact, got, type, count, columns, rows);
+    fp4_gpu_launch(queue, "measuring the output's error", compare,
+                   fp4_warp_grid(queue->device, count, 1), FP4_SPAN_THREADS, exact, got, type,
+                   count, columns, rows);
 }

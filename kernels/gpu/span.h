@@ -48,19 +48,23 @@ FP4_DEVICE uint32_t fp4_rotation_end_pair(float *x, int hadamard)
 #endif
 }
 
-/* Rotates as it loads. All of a warp must call it. */
-FP4_DEVICE fp4_span_vector fp4_load_span(const fp4_matrix &from, int64_t row, int64_t column,
-                                         int hadamard)
+/* All of a warp must call these two. */
+FP4_DEVICE fp4_span_vector fp4_rotated(fp4_span_vector vector, int hadamard)
 {
-    fp4_span_vector vector;
-    vector.load(from, row, column);
-    if (!hadamard) return vector;
     float x[FP4_SPAN];
     fp4_rotation_sums(vector, hadamard, x);
 #pragma unroll
     for (int i = 0; i < FP4_SPAN / 2; i++)
         vector.pairs[i] = fp4_rotation_end_pair(x + 2 * i, hadamard);
     return vector;
+}
+
+FP4_DEVICE fp4_span_vector fp4_load_span(const fp4_matrix &from, int64_t row, int64_t column,
+                                         int hadamard)
+{
+    fp4_span_vector vector;
+    vector.load(from, row, column);
+    return hadamard ? fp4_rotated(vector, hadamard) : vector;
 }
 
 /* This warp's number among those of its row of the grid, and how many those are. */

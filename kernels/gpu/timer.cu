@@ -1,8 +1,9 @@
 /* Timing by device events. Repeated work is captured as a graph and replayed back to back, so that
  * neither the host's launch cost nor an idle gap, which would hide throttling, is in the figure. */
 #include <algorithm>
+#include <memory>
+#include <new>
 #include <unistd.h>
-#include <vector>
 
 #include "kernels/gpu/runtime.h"
 
@@ -15,29 +16,29 @@ void queue_turns(const fp4_timed *work)
 }
 
 /* HIP does not promise to launch an empty graph, and a step that is fused away leaves one. */
-bool can_launch(const fp4_device *device, FP4_GPU(Graph_t) graph)
+bool can_launch(fp4_queue *queue, FP4_GPU(Graph_t) graph)
 {
     size_t nodes = 1;
 #ifdef __HIP__
-    fp4_gpu_check(device, hipGraphGetNodes(graph, nullptr, &nodes), "capturing a graph");
+    fp4_gpu_check(queue, hipGraphGetNodes(graph, nullptr, &nodes), "capturing a graph");
 #endif
     return nodes > 0;
 }
 
 /* Null after a failure, or if there is nothing to launch. */
-FP4_GPU(GraphExec_t) capture(const fp4_device *device, const fp4_timed *work)
+FP4_GPU(GraphExec_t) capture(fp4_queue *queue, const fp4_timed *work)
 {
-    const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
+    const fp4_gpu_stream stream = fp4_stream_of(queue);
     const char *doing = "capturing a graph";
     FP4_GPU(Graph_t) graph = nullptr;
     FP4_GPU(GraphExec_t) runnable = nullptr;
     const auto mode = FP4_GPU(StreamCaptureModeRelaxed); /* other threads may be copying */
-    if (!fp4_gpu_check(device, FP4_GPU(StreamBeginCapture)(stream, mode), doing)) return nullptr;
+    if (!fp4_gpu_check(queue, FP4_GPU(StreamBeginCapture)(stream, mode), doing)) return nullptr;
     queue_turns(work);
-    if (!fp4_gpu_check(device, FP4_GPU(StreamEndCapture)(stream, &graph), doing)) return nullptr;
-    if (can_launch(device, graph))
-        fp4_gpu_check(device, FP4_GPU(GraphInstantiateWithFlags)(&runnable, graph, 0), doing);
-    fp4_gpu_check(device, FP4_GPU(GraphDestroy)(graph), doing);
+    if (!fp4_gpu_check(queue, FP4_GPU(StreamEndCapture)(stream, &graph), doing)) return nullptr;
+    if (can_launch(queue, graph))
+        fp4_gpu_check(queue, FP4_GPU(GraphInstantiateWithFlags)(&runnable, graph, 0), doing);
+    fp4_gpu_check(queue, FP4_GPU(GraphDestroy)(graph), doing);
     return runnable;
 }
 
@@ -52,17 +53,18 @@ void rest_after(const fp4_timed *work, double sample_us)
 
 } // namespace
 
-fp4_status fp4_gpu_time(const fp4_device *device, const fp4_timed *work, double *samples_us,
-                        fp4_error *err)
+fp4_status fp4_gpu_time(fp4_queue *queue, const fp4_timed *work, double *samples_us, fp4_error *err)
 {
-    const fp4_gpu_stream stream = fp4_gpu_of(device).stream;
-    const auto check = [&](fp4_gpu_error result) { fp4_gpu_check(device, result, "timing"); };
+    const fp4_gpu_stream stream = fp4_stream_of(queue);
+    const auto check = [&](fp4_gpu_error result) { fp4_gpu_check(queue, result, "timing"); };
+    const std::unique_ptr<fp4_gpu_event[]> marks(new (std::nothrow)
+                                                     fp4_gpu_event[work->repeats + 1]());
+    if (!marks) return fp4_fail(err, FP4_ERR_MEMORY, "out of host memory");
     const bool once = work->turns == 1 && work->warmup + work->repeats == 1;
-    const auto graph = once ? nullptr : capture(device, work);
-    if (!once && !graph && fp4_gpu_of(device).failure.text[0]) return fp4_gpu_finish(device, err);
+    const auto graph = once ? nullptr : capture(queue, work);
+    if (!once && !graph && queue->failure.text[0]) return fp4_gpu_finish(queue, err);
 
-    std::vector<fp4_gpu_event> marks(work->repeats + 1);
-    for (auto &mark : marks) check(FP4_GPU(EventCreate)(&mark));
+    for (int i = 0; i <= work->repeats; i++) check(FP4_GPU(EventCreate)(&marks[i]));
     for (int sample = -work->warmup; sample < work->repeats; sample++) {
         if (sample >= 0) check(FP4_GPU(EventRecord)(marks[sample], stream));
         if (once)
@@ -70,15 +72,15 @@ fp4_status fp4_gpu_time(const fp4_device *device, const fp4_timed *work, double 
         else if (graph)
             check(FP4_GPU(GraphLaunch)(graph, stream));
     }
-    check(FP4_GPU(EventRecord)(marks.back(), stream));
-    check(FP4_GPU(EventSynchronize)(marks.back()));
+    check(FP4_GPU(EventRecord)(marks[work->repeats], stream));
+    check(FP4_GPU(EventSynchronize)(marks[work->repeats]));
     for (int sample = 0; sample < work->repeats; sample++) {
         float ms = NAN;
         check(FP4_GPU(EventElapsedTime)(&ms, marks[sample], marks[sample + 1]));
         samples_us[sample] = ms * 1e3 / work->turns;
     }
-    for (auto mark : marks) check(FP4_GPU(EventDestroy)(mark));
+    for (int i = 0; i <= work->repeats; i++) check(FP4_GPU(EventDestroy)(marks[i]));
     if (graph) check(FP4_GPU(GraphExecDestroy)(graph));
     if (graph && !work->sustained) rest_after(work, samples_us[0]);
-    return fp4_gpu_finish(device, err);
+    return fp4_gpu_finish(queue, err);
 }

@@ -13,12 +13,13 @@ struct fp4_vector {
     /* From column `first`, a multiple of 8. What lies outside the matrix reads as zero. */
     FP4_DEVICE void load(const fp4_matrix &matrix, int64_t row, int64_t first)
     {
-        const fp4_bf16 *from = matrix.values + row * matrix.k + first;
+        const fp4_bf16 *from = matrix.values + row * matrix.stride + first;
         const int64_t left = row < matrix.rows ? matrix.k - first : 0;
         if (left >= COUNT && reinterpret_cast<uintptr_t>(from) % 16 == 0) {
 #pragma unroll
             for (int i = 0; i < COUNT / 8; i++) {
-                const uint4 v = __ldg(reinterpret_cast<const uint4 *>(from) + i);
+                /* Not __ldg(), which the compiler may move in front of fp4_pdl_wait(). */
+                const uint4 v = reinterpret_cast<const uint4 *>(from)[i];
                 pairs[4 * i] = v.x, pairs[4 * i + 1] = v.y;
                 pairs[4 * i + 2] = v.z, pairs[4 * i + 3] = v.w;
             }
@@ -95,6 +96,12 @@ struct fp4_quantized_vector {
         }
     }
 
+    FP4_DEVICE fp4_quantized_vector(const uint32_t *codes, uint32_t byte) : scale(byte)
+    {
+#pragma unroll
+        for (int w = 0; w < COUNT / 8; w++) words[w] = codes[w];
+    }
+
     /* From a converted matrix. What lies outside reads as zero. */
     FP4_DEVICE fp4_quantized_vector(const fp4_matrix &matrix, int64_t row, int64_t column)
     {
@@ -121,9 +128,46 @@ struct fp4_quantized_vector {
     }
 };
 
-FP4_DEVICE float fp4_matrix_amax(const fp4_matrix &matrix)
+/* The largest block maximum, and the least that is not zero. */
+struct fp4_extremes {
+    uint32_t largest = 0, negated_least = 0; /* so that both are maxima, and a zero never wins */
+
+    FP4_DEVICE void add(uint32_t amax)
+    {
+        largest = max(largest, amax);
+        negated_least = max(negated_least, -amax);
+    }
+
+    FP4_DEVICE void merge(fp4_extremes other)
+    {
+        largest = max(largest, other.largest);
+        negated_least = max(negated_least, other.negated_least);
+    }
+
+    FP4_DEVICE void spread_over_warp()
+    {
+        largest = fp4_warp_max(largest);
+        negated_least = fp4_warp_max(negated_least);
+    }
+
+    FP4_DEVICE fp4_range range() const { return fp4_row_range(largest, -negated_least); }
+};
+
+/* Over the `warps` neighbouring warps that share a row. If those are several, all of the block must
+ * call it. */
+FP4_DEVICE fp4_extremes fp4_extremes_of_row(fp4_extremes own, unsigned warps)
 {
-    return fp4_from_bf16(matrix.range->amax);
+    __shared__ uint2 all[FP4_MOST_WARPS];
+    const unsigned warp = threadIdx.x / FP4_WARP;
+    own.spread_over_warp();
+    if (warps == 1) return own;
+    if (threadIdx.x % FP4_WARP == 0) all[warp] = make_uint2(own.largest, own.negated_least);
+    __syncthreads();
+    const uint2 other = all[(warp & -warps) + (threadIdx.x & (warps - 1))];
+    __syncthreads();
+    own.merge({other.x, other.y});
+    own.spread_over_warp();
+    return own;
 }
 
 #endif

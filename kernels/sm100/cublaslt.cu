@@ -4,6 +4,7 @@
  * The library is opened on first use. It is column-major, so it is asked for W * X^T. */
 #include <cublasLt.h>
 #include <dlfcn.h>
+#include <mutex>
 #include <stdio.h>
 #include <string>
 
@@ -34,15 +35,18 @@ cublasStatus_t call_library(const char *name, Arguments... arguments)
 
 #define LT(name, ...) call_library<decltype(cublasLt##name)>("cublasLt" #name, __VA_ARGS__)
 
-/* A process has one device, and keeps its handle to the end. */
+/* The process keeps one for each device. */
 cublasLtHandle_t handle(const fp4_device *device)
 {
-    static auto *const made = [&] {
-        cublasLtHandle_t fresh = nullptr;
-        if (cudaSetDevice(fp4_gpu_of(device).index) || LT(Create, &fresh)) fresh = nullptr;
-        return fresh;
-    }();
-    return made;
+    constexpr int MOST_DEVICES = 64;
+    static std::once_flag once[MOST_DEVICES];
+    static cublasLtHandle_t made[MOST_DEVICES];
+    const int index = device->index;
+    if (index >= MOST_DEVICES) return nullptr;
+    std::call_once(once[index], [&] {
+        if (cudaSetDevice(index) || LT(Create, &made[index])) made[index] = nullptr;
+    });
+    return made[index];
 }
 
 /* One group in the library's terms. It needs no freeing. */
@@ -75,6 +79,7 @@ struct description {
         check(LT(MatmulDescInit_internal, &operation, sizeof operation, CUBLAS_COMPUTE_32F,
                  CUDA_R_32F));
         set(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
+        set(CUBLASLT_MATMUL_DESC_POINTER_MODE, int32_t{CUBLASLT_POINTER_MODE_DEVICE});
         set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, BLOCKS_OF_16);
         set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, BLOCKS_OF_16);
         set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, weight_scales);
@@ -118,7 +123,7 @@ const char *refuses(const fp4_device *device, const fp4_problem *problem)
     if (!problem) return nullptr;
     if (LOOP != (problem->group_count > 1))
         return LOOP ? "it is for several groups" : "it is for one group";
-    if (problem->format != FP4_NVFP4) return "it does only NVFP4";
+    if (problem->weights.format != FP4_NVFP4) return "it does only NVFP4";
     if (problem->sides != 1) return "it does no dual products";
     if (!handle(device)) return "cuBLASLt did not start";
     for (int g = 0; g < problem->group_count; g++) {
@@ -145,49 +150,51 @@ struct plan_state {
     product *products() { return reinterpret_cast<product *>(this + 1); }
 };
 
-void plan(const fp4_device *device, const fp4_problem *problem, int, fp4_plan *out)
+void plan(fp4_queue *queue, const fp4_problem *problem, fp4_plan *out)
 {
     fp4_sm100_layout layout = fp4_sm100_lay_out(problem, FP4_SM100_ROW_MAJOR);
     auto *state = fp4_sm100_new_state<plan_state>(out, layout.part_count * sizeof(product));
-    state->lists = fp4_sm100_start_plan(&layout, 0, out);
-    state->count = layout.part_count;
-    state->workspace_at = out->scratch_bytes;
-    out->scratch_bytes += WORKSPACE_BYTES;
-    for (int i = 0; i < layout.part_count; i++) {
+    const fp4_sm100_lists lists =
+        fp4_sm100_start_plan(&layout, sizeof(float), out); /* a zero for beta */
+    if (state)
+        *state = {lists, layout.part_count, fp4_take_room(&out->scratch_bytes, WORKSPACE_BYTES)};
+    for (int i = 0; state && i < layout.part_count; i++) {
         const fp4_sm100_part &part = layout.parts[i];
         product &own = state->products()[i];
         own = {part, layout.inputs.row_blocks[part.tokens],
                layout.weights.row_blocks[part.weights[0]]};
-        choose(device, part.group, problem->output_type, &own.algorithm); /* as refuses() did */
+        choose(queue->device, part.group, problem->output_type,
+               &own.algorithm); /* as refuses() did */
     }
     fp4_sm100_layout_free(&layout);
     snprintf(out->tiling, sizeof out->tiling, "the library's choice");
-    fp4_sm100_preload_quantizer(device, problem->format);
+    fp4_sm100_preload_quantizer(queue, problem);
 }
 
-cublasStatus_t multiply_one(const fp4_call *call, const product &own, void *workspace)
+cublasStatus_t multiply_one(const fp4_call *call, const product &own, const plan_state &state)
 {
     const fp4_type type = call->problem->output_type;
-    const float zero = 0;
+    const auto *factors =
+        reinterpret_cast<const fp4_sm100_factors *>(call->scratch + state.lists.factors_at);
     void *output = static_cast<char *>(call->output) + own.part.group.output * fp4_type_size(type);
     description all(own.part.group, type, call->weights + own.weights.scales,
                     call->scratch + own.tokens.scales);
     if (all.status) return all.status;
-    return LT(Matmul, handle(call->device), &all.operation, &own.part.factors[0],
+    call->queue->launches++;
+    return LT(Matmul, handle(call->queue->device), &all.operation, factors + own.part.index,
               call->weights + own.weights.codes, &all.weights, call->scratch + own.tokens.codes,
-              &all.tokens, &zero, output, &all.output, output, &all.output, &own.algorithm,
-              workspace, WORKSPACE_BYTES, fp4_gpu_of(call->device).stream);
+              &all.tokens, call->table, output, &all.output, output, &all.output, &own.algorithm,
+              call->scratch + state.workspace_at, WORKSPACE_BYTES, fp4_stream_of(call->queue));
 }
 
 void multiply(const fp4_call *call)
 {
     auto &state = *static_cast<plan_state *>(call->plan.state);
-    fp4_error &failure = fp4_gpu_of(call->device).failure;
+    fp4_error &failure = call->queue->failure;
     for (int64_t i = 0; i < state.count && !failure.text[0]; i++)
-        if (const cublasStatus_t status =
-                multiply_one(call, state.products()[i], call->scratch + state.workspace_at))
-            fp4_error_set(&failure, "cuBLASLt failed on %s with status %d", call->device->uuid,
-                          int(status));
+        if (const cublasStatus_t status = multiply_one(call, state.products()[i], state))
+            fp4_error_set(&failure, "cuBLASLt failed on %s with status %d",
+                          call->queue->device->uuid, int(status));
 }
 
 } // namespace

@@ -45,6 +45,7 @@ FP4_DEVICE void fp4_sm100_store_n_block(const fp4_sm100_arguments &args,
                                         const fp4_sm100_block<FORMAT> &block,
                                         const fp4_sm100_tile &tile, int warp, int n_block)
 {
+    const fp4_sm100_factors factors = args.factors[tile.group];
     const int first_lane = warp % 4 * FP4_WARP;
     const int column =
         n_block * FP4_SM100_ROW_BLOCK_ROWS + first_lane + int(threadIdx.x % FP4_WARP);
@@ -53,9 +54,9 @@ FP4_DEVICE void fp4_sm100_store_n_block(const fp4_sm100_arguments &args,
          row += FP4_SM100_STORE_WARPS / 4 * FP4_SM100_TURN) {
         const uint32_t within = fp4_sm100_tensor_address(first_lane, row);
         float values[FP4_SM100_TURN], up[FP4_SM100_TURN];
-        fp4_sm100_read_turn(block.sums(n_block) + within, tile.factors[0], values);
+        fp4_sm100_read_turn(block.sums(n_block) + within, factors.sides[0], values);
         if (args.dual) {
-            fp4_sm100_read_turn(block.sums(1) + within, tile.factors[1], up);
+            fp4_sm100_read_turn(block.sums(1) + within, factors.sides[1], up);
             fp4_sm100_gate_turn(args.activation, values, up);
         }
         const int64_t at = tile.output + int64_t{row} * tile.n + column;

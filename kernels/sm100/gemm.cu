@@ -45,7 +45,7 @@ FP4_DEVICE void set_up(const fp4_sm100_arguments &args, fp4_sm100_block<FORMAT> 
     fp4_pdl_trigger();
 }
 
-/* Only the tokens wait for the previous kernel, and every store comes after some tokens. */
+/* The weights do not wait for the previous kernel. */
 template <fp4_format FORMAT>
 __global__ __launch_bounds__(THREADS, 1) void gemm(const __grid_constant__ fp4_sm100_arguments args)
 {
@@ -53,6 +53,7 @@ __global__ __launch_bounds__(THREADS, 1) void gemm(const __grid_constant__ fp4_s
     fp4_sm100_block<FORMAT> block(args.tiling);
     set_up(args, block, warp);
     if (warp < FP4_SM100_STORE_WARPS) {
+        fp4_pdl_wait();
         fp4_sm100_each_tile(args,
                             [&](const tile &t) { fp4_sm100_store_tile(args, block, t, warp); });
     } else if (warp == WEIGHT_WARP) {
@@ -71,64 +72,66 @@ __global__ __launch_bounds__(THREADS, 1) void gemm(const __grid_constant__ fp4_s
     if (warp == MMA_WARP) fp4_tensor_free(block.tensor, FP4_SM100_COLUMNS);
 }
 
-/* The arguments hold the tensor maps, and are kept from launch to launch. */
 struct plan_state {
     fp4_sm100_lists lists;
-    fp4_sm100_arguments args;
+    int64_t tiles;
+    fp4_sm100_tiling tiling;
 };
 
 template <fp4_format FORMAT>
 const char *refuses(const fp4_device *device, const fp4_problem *problem)
 {
     if (const char *why = fp4_sm100_refuses(device, problem)) return why;
-    return problem && problem->format != FORMAT ? "it is for the other format" : nullptr;
+    return problem && problem->weights.format != FORMAT ? "it is for the other format" : nullptr;
 }
 
 template <fp4_format FORMAT>
-void plan(const fp4_device *device, const fp4_problem *problem, int variant, fp4_plan *out)
+void plan(fp4_queue *queue, const fp4_problem *problem, fp4_plan *out)
 {
-    const fp4_sm100_schedule schedule = fp4_sm100_plan(device, problem, variant, out);
-    auto *state = fp4_sm100_new_state<plan_state>(out);
-    state->lists = schedule.lists;
-    state->args.tile_count = schedule.tiles;
-    state->args.tiling = schedule.tiling;
-    state->args.dual = problem->sides == 2;
-    state->args.activation = problem->activation;
-    state->args.output_type = problem->output_type;
-    fp4_sm100_preload(device, gemm<FORMAT>);
-    fp4_sm100_preload_quantizer(device, FORMAT);
+    const fp4_sm100_schedule schedule = fp4_sm100_plan(queue->device, problem, out);
+    if (auto *state = fp4_sm100_new_state<plan_state>(out))
+        *state = {schedule.lists, schedule.tiles, schedule.tiling};
+    fp4_sm100_preload(queue, gemm<FORMAT>);
+    fp4_sm100_preload_quantizer(queue, problem);
 }
 
-/* A map is made when its memory is first seen. Only a timed run has several copies of weights. */
-void bind(const fp4_call *call, fp4_sm100_arguments &args)
+fp4_sm100_arguments arguments_for(const fp4_call *call, const plan_state &state)
 {
+    const fp4_problem &problem = *call->problem;
     const int64_t weight_lines = call->plan.weight_bytes / FP4_SM100_LINE_BYTES;
-    const int64_t token_lines = call->plan.scratch_bytes / FP4_SM100_LINE_BYTES;
-    if (args.weights != call->weights)
-        args.weight_map = fp4_sm100_map_lines(call->device, call->weights, weight_lines,
-                                              FP4_SM100_ROW_BLOCK_ROWS);
-    for (int i = 0; args.tokens != call->scratch && i < FP4_SM100_WIDTHS; i++) {
+    const int64_t token_lines = state.lists.factors_at / FP4_SM100_LINE_BYTES;
+    fp4_sm100_arguments args = {
+        .weight_map =
+            fp4_sm100_map_lines(call->queue, call->weights, weight_lines, FP4_SM100_ROW_BLOCK_ROWS),
+        .weights = call->weights,
+        .tokens = call->scratch,
+        .factors =
+            reinterpret_cast<const fp4_sm100_factors *>(call->scratch + state.lists.factors_at),
+        .output = call->output,
+        .tiles = reinterpret_cast<const tile *>(call->table),
+        .tile_count = state.tiles,
+        .tiling = state.tiling,
+        .dual = problem.sides == 2,
+        .activation = problem.activation,
+        .output_type = problem.output_type};
+    for (int i = 0; i < FP4_SM100_WIDTHS; i++) {
         const int width = (i + 1) * FP4_SM100_ROW_MULTIPLE;
-        if (width <= fp4_min(args.tiling.width, token_lines))
+        if (width <= fp4_min(state.tiling.width, token_lines))
             args.token_maps[i] =
-                fp4_sm100_map_lines(call->device, call->scratch, token_lines, width);
+                fp4_sm100_map_lines(call->queue, call->scratch, token_lines, width);
     }
-    args.weights = call->weights;
-    args.tokens = call->scratch;
-    args.output = call->output;
-    args.tiles = reinterpret_cast<const tile *>(call->table);
+    return args;
 }
 
 /* Asking for all of shared memory keeps a second block from waiting for the tensor memory. */
 template <fp4_format FORMAT>
 void multiply(const fp4_call *call)
 {
-    fp4_sm100_arguments &args = static_cast<plan_state *>(call->plan.state)->args;
-    if (args.tile_count == 0) return;
-    bind(call, args);
-    const auto blocks = unsigned(fp4_min(args.tile_count, call->device->processors));
-    fp4_sm90_launch(call->device, "the sm100 product", {blocks, THREADS, FP4_SM100_SHARED_BYTES},
-                    gemm<FORMAT>, args);
+    const auto &state = *static_cast<const plan_state *>(call->plan.state);
+    if (state.tiles == 0) return;
+    const auto blocks = unsigned(fp4_min(state.tiles, call->queue->device->processors));
+    fp4_gpu_launch_pdl(call->queue, "the sm100 GEMM", gemm<FORMAT>,
+                       {blocks, THREADS, FP4_SM100_SHARED_BYTES}, arguments_for(call, state));
 }
 
 } // namespace

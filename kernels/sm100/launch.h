@@ -6,13 +6,12 @@
 
 #include "kernels/sm100/layout.h"
 #include "kernels/sm100/ptx.h"
-#include "kernels/sm90/launch.h"
 
 /* Loads a kernel, and lets it have all of shared memory. */
 template <class Kernel>
-void fp4_sm100_preload(const fp4_device *device, Kernel kernel)
+void fp4_sm100_preload(fp4_queue *queue, Kernel kernel)
 {
-    fp4_gpu_check(device,
+    fp4_gpu_check(queue,
                   cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                        FP4_SM100_SHARED_BYTES),
                   "loading a kernel");
@@ -20,7 +19,7 @@ void fp4_sm100_preload(const fp4_device *device, Kernel kernel)
 
 /* Device memory as lines of 128 bytes, copied `box_lines` at a time with the 128-byte swizzle. The
  * driver's function is looked up, since a login node has no driver to link with. */
-inline fp4_tensor_map fp4_sm100_map_lines(const fp4_device *device, void *memory, int64_t lines,
+inline fp4_tensor_map fp4_sm100_map_lines(fp4_queue *queue, void *memory, int64_t lines,
                                           int box_lines)
 {
     const char *doing = "making a tensor map";
@@ -29,7 +28,7 @@ inline fp4_tensor_map fp4_sm100_map_lines(const fp4_device *device, void *memory
     const cuuint32_t box[] = {FP4_SM100_LINE_BYTES, cuuint32_t(box_lines)}, every[] = {1, 1};
     fp4_tensor_map map = {};
     void *found = nullptr;
-    fp4_gpu_check(device,
+    fp4_gpu_check(queue,
                   cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
                                                    cudaEnableDefault),
                   doing);
@@ -37,7 +36,7 @@ inline fp4_tensor_map fp4_sm100_map_lines(const fp4_device *device, void *memory
     if (!encode || encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, memory, sizes, &pitch, box, every,
                           CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                           CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE))
-        fp4_gpu_check(device, cudaErrorInvalidValue, doing);
+        fp4_gpu_check(queue, cudaErrorInvalidValue, doing);
     return map;
 }
 

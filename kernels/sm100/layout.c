@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "quant/alloc.h"
-
 enum {
     /* Tensor cores round each sum of 64 products toward zero, by up to 2^-23 of the running total.
      * Over this K of one sign, that could just reach the bound of 1e-4. */
@@ -24,15 +22,6 @@ static double most_lines(const fp4_problem *problem)
     return lines;
 }
 
-static bool has_extreme_factor(const fp4_operand *operand)
-{
-    for (int i = 0; fp4_is_converted(operand) && i < operand->count; i++) {
-        const float factor = operand->matrices[i].factor;
-        if (!(factor >= 0x1p-60f && factor <= 0x1p60f)) return true;
-    }
-    return false;
-}
-
 const char *fp4_sm100_refuses(const fp4_device *device, const fp4_problem *problem)
 {
     /* Later is not enough: sm_120 has no tensor memory, and less than half the shared memory. */
@@ -45,10 +34,8 @@ const char *fp4_sm100_refuses(const fp4_device *device, const fp4_problem *probl
         if (fp4_max(group->m, group->n) >= MOST_ROWS) return "it takes sizes below 2^30";
     }
     if (most_lines(problem) > MOST_LINES) return "it takes operands of up to 128 GiB";
-    if (fp4_is_extreme(&problem->inputs) || fp4_is_extreme(&problem->weights))
+    if (problem->extreme_inputs || problem->facts.extreme)
         return "a tensor's largest magnitude is below 2^-40 or above 2^40";
-    if (has_extreme_factor(&problem->inputs) || has_extreme_factor(&problem->weights))
-        return "a tensor scale is below 2^-60 or above 2^60";
     return NULL;
 }
 
@@ -67,11 +54,11 @@ static int add_row_blocks(fp4_sm100_store *store, fp4_format format, cut rows)
     for (int64_t row = 0; row < rows.rows; row += rows.width) {
         const int own = (int)fp4_min(rows.rows - row, rows.width);
         const int height = (int)fp4_round_up(own, rows.multiple);
-        store->row_blocks = fp4_grow(store->row_blocks, store->count, sizeof *store->row_blocks);
         store->row_blocks[store->count++] = (fp4_sm100_row_block){
             .codes = store->bytes,
             .first_row = rows.first_row + row,
             .matrix = rows.matrix,
+            .factors = -1,
             .rows = own,
             .height = height,
             .steps = steps,
@@ -87,39 +74,42 @@ static int add_row_blocks(fp4_sm100_store *store, fp4_format format, cut rows)
     return first;
 }
 
-static float factor_of(const fp4_operand *operand, int index, fp4_format format)
-{
-    if (fp4_is_converted(operand)) return operand->matrices[index].factor;
-    return fp4_late_factor(format, fp4_from_bf16(operand->ranges[index].amax));
-}
-
 static fp4_sm100_part add_group(fp4_sm100_layout *layout, const fp4_problem *problem, int g,
                                 int width)
 {
-    const fp4_format format = problem->format;
+    const fp4_format format = problem->weights.format;
     const fp4_group *group = &problem->groups[g];
     const bool row_major = width == FP4_SM100_ROW_MAJOR;
-    fp4_sm100_part part = {.group = *group};
+    fp4_sm100_part part = {.group = *group, .index = g};
     part.tokens = add_row_blocks(&layout->inputs, format,
                                  (cut){group->input, group->first_row, group->m, group->k,
                                        row_major ? FP4_SM100_ROW_BLOCK_ROWS : width,
                                        FP4_SM100_ROW_MULTIPLE, row_major});
+    if (group->m > 0) layout->inputs.row_blocks[part.tokens].factors = g;
     for (int side = 0; side < problem->sides; side++) {
-        const int matrix = fp4_weight_index(problem, g, side);
+        const int matrix = fp4_weight_index(problem->group_count, g, side);
         part.weights[side] =
             add_row_blocks(&layout->weights, format,
                            (cut){matrix, 0, group->n, group->k, FP4_SM100_ROW_BLOCK_ROWS,
                                  FP4_SM100_ROW_BLOCK_ROWS, row_major});
-        part.factors[side] = factor_of(&problem->inputs, group->input, format) *
-                             factor_of(&problem->weights, matrix, format);
     }
     return part;
 }
 
 fp4_sm100_layout fp4_sm100_lay_out(const fp4_problem *problem, int width)
 {
-    fp4_sm100_layout layout = {.parts = fp4_calloc(problem->group_count, sizeof *layout.parts)};
-    for (int g = 0; g < problem->group_count; g++) {
+    int64_t inputs = 1, weights = 1;
+    for (const fp4_group *group = problem->groups; group < problem->groups + problem->group_count;
+         group++) {
+        inputs += fp4_ceil_div(group->m, width ? width : FP4_SM100_ROW_BLOCK_ROWS);
+        weights += problem->sides * fp4_ceil_div(group->n, FP4_SM100_ROW_BLOCK_ROWS);
+    }
+    fp4_sm100_layout layout = {{malloc(inputs * sizeof(fp4_sm100_row_block))},
+                               {malloc(weights * sizeof(fp4_sm100_row_block))},
+                               .group_count = problem->group_count};
+    if (layout.inputs.row_blocks && layout.weights.row_blocks)
+        layout.parts = malloc(problem->group_count * sizeof *layout.parts);
+    for (int g = 0; layout.parts && g < problem->group_count; g++) {
         const fp4_sm100_part part = add_group(&layout, problem, g, width);
         if (part.group.m > 0 && part.group.n > 0) layout.parts[layout.part_count++] = part;
     }
@@ -141,10 +131,15 @@ fp4_sm100_lists fp4_sm100_start_plan(const fp4_sm100_layout *layout, int64_t own
     const size_t row_blocks = (size_t)layout->inputs.count + layout->weights.count;
     plan->weight_bytes = layout->weights.bytes;
     plan->scratch_bytes = layout->inputs.bytes;
+    const int64_t factors_at = fp4_take_room(
+        &plan->scratch_bytes, layout->group_count * (int64_t)sizeof(fp4_sm100_factors));
     plan->table_bytes = fp4_round_up(own_bytes, _Alignof(fp4_sm100_row_block));
-    plan->table = fp4_calloc(plan->table_bytes + row_blocks * sizeof(fp4_sm100_row_block), 1);
+    plan->table = calloc(plan->table_bytes + row_blocks * sizeof(fp4_sm100_row_block) + 1, 1);
+    plan->lacks_memory |= !plan->table || !layout->parts;
+    plan->needs_moderate_inputs = true;
+    if (plan->lacks_memory) return (fp4_sm100_lists){0};
     const fp4_sm100_list inputs = append(plan, &layout->inputs);
-    return (fp4_sm100_lists){inputs, append(plan, &layout->weights)};
+    return (fp4_sm100_lists){inputs, append(plan, &layout->weights), factors_at};
 }
 
 void fp4_sm100_layout_free(fp4_sm100_layout *layout)

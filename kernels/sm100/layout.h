@@ -48,10 +48,16 @@ typedef struct {
     int64_t codes, scales; /* offsets in the operand's memory */
     int64_t first_row;     /* in the matrix */
     int matrix;
+    int factors;      /* the group whose factors it sets, or -1 */
     int rows, height; /* without and with padding */
     int steps;
     int row_pitch, step_pitch; /* bytes from a line to the next row's, and to the next step's */
 } fp4_sm100_row_block;
+
+/* What each side's sums of a group are multiplied by. The inputs' quantizer finds them. */
+typedef struct __attribute__((aligned(16))) {
+    float sides[2];
+} fp4_sm100_factors;
 
 /* One operand. */
 typedef struct {
@@ -64,13 +70,13 @@ typedef struct {
 typedef struct {
     fp4_group group;
     int tokens, weights[2]; /* its first row blocks */
-    float factors[2];       /* that each side's sums are multiplied by */
+    int index;              /* among all groups */
 } fp4_sm100_part;
 
 typedef struct {
     fp4_sm100_store inputs, weights;
     fp4_sm100_part *parts;
-    int part_count;
+    int part_count, group_count;
 } fp4_sm100_layout;
 
 /* Where the quantizer finds an operand's row blocks in a plan's table. */
@@ -82,18 +88,18 @@ typedef struct {
 /* Every Blackwell plan's state begins with this. */
 typedef struct {
     fp4_sm100_list inputs, weights;
+    int64_t factors_at; /* in the scratch, behind the inputs */
 } fp4_sm100_lists;
 
 /* The refusals that all Blackwell rows share. */
 const char *fp4_sm100_refuses(const fp4_device *device, const fp4_problem *problem);
 
 /* Cuts each group's tokens into row blocks of `width`, or lays both operands out
- * FP4_SM100_ROW_MAJOR.
- */
+ * FP4_SM100_ROW_MAJOR. If the host lacks memory for that, `parts` is NULL. */
 fp4_sm100_layout fp4_sm100_lay_out(const fp4_problem *problem, int width);
 
 /* Sizes the plan's workspaces, and gives it a table that begins with `own_bytes` of zeros for the
- * caller to fill. */
+ * caller to fill, unless the plan then lacks memory. */
 fp4_sm100_lists fp4_sm100_start_plan(const fp4_sm100_layout *layout, int64_t own_bytes,
                                      fp4_plan *plan);
 

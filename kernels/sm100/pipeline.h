@@ -8,9 +8,9 @@
 
 struct fp4_sm100_arguments {
     fp4_tensor_map weight_map;
-    fp4_tensor_map
-        token_maps[FP4_SM100_WIDTHS]; /* a box is one step of a row block of each width */
+    fp4_tensor_map token_maps[FP4_SM100_WIDTHS]; /* a box is a row block's step, by width */
     const uint8_t *weights, *tokens;
+    const fp4_sm100_factors *factors;
     void *output;
     const fp4_sm100_tile *tiles;
     int64_t tile_count;
@@ -51,18 +51,17 @@ struct fp4_sm100_ring {
 /* One thread's view of its block's memories. Row blocks are numbered: 0 the tokens, then the
  * n-blocks.
  *
- * Shared   | barriers | stage | stage | ..., each | tokens | n-blocks | the scales of each row
- * block | Tensor   | accumulators: [buffer][n-block][token] | the scales of each row block | */
+ * Shared   | barriers | stage | ..., each | tokens | n-blocks | each row block's scales |
+ * Tensor   | accumulators: [buffer][n-block][token] | each row block's scales | */
 template <fp4_format FORMAT>
 struct fp4_sm100_block {
-    static constexpr int SCALE_BYTES =
-        FORMAT == FP4_NVFP4 ? 2048 : 1024; /* of a row block's step */
+    static constexpr int SCALE_BYTES = FORMAT == FP4_NVFP4 ? 2048 : 1024; /* of one step */
     static constexpr int STAGE_BARRIER_BYTES = FP4_SM100_MOST_STAGES * fp4_sm100_ring::SLOT_BYTES;
     static constexpr int BARRIER_BYTES = STAGE_BARRIER_BYTES + 2 * fp4_sm100_ring::SLOT_BYTES;
     static_assert(BARRIER_BYTES + 4 <= FP4_SM100_FRONT_BYTES);
     static_assert(FP4_SM100_ROW_MULTIPLE * FP4_SM100_LINE_BYTES % FP4_SM100_SWIZZLE_BYTES == 0 &&
                       SCALE_BYTES % FP4_SM100_SWIZZLE_BYTES == 0,
-                  "every row_block of every stage begins where the swizzle does");
+                  "every row block of every stage begins where the swizzle does");
 
     fp4_sm100_tiling tiling;
     uint32_t shared, tensor = 0;

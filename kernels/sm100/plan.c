@@ -28,7 +28,7 @@ static fp4_sm100_tiling tiling_of(const fp4_problem *problem, int variant)
     const int room = FP4_SM100_SHARED_BYTES - FP4_SM100_SWIZZLE_BYTES - FP4_SM100_FRONT_BYTES;
     fp4_sm100_tiling tiling = {.width = (variant % FP4_SM100_WIDTHS + 1) * FP4_SM100_ROW_MULTIPLE,
                                .n_blocks = problem->sides + variant / FP4_SM100_WIDTHS};
-    tiling.stage_bytes = stage_bytes(problem->format, tiling.width, tiling.n_blocks);
+    tiling.stage_bytes = stage_bytes(problem->weights.format, tiling.width, tiling.n_blocks);
     tiling.stages = (int)fp4_min(room / tiling.stage_bytes, FP4_SM100_MOST_STAGES);
     tiling.buffers = 2 * tiling.n_blocks * tiling.width <= FP4_SM100_SUM_COLUMNS ? 2 : 1;
     return tiling;
@@ -59,7 +59,7 @@ static double cost_of(const fp4_device *device, const fp4_problem *problem, fp4_
             fp4_round_up(group->m, FP4_SM100_ROW_MULTIPLE) / fp4_ceil_div(group->m, tiling.width);
         tiles += own;
         loads += (double)own * fp4_sm100_steps(group->k) *
-                 stage_bytes(problem->format, (int)mean_width, tiling.n_blocks);
+                 stage_bytes(problem->weights.format, (int)mean_width, tiling.n_blocks);
     }
     if (tiles == 0) return 0;
     const double rounds = (double)fp4_ceil_div(tiles, device->processors);
@@ -106,7 +106,7 @@ static void add_tile(lister *list, const fp4_sm100_part *part, int64_t row_block
                            .steps = tokens->steps,
                            .n_blocks = dual || columns > FP4_SM100_ROW_BLOCK_ROWS ? 2 : 1,
                            .tokens = lines_of(tokens),
-                           .factors = {part->factors[0], part->factors[1]},
+                           .group = part->index,
                            .shares_weights = group->m > tokens->rows};
     for (int n_block = 0; n_block < tile.n_blocks; n_block++) {
         const int first = dual ? part->weights[n_block] : part->weights[0] + n_block;
@@ -136,9 +136,10 @@ static int longest_first(const void *a, const void *b)
     return x->tokens - y->tokens;
 }
 
-fp4_sm100_schedule fp4_sm100_plan(const fp4_device *device, const fp4_problem *problem, int variant,
+fp4_sm100_schedule fp4_sm100_plan(const fp4_device *device, const fp4_problem *problem,
                                   fp4_plan *plan)
 {
+    const int variant = plan->variant;
     const fp4_sm100_tiling tiling =
         variant == FP4_BEST_VARIANT ? best_tiling(device, problem) : tiling_of(problem, variant);
     fp4_sm100_schedule schedule = {.tiling = tiling};
@@ -148,9 +149,11 @@ fp4_sm100_schedule fp4_sm100_plan(const fp4_device *device, const fp4_problem *p
     fp4_sm100_layout layout = fp4_sm100_lay_out(problem, tiling.width);
     schedule.lists =
         fp4_sm100_start_plan(&layout, schedule.tiles * (int64_t)sizeof(fp4_sm100_tile), plan);
-    qsort(layout.parts, layout.part_count, sizeof *layout.parts, longest_first);
+    if (!plan->lacks_memory)
+        qsort(layout.parts, layout.part_count, sizeof *layout.parts, longest_first);
     lister list = {problem, &layout, tiling, plan->table};
-    for (int i = 0; i < layout.part_count; i++) add_tiles(&list, &layout.parts[i]);
+    for (int i = 0; !plan->lacks_memory && i < layout.part_count; i++)
+        add_tiles(&list, &layout.parts[i]);
     fp4_sm100_layout_free(&layout);
 
     plan->variants = variant_count(problem);

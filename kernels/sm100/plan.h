@@ -33,7 +33,7 @@ typedef struct {
     int width; /* its rows with their padding */
     int steps, n_blocks;
     fp4_sm100_lines tokens, weights[2];
-    float factors[2];    /* of each side */
+    int group;
     bool shares_weights; /* with other tiles, so L2 should keep them */
 } fp4_sm100_tile;
 
@@ -51,7 +51,7 @@ typedef struct {
 } fp4_sm100_schedule;
 
 /* Fills all of the plan but its state. */
-fp4_sm100_schedule fp4_sm100_plan(const fp4_device *device, const fp4_problem *problem, int variant,
+fp4_sm100_schedule fp4_sm100_plan(const fp4_device *device, const fp4_problem *problem,
                                   fp4_plan *plan);
 
 #ifdef __cplusplus

@@ -94,26 +94,45 @@ FP4_DEVICE void store_span(const fp4_sm100_row_block &row_block, uint8_t *to, in
         make_uint4(own.words[0], own.words[1], own.words[2], own.words[3]);
 }
 
+struct arguments {
+    const fp4_sm100_row_block *row_blocks;
+    fp4_operand operand;
+    uint8_t *to;
+    /* The rest is for the inputs. */
+    const int32_t *row_tokens;
+    fp4_sm100_factors *factors;
+    const fp4_scaling *weight_scalings;
+    int group_count, sides;
+};
+
+FP4_DEVICE void set_factors(const arguments &args, int group, float input_factor)
+{
+    const int side = int(threadIdx.x);
+    if (group < 0 || side >= 2 || blockIdx.x % QUARTERS != 0 || blockIdx.y != 0) return;
+    const int index = fp4_weight_index(args.group_count, group, side % args.sides);
+    args.factors[group].sides[side] = input_factor * args.weight_scalings[index].factor;
+}
+
 template <fp4_format FORMAT>
-__global__ __launch_bounds__(THREADS) void quantize(const fp4_sm100_row_block *row_blocks,
-                                                    const fp4_matrix *matrices, uint8_t *to)
+__global__ __launch_bounds__(THREADS) void quantize(const arguments args)
 {
     fp4_pdl_wait();
     fp4_pdl_trigger();
-    const fp4_sm100_row_block row_block = row_blocks[blockIdx.x / QUARTERS];
-    const fp4_matrix matrix = matrices[row_block.matrix];
-    const float tensor_scale =
-        matrix.converted ? 1 : fp4_tensor_scale(FORMAT, fp4_matrix_amax(matrix));
+    const fp4_sm100_row_block row_block = args.row_blocks[blockIdx.x / QUARTERS];
+    const fp4_matrix matrix = fp4_matrix_at(&args.operand, row_block.matrix);
+    const float tensor_scale = matrix.scaling->tensor.decode;
     const int row = int(blockIdx.x % QUARTERS * BLOCK_ROWS + threadIdx.x / SPANS);
+    const int64_t from =
+        row < row_block.rows ? fp4_source_row(args.row_tokens, row_block.first_row + row) : 0;
+    set_factors(args, row_block.factors, matrix.scaling->factor);
 #pragma unroll 1
     for (int step = int(blockIdx.y); step < row_block.steps; step += int(gridDim.y)) {
         const int column = step * FP4_SM100_STEP + int(threadIdx.x % SPANS * SPAN);
         span own = {};
         if (row < row_block.rows && column < matrix.k)
-            own = matrix.converted ? copy_span<FORMAT>(matrix, row_block.first_row + row, column)
-                                   : quantize_span<FORMAT>(matrix, tensor_scale,
-                                                           row_block.first_row + row, column);
-        store_span<FORMAT>(row_block, to, row, column, own);
+            own = matrix.codes ? copy_span<FORMAT>(matrix, from, column)
+                               : quantize_span<FORMAT>(matrix, tensor_scale, from, column);
+        store_span<FORMAT>(row_block, args.to, row, column, own);
     }
 }
 
@@ -123,17 +142,17 @@ auto kernel_for(fp4_format format)
 }
 
 /* Blocks share out the steps only as far as it takes to fill the device. */
-void launch(const fp4_call *call, const fp4_operand &operand, fp4_sm100_list list, uint8_t *to)
+void launch(const fp4_call *call, fp4_sm100_list list, arguments args)
 {
     constexpr int BLOCKS_PER_PROCESSOR = 32;
     if (list.count == 0) return;
     const int64_t blocks = int64_t{list.count} * QUARTERS;
-    const int64_t shares = fp4_ceil_div(call->device->processors * BLOCKS_PER_PROCESSOR, blocks);
+    const int64_t shares =
+        fp4_ceil_div(call->queue->device->processors * BLOCKS_PER_PROCESSOR, blocks);
     const dim3 grid = {unsigned(blocks), unsigned(fp4_min(shares, list.most_steps))};
-    fp4_sm90_launch(call->device, "the sm100 quantizer", {grid, THREADS},
-                    kernel_for(call->problem->format),
-                    reinterpret_cast<const fp4_sm100_row_block *>(call->table + list.at),
-                    operand.on_device, to);
+    args.row_blocks = reinterpret_cast<const fp4_sm100_row_block *>(call->table + list.at);
+    fp4_gpu_launch_pdl(call->queue, "the sm100 quantizer", kernel_for(args.operand.format),
+                       {grid, THREADS}, args);
 }
 
 const fp4_sm100_lists &lists_of(const fp4_call *call)
@@ -143,17 +162,22 @@ const fp4_sm100_lists &lists_of(const fp4_call *call)
 
 } // namespace
 
-void fp4_sm100_preload_quantizer(const fp4_device *device, fp4_format format)
+void fp4_sm100_preload_quantizer(fp4_queue *queue, const fp4_problem *problem)
 {
-    fp4_gpu_preload(device, kernel_for(format));
+    fp4_gpu_preload(queue, kernel_for(problem->weights.format));
+    fp4_gpu_preload_converter(queue, &problem->inputs);
 }
 
-void fp4_sm100_quantize_weights(const fp4_call *call)
+void fp4_sm100_pack_weights(const fp4_call *call)
 {
-    launch(call, call->problem->weights, lists_of(call).weights, call->weights);
+    launch(call, lists_of(call).weights, {.operand = call->problem->weights, .to = call->weights});
 }
 
-void fp4_sm100_quantize_inputs(const fp4_call *call)
+void fp4_sm100_pack_inputs(const fp4_call *call)
 {
-    launch(call, call->problem->inputs, lists_of(call).inputs, call->scratch);
+    const fp4_problem &problem = *call->problem;
+    launch(call, lists_of(call).inputs,
+           {nullptr, call->inputs, call->scratch, fp4_gathered_rows(call),
+            reinterpret_cast<fp4_sm100_factors *>(call->scratch + lists_of(call).factors_at),
+            problem.weights.scalings, problem.group_count, problem.sides});
 }

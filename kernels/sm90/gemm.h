@@ -1,168 +1,183 @@
-/* The sm90 product: Y[m][n] = X[m][k] * W[n][k]^T on exact FP4 operands, with fp32 sums.
+/* The sm90 GEMM: Y[m][n] = X[m][k] * W[n][k]^T on exact operands, with fp32 sums.
  *
  * Operands  swapped. W is wgmma's register operand: 4 bits in memory, decoded in registers. X is
  *           stored decoded, and is wgmma's narrow side, so a group of 72 tokens costs 72, not 128.
  * Tile      128 (short) or 256 (tall) weight rows, by 8 to 160 tokens.
- * Warps     0 loads weights and 1 loads tokens; 4-7 and 8-11 each multiply one panel of a strip.
- * Blocks    one for each multiprocessor, each with a list of runs from the planner. Two may form
- *           a cluster, which has twice the rows and fetches its tokens from L2 once.
+ * Warps     0 loads weights, 1 tokens, 2 tasks and 3 their factors; 4-7 and 8-11 each multiply one
+ *           panel of an n-block.
+ * Blocks    one for each multiprocessor. Each has a list of tasks, and may then draw on one queue.
  *
- *   global --bulk copies--> | unit | unit | tokens | --full--> decode -> wgmma -> join -> store
+ *   global --bulk copies--> | unit | unit | tokens | --full--> decode -> wgmma -> reduce -> store
  *      warps 0 and 1 ^------------------ empty ------------------------' warps 4-11
  *
- * layout.h has the memory layouts, formats.h the decoding, and plan.h the choice of tiles. */
+ * layout.h has the memory layouts, formats.h the decoding, and task.h the tasks. */
 #ifndef FP4_KERNELS_SM90_GEMM_H
 #define FP4_KERNELS_SM90_GEMM_H
 
-#include "kernels/sm90/epilogue.h"
-#include "kernels/sm90/fused.h"
-#include "kernels/sm90/kernels.h"
-#include "kernels/sm90/launch.h"
-#include "kernels/sm90/plan.h"
+#include "kernels/sm90/launchers.h"
 #include "kernels/sm90/split_k.h"
+#include "kernels/sm90/wide_tokens.h"
 
 constexpr int FP4_SM90_THREADS = 128 + FP4_SM90_CONSUMERS;
 
-/* Registers for each thread at launch. Short tiles leave some over, so that the input's quantizer
- * can share a multiprocessor with them, and one's start hides behind the other's work. */
-template <fp4_sm90_loop LOOP>
-constexpr int FP4_SM90_REGISTERS = LOOP == FP4_SM90_TALL ? 168 : 152;
+/* Registers for each thread at launch. Short tiles leave some over, so that the next kernel can
+ * share a multiprocessor with them, and one's start hides behind the other's work. */
+template <bool TALL>
+constexpr int FP4_SM90_REGISTERS = TALL ? 168 : 136;
 constexpr int FP4_SM90_LOADER_REGISTERS = 24;
 
-template <class Route, fp4_sm90_loop LOOP>
-FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args, const fp4_sm90_run *runs,
-                            fp4_ring<Route> ring, uint8_t *shared)
+template <class Path, class Sums>
+FP4_DEVICE void fp4_sum_in_fp8(const fp4_task_slot &slot, fp4_consumer<Path> &self, Sums &sums)
 {
-    constexpr int WIDEST =
-        LOOP == FP4_SM90_FUSED ? FP4_SM90_FUSED_WIDEST : FP4_SM90_WIDEST(Route::ROUTE);
-    const uint32_t to_block =
-        fp4_cluster_address(ring.base, threadIdx.x % args.cluster) - ring.base;
-    fp4_consumer<Route> self = {args, ring, int(threadIdx.x) - 128, to_block};
-    auto *desks = reinterpret_cast<fp4_desk *>(shared + FP4_SM90_BARRIER_BYTES);
-    fp4_desk &desk = desks[fp4_uniform(self.thread / 128)];
-    fp4_desk_fetch(desk.runs, runs, sizeof *runs, self.thread, 0);
-    fp4_desk_await(self.thread);
-    fp4_pdl_wait();
-    for (int index = 0, stages; (stages = fp4_uniform(desk.runs[index % 3].stages)); index++) {
-        const fp4_sm90_run &run = desk.runs[index % 3];
-        fp4_desk_fetch(&desk.runs[(index + 1) % 3], runs + index + 1, sizeof run, self.thread, 0);
-        fp4_desk_fetch_factors<LOOP>(desk, args, run, self.thread);
-        if constexpr (LOOP == FP4_SM90_FUSED)
-            fp4_quantize_own_tokens<Route>(args, run, self.thread, shared + FP4_SM90_FRONT_BYTES,
-                                           desks);
-        fp4_sums<WIDEST, LOOP == FP4_SM90_TALL> sums = {};
-        fp4_multiply_run<Route, LOOP, 8, WIDEST>(fp4_uniform(run.width), self, stages, sums);
+    const int tokens = fp4_uniform(slot.task.token_count), stages = fp4_uniform(slot.task.stages);
+    sums = {};
+    if constexpr (Path::HAS_WIDE_TOKENS && Sums::PANELS == 1)
+        if (fp4_uniform(slot.may_chain))
+            return fp4_mainloop<fp4_promotion::chained, 8, Sums::WIDEST>(tokens, self, stages,
+                                                                         sums);
+    fp4_mainloop<fp4_promotion::each_k_block, 8, Sums::WIDEST>(tokens, self, stages, sums);
+}
 
-        const int thread = fp4_fresh_thread_index() - 128;
-        fp4_desk_await(thread);
-        if constexpr (LOOP == FP4_SM90_FUSED) fp4_apply_token_factors(desk, thread, sums);
-        if (fp4_uniform(run.parts) == 1 || fp4_join_parts(args, run, thread, sums))
-            fp4_store_tile<LOOP != FP4_SM90_FUSED>(args, run, thread, sums, desk);
+/* A sum that would grow too long is set aside in the block's own slot, and added at the end. */
+template <class Path, class Sums>
+FP4_DEVICE void fp4_sum_in_16_bits(const fp4_sm90_task &task, fp4_consumer<Path> &self, Sums &sums)
+{
+    constexpr int LONGEST = FP4_SM90_LONGEST_SUM * Sums::PANELS / 2;
+    const fp4_sm90_arguments &args = self.args;
+#pragma unroll 1
+    for (int done = 0;; done += LONGEST) {
+        const int tokens = fp4_uniform(task.token_count), stages = fp4_uniform(task.stages) - done;
+        sums = {};
+        fp4_mainloop<fp4_promotion::each_k_block, 8, Sums::WIDEST>(tokens, self,
+                                                                   min(stages, LONGEST), sums);
+        const bool ends = fp4_uniform(task.stages) - done <= LONGEST;
+        if (ends && done == 0) return;
+        float4 *slot = args.partial_sums +
+                       int64_t{FP4_SM90_SLOTS(gridDim.x) + blockIdx.x} * args.slot_vectors +
+                       (fp4_fresh_thread_index() - 128);
+        if (done > 0) fp4_add_all_parts(sums, task.token_count, slot, 0, 1, -1);
+        if (ends) return;
+        fp4_store_partial(sums, task.token_count, slot);
     }
 }
 
-template <class Route, fp4_sm90_loop LOOP>
-__global__ __maxnreg__(FP4_SM90_REGISTERS<LOOP>) void fp4_sm90_gemm(
+template <class Path, class Sums>
+FP4_DEVICE void fp4_finish_task(const fp4_sm90_arguments &args, const fp4_task_slot &slot,
+                                int thread, Sums &sums, int &turn)
+{
+    const fp4_sm90_task &task = slot.task;
+    const int tokens = fp4_uniform(task.token_count);
+    if constexpr (Path::HAS_WIDE_TOKENS)
+        if (fp4_uniform(slot.has_wide_tokens))
+            fp4_redo_wide_tokens({args.weights + task.weights, args.tokens + task.tokens,
+                                  task.second_unit, int64_t{task.group_rows} * FP4_SM90_LINE_BYTES,
+                                  0, task.stages * 2 / Sums::PANELS, tokens},
+                                 slot.factors.tokens, thread, sums);
+    if (fp4_uniform(task.parts) > 1 && !fp4_reduce_partials(args, task, thread, sums)) return;
+    const int own_stride = fp4_uniform(task.output_stride);
+    const fp4_output_tile tile = {
+        task.output + (own_stride ? 0 : int64_t{task.first_row} * args.output_stride),
+        own_stride ? own_stride : args.output_stride, tokens, fp4_uniform(task.column_count)};
+    const float amax = fp4_store_tile(args.output, tile, thread, sums, slot.factors,
+                                      fp4_front().staging[fp4_uniform(thread / 128)], turn);
+    if (!args.output_partials) return;
+    const uint32_t bits = fp4_warp_max(fp4_to_bf16(amax) < FP4_BF16_INF ? fp4_bits(amax) : 0);
+    if (thread % FP4_WARP == 0) atomicMax(&fp4_front().amax, bits);
+}
+
+/* Its tokens come only after their loader's wait for the previous kernel, but it stores too. */
+template <class Path, bool TALL>
+FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args)
+{
+    fp4_task_cursor cursor;
+    bool more = fp4_uniform(cursor.await_task());
+    fp4_consumer<Path> self = {args, fp4_first_stage<Path>(), int(threadIdx.x) - 128};
+    self.ring.stages = fp4_uniform(self.ring.stages),
+    self.ring.stage_bytes = fp4_uniform(self.ring.stage_bytes);
+    fp4_pdl_wait();
+    fp4_pdl_trigger();
+    for (int turn = 0; more; more = fp4_uniform(cursor.await_task())) {
+        fp4_accumulators<FP4_SM90_WIDEST(Path::PATH), TALL> sums;
+        if (Path::HAS_WIDE_TOKENS) cursor.await_factors();
+        if constexpr (Path::PATH == FP4_SM90_FP8)
+            fp4_sum_in_fp8(cursor.slot(), self, sums);
+        else
+            fp4_sum_in_16_bits(cursor.slot().task, self, sums);
+        const int thread = fp4_fresh_thread_index() - 128;
+        if (!Path::HAS_WIDE_TOKENS) cursor.await_factors();
+        fp4_finish_task<Path>(args, cursor.slot(), thread, sums, turn);
+        fp4_warp_sync();
+        fp4_mbar_arrive_if(thread % FP4_WARP == 0, fp4_shared_address(&cursor.slot().empty));
+        cursor.advance();
+    }
+    if (!args.output_partials) return;
+    fp4_consumers_sync();
+    if (self.thread == 0)
+        args.output_partials[blockIdx.x] = {fp4_to_bf16(fp4_float(fp4_front().amax))};
+}
+
+/* It triggers the next kernel only after its wait, so that one may take all earlier ones as ended.
+ */
+template <class Path, bool TALL>
+__global__ __maxnreg__(FP4_SM90_REGISTERS<TALL>) void fp4_sm90_gemm(
     const __grid_constant__ fp4_sm90_arguments args)
 {
-    constexpr bool TALL = LOOP == FP4_SM90_TALL;
-    extern __shared__ __align__(1024) uint8_t shared[];
-    const fp4_ring<Route> ring = {uint32_t(__cvta_generic_to_shared(shared))};
-    const fp4_sm90_run *runs = args.runs + int64_t{blockIdx.x} * args.runs_per_block;
-    fp4_prefetch(reinterpret_cast<const char *>(runs) + threadIdx.x % 4 * 32);
-    fp4_pdl_trigger();
-    if (threadIdx.x < args.stages) {
-        const fp4_ring<Route> stage = {ring.base, threadIdx.x};
-        fp4_mbar_init(stage.full(), LOOP == FP4_SM90_FUSED ? 1 : 2);
-        fp4_mbar_init(stage.empty(), FP4_SM90_CONSUMERS / 32 * args.cluster);
-        fp4_mbar_publish();
-    }
-    __syncthreads();
-    if (args.cluster > 1) fp4_cluster_arrive(), fp4_cluster_wait();
-
-    if (fp4_uniform(threadIdx.x / 128) == 0) {
+    fp4_start_barriers(args);
+    if (fp4_uniform(int(threadIdx.x / 128)) == 0) {
         fp4_give_up_registers<FP4_SM90_LOADER_REGISTERS>();
-        if (threadIdx.x == 0) fp4_feed_weights<Route, TALL>(args, runs, ring);
-        if (threadIdx.x == 32 && LOOP != FP4_SM90_FUSED)
-            fp4_feed_tokens<Route, TALL>(args, runs, ring);
+        if (threadIdx.x == 0) fp4_load_weights<Path, TALL>(args);
+        if (threadIdx.x == 32) fp4_load_tokens<Path, TALL>(args);
+        if (threadIdx.x == 64) fp4_load_tasks(args);
+        if (threadIdx.x >= 96) fp4_load_factors<Path, TALL>(args);
     } else {
-        fp4_take_registers<(3 * FP4_SM90_REGISTERS<LOOP> - FP4_SM90_LOADER_REGISTERS) / 2>();
-        fp4_consume<Route, LOOP>(args, runs, ring, shared);
+        fp4_take_registers<(3 * FP4_SM90_REGISTERS<TALL> - FP4_SM90_LOADER_REGISTERS) / 2>();
+        fp4_consume<Path, TALL>(args);
     }
-    /* The other block of a pair may still signal this one's barriers. */
-    if (args.cluster > 1) fp4_cluster_arrive(), fp4_cluster_wait();
 }
 
-/* The functions of a route's row in the table of kernels. */
-template <class Route>
-struct fp4_sm90_row {
-    static auto kernel(const fp4_sm90_schedule &schedule)
-    {
-        if constexpr (Route::ROUTE == FP4_SM90_E4M3) {
-            if (schedule.loop == FP4_SM90_CHAINED) return fp4_sm90_gemm<Route, FP4_SM90_CHAINED>;
-            if (schedule.loop == FP4_SM90_FUSED) return fp4_sm90_gemm<Route, FP4_SM90_FUSED>;
-        }
-        return schedule.loop == FP4_SM90_TALL ? fp4_sm90_gemm<Route, FP4_SM90_TALL>
-                                              : fp4_sm90_gemm<Route, FP4_SM90_SHORT>;
-    }
+template <class Path>
+auto fp4_sm90_gemm_for(bool tall)
+{
+    return tall ? fp4_sm90_gemm<Path, true> : fp4_sm90_gemm<Path, false>;
+}
 
-    static const char *refuses(const fp4_device *device, const fp4_problem *problem)
-    {
-        return fp4_sm90_refuses(Route::ROUTE, device, problem);
-    }
+template <class Path>
+void fp4_sm90_launcher<Path>::preload(fp4_queue *queue)
+{
+    for (const bool tall : {false, true}) fp4_sm90_preload(queue, fp4_sm90_gemm_for<Path>(tall));
+}
 
-    static void plan(const fp4_device *device, const fp4_problem *problem, int variant,
-                     fp4_plan *out)
-    {
-        fp4_sm90_plan(Route::ROUTE, device, problem, variant, out);
-        fp4_sm90_packers<Route>::preload(device, problem);
-        fp4_gpu_check(device,
-                      cudaFuncSetAttribute(kernel(*static_cast<fp4_sm90_schedule *>(out->state)),
-                                           cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                           int(device->shared_bytes)),
-                      "loading the sm90 product");
-    }
-
-    static void multiply(const fp4_call *call)
-    {
-        const auto &schedule = *static_cast<const fp4_sm90_schedule *>(call->plan.state);
-        if (schedule.blocks == 0) return;
-        const fp4_sm90_arguments args = {
-            .runs = reinterpret_cast<const fp4_sm90_run *>(call->table + schedule.runs),
-            .weights = call->weights,
-            .scratch = call->scratch,
-            .partial_sums = reinterpret_cast<float4 *>(call->scratch + schedule.partial_sums),
-            .counters = reinterpret_cast<uint32_t *>(call->table + schedule.counters),
-            .output = call->output,
-            .runs_per_block = schedule.runs_per_block,
-            .slot_vectors = schedule.slot_bytes / int(sizeof(float4)),
-            .stages = schedule.stages,
-            .stage_bytes = schedule.stage_bytes,
-            .cluster = schedule.cluster,
-            .sides = call->problem->sides,
-            .activation = call->problem->activation,
-            .output_type = call->problem->output_type,
-        };
-        const unsigned shared_bytes = FP4_SM90_FRONT_BYTES + args.stages * args.stage_bytes;
-        fp4_sm90_launch(
-            call->device, "the sm90 product",
-            {dim3(schedule.blocks), FP4_SM90_THREADS, shared_bytes, unsigned(args.cluster)},
-            kernel(schedule), args);
-    }
-
-    static constexpr fp4_kernel row(const char *name, double epsilon, int rate)
-    {
-        using packers = fp4_sm90_packers<Route>;
-        return {name,
-                epsilon,
-                rate,
-                refuses,
-                plan,
-                packers::weights,
-                packers::tokens,
-                multiply,
-                Route::FORMAT == FP4_MXFP4};
-    }
-};
+template <class Path>
+void fp4_sm90_launcher<Path>::multiply(const fp4_call *call)
+{
+    const fp4_sm90_state &at = *fp4_sm90_state_of(call);
+    const auto [kind, tiling] = fp4_sm90_variant_of(call);
+    const bool is_static = kind == FP4_SM90_STATIC;
+    const fp4_sm90_arguments args = {
+        .tasks = reinterpret_cast<const fp4_sm90_task *>(is_static ? call->table + at.static_tasks
+                                                                   : call->scratch + at.tasks),
+        .weights = call->weights,
+        .tokens = call->scratch + at.tokens,
+        .token_factors = reinterpret_cast<const float *>(call->scratch + at.token_factors),
+        .partial_sums = reinterpret_cast<float4 *>(call->scratch + at.partial_sums),
+        .counters = reinterpret_cast<uint32_t *>(call->scratch + at.counters),
+        .output_partials = call->output_partials,
+        .output = fp4_sm90_output_of(call),
+        .scales = fp4_path_bf16::decoder(call->problem->weights.format),
+        .slot_vectors = fp4_sm90_slot_bytes(tiling) / int(sizeof(float4)),
+        .output_stride = int(call->groups.output_stride),
+        .streams = !is_static,
+    };
+    /* The device's scheduler may find narrower tiles, and give the ring more stages. */
+    const fp4_sm90_pipeline ring = {
+        fp4_sm90_pipeline_of(Path::PATH, tiling.tall, 8).stages,
+        fp4_sm90_pipeline_of(Path::PATH, tiling.tall, tiling.widest).stage_kib};
+    const auto shared_bytes = unsigned(fp4_min(
+        FP4_SM90_FRONT_BYTES + (ring.stages * ring.stage_kib << 10), FP4_SM90_SHARED_BYTES));
+    const fp4_launch_shape shape = {unsigned(call->queue->device->processors), FP4_SM90_THREADS,
+                                    shared_bytes};
+    fp4_gpu_launch_pdl(call->queue, "the sm90 GEMM", fp4_sm90_gemm_for<Path>(tiling.tall), shape,
+                       args);
+}
 
 #endif

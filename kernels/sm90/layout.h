@@ -1,16 +1,15 @@
-/* What the sm90 planner, quantizers and kernels agree on. Plain C, so that the planner is tested
- * without a GPU.
+/* What the sm90 planner, packers and GEMMs agree on.
  *
- * slab    as much of K as fills 128 bytes once decoded: 64 values, or 128 on the e4m3 route
- * panel   64 weight rows, which one wgmma takes. In a dual product, 32 of the gate and 32 of up.
- * strip   two panels, one for each multiplying warpgroup
- * unit    one slab of one strip: every thread's codes, then every thread's two scale bytes
+ * k-block  as much of K as fills 128 bytes once decoded: 64 values of 16 bits, or 128 as FP8
+ * panel    64 weight rows, which one wgmma takes. In a dual GEMM, 32 of the gate and 32 of up.
+ * n-block  two panels, one for each consumer warpgroup
+ * unit     one k-block of one n-block: every thread's codes, then every thread's two scale bytes
  *
- * weights  for each group: [strip][slab] units, then a float factor for each row of each strip
- * tokens   for each group: [slab][token][128 bytes], decoded and swizzled, then a factor for each
+ * weights  for each group: [n-block][k-block] units, then each n-block's row parameters
+ * tokens   for each group: [k-block][row][128 bytes], decoded and swizzled
  *
- * Slabs are padded to an even number and tokens to a multiple of 8, with zeros. Neither layout
- * depends on how the product is cut into tiles. */
+ * The k-blocks are padded with zeros to an even number. Neither layout depends on the tiling, and
+ * that of the weights depends on nothing but their shapes. */
 #ifndef FP4_KERNELS_SM90_LAYOUT_H
 #define FP4_KERNELS_SM90_LAYOUT_H
 
@@ -18,78 +17,82 @@
 
 enum {
     FP4_SM90_PANEL = 64,
-    FP4_SM90_STRIP = 128,
-    FP4_SM90_SLAB_BYTES = 128,
+    FP4_SM90_N_BLOCK = 128,
+    FP4_SM90_LINE_BYTES = 128, /* one k-block of one token */
     FP4_SM90_CONSUMERS = 256,
     FP4_SM90_SCALE_BYTES = 2 * FP4_SM90_CONSUMERS,
+    FP4_SM90_PARAMETER_BYTES = 8 * FP4_SM90_N_BLOCK, /* a factor and a bias for each row */
     FP4_SM90_MOST_STAGES = 8,
-    /* Shared memory in front of the ring: barriers, and what the epilogue works with. */
-    FP4_SM90_FRONT_BYTES = 21 * 1024,
-    /* The fused loop's limits: a row's pieces fit in a warp, and a thread has two at the most. */
-    FP4_SM90_FUSED_SLABS = 8, /* which the ring must hold */
-    FP4_SM90_FUSED_PIECES = 2 * FP4_SM90_CONSUMERS,
-    FP4_SM90_FUSED_WIDEST = FP4_SM90_FUSED_PIECES / 8,
+    FP4_SM90_MOST_BLOCKS = 160,
+    /* The rest of a multiprocessor's shared memory is left to the next kernel. */
+    FP4_SM90_SHARED_BYTES = 224 << 10,
+    /* Shared memory in front of the stages: barriers, and what the epilogue works with. */
+    FP4_SM90_FRONT_BYTES = 22 << 10,
+    /* Tensor cores round their running sum toward zero. Over more k-blocks than this, data of one
+     * sign would come near the error bound, so the sum so far is set aside. */
+    FP4_SM90_LONGEST_SUM = 256,
+    /* The most binades that a row's block scales may span, as E5M2 and as bf16. */
+    FP4_SM90_FP8_SPREAD = 26,
+    FP4_SM90_BF16_SPREAD = 100,
+    /* And a token's and a row of weights' together, for sums over two k-blocks in FP8. */
+    FP4_SM90_CHAINED_SPREAD = 6,
 };
 
-/* The type that operands are decoded to. */
-typedef enum { FP4_SM90_F16, FP4_SM90_E4M3, FP4_SM90_BF16 } fp4_sm90_route;
+/* What the tensor cores are given. */
+typedef enum { FP4_SM90_BF16, FP4_SM90_FP8, FP4_SM90_FP16 } fp4_sm90_path;
 
-/* The main loops. The last two are for the e4m3 route. */
-typedef enum {
-    FP4_SM90_SHORT,   /* a stage is two slabs of one strip */
-    FP4_SM90_TALL,    /* or one slab of two strips */
-    FP4_SM90_CHAINED, /* short, with scales so close that the tensor cores may add both slabs */
-    FP4_SM90_FUSED,   /* short, with so few tokens that each block quantizes its own */
-} fp4_sm90_loop;
+#define FP4_SM90_K_BLOCK(path) ((path) == FP4_SM90_FP8 ? 128 : 64)
+#define FP4_SM90_CODE_BYTES(path) (FP4_SM90_N_BLOCK * FP4_SM90_K_BLOCK(path) / 2)
+#define FP4_SM90_UNIT_BYTES(path) (FP4_SM90_CODE_BYTES(path) + FP4_SM90_SCALE_BYTES)
 
-#define FP4_SM90_SLAB_K(route) ((route) == FP4_SM90_E4M3 ? 128 : 64)
-#define FP4_SM90_CODE_BYTES(route) (FP4_SM90_STRIP * FP4_SM90_SLAB_K(route) / 2)
-#define FP4_SM90_UNIT_BYTES(route) (FP4_SM90_CODE_BYTES(route) + FP4_SM90_SCALE_BYTES)
+/* The most tokens in a tile. The FP8 path needs registers for a second set of accumulators. */
+#define FP4_SM90_WIDEST(path) ((path) == FP4_SM90_FP8 ? 128 : 160)
 
-/* Stages in the ring: some 70 KiB of weights, which cover the memory's latency. With more, every
- * block's first stage would queue behind the others' later ones. */
-#define FP4_SM90_DEEPEST(route) ((route) == FP4_SM90_E4M3 ? 4 : FP4_SM90_MOST_STAGES)
-
-/* The most tokens in a tile. The e4m3 route needs registers for a second set of sums. */
-#define FP4_SM90_WIDEST(route) ((route) == FP4_SM90_E4M3 ? 128 : 160)
-
-/* Where a group's operands lie, in bytes from the start of the weights or of the scratch. */
-typedef struct {
-    fp4_group shape;
-    int64_t weights, row_factors;
-    int64_t tokens, token_factors;
-    int32_t strips, slabs, padded_slabs, padded_tokens;
-} fp4_sm90_group;
-
-/* One row of the input, for its quantizer. Padding is a row that lies beyond the matrix. */
-typedef struct __attribute__((aligned(16))) {
-    int64_t row;
-    int64_t slab_row; /* where its first slab goes, in units of FP4_SM90_SLAB_BYTES */
-    int64_t factor;   /* where its factor goes */
-    int32_t input, slabs, slab_stride;
-} fp4_sm90_token;
-
-/* Consecutive stages of one tile, for one block. */
-typedef struct __attribute__((aligned(16))) {
-    int32_t stages;       /* none ends the block's list */
-    int32_t width;        /* tokens that are multiplied, a multiple of 8 */
-    int32_t token_count;  /* of which this many exist */
-    int32_t column_count; /* output columns that exist from the tile's first; may be negative */
-    int64_t weights, second_unit; /* the first unit, and from it to the stage's other one */
-    int64_t tokens, slab_stride;
-    int64_t row_factors, token_factors;
-    int64_t output, output_stride; /* in elements */
-    int32_t part, parts;           /* of a tile that is cut along K */
-    int32_t first_slot;            /* that tile's partial sums, and its counter */
-    int32_t comes_last;            /* the other parts will probably have finished */
-    const fp4_bf16 *input;         /* for the fused loop: the first token */
-    int32_t k, first_k;
-} fp4_sm90_run;
-
-/* Threads that quantize one token in the fused loop: four a slab, made up to a power of two. */
-FP4_HOST_DEVICE int fp4_sm90_fused_lanes(int stages)
+FP4_HOST_DEVICE int fp4_sm90_n_blocks(int64_t n, int sides)
 {
-    return stages > 2 ? 32 : 8 * stages;
+    return (int)((uint32_t)(n * sides + FP4_SM90_N_BLOCK - 1) / FP4_SM90_N_BLOCK);
+}
+
+/* With no K at all, one k-block of zeros makes the zeros of the output. */
+FP4_HOST_DEVICE int fp4_sm90_k_blocks(fp4_sm90_path path, int64_t k)
+{
+    const int blocks = path == FP4_SM90_FP8 ? ((int)k + 127) >> 7 : ((int)k + 63) >> 6;
+    return blocks > 0 ? blocks : 1;
+}
+
+FP4_HOST_DEVICE int fp4_sm90_padded_k_blocks(fp4_sm90_path path, int64_t k)
+{
+    return (fp4_sm90_k_blocks(path, k) + 1) & ~1;
+}
+
+/* Of one n-block's units. */
+FP4_HOST_DEVICE int64_t fp4_sm90_n_block_bytes(fp4_sm90_path path, int64_t k)
+{
+    return (int64_t)fp4_sm90_padded_k_blocks(path, k) * FP4_SM90_UNIT_BYTES(path);
+}
+
+/* A tall tile reads the row parameters of two n-blocks, also if the second does not exist. */
+FP4_HOST_DEVICE int64_t fp4_sm90_group_bytes(fp4_sm90_path path, int sides, int64_t n, int64_t k)
+{
+    return fp4_sm90_n_blocks(n, sides) *
+               (fp4_sm90_n_block_bytes(path, k) + FP4_SM90_PARAMETER_BYTES) +
+           FP4_SM90_PARAMETER_BYTES;
+}
+
+/* Where a group's operands begin, in bytes. Groups with shapes of their own have a table of these.
+ */
+typedef struct {
+    int64_t weights, tokens;
+} fp4_sm90_place;
+
+/* That of any other group. */
+FP4_HOST_DEVICE fp4_sm90_place fp4_sm90_place_of(fp4_sm90_path path, int sides, int g,
+                                                 const fp4_group *group)
+{
+    const fp4_sm90_place place = {g * fp4_sm90_group_bytes(path, sides, group->n, group->k),
+                                  group->first_row * fp4_sm90_padded_k_blocks(path, group->k) *
+                                      FP4_SM90_LINE_BYTES};
+    return place;
 }
 
 #endif

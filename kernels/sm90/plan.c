@@ -1,258 +1,187 @@
 #include "kernels/sm90/plan.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "kernels/sm90/cost.h"
-#include "quant/alloc.h"
+#include "kernels/sm90/static_schedule.h"
+#include "kernels/sm90/tiles.h"
 
 enum {
-    ALIGNMENT = 1024,
-    /* The e4m3 route's sums drop what lies far below their largest term. With more binades than
-     * this between the two operands' scales together, that could pass its error bound. */
-    E4M3_MOST_SPREAD = 11,
-    CHAINED_MOST_SPREAD = 6, /* sums over two slabs drop as much at this */
-    MOST_SIZE = 1 << 30,
+    MOST_SIZE = 1 << 28,
+    MOST_TASKS = 1 << 28,
+    LEAST_ROWS_FOR_FP8_TOKENS = 16,
+    MOST_STATIC_ROUNDS = 64, /* of tiles; with more, the host's schedule gains nothing */
 };
 
-static uint32_t widest_spread(const fp4_operand *operand)
+/* FP8 tensor cores drop what lies 13 bits below the largest term of a sum, always toward zero. That
+ * stays within the bound because the terms' signs differ, which the weights' signs see to. */
+static const char *refuses_fp8(const fp4_problem *problem)
 {
-    uint32_t spread = 0;
-    for (int i = 0; i < operand->count; i++)
-        if (operand->ranges[i].spread > spread) spread = operand->ranges[i].spread;
-    return spread;
+    if (problem->facts.spread > FP4_SM90_FP8_SPREAD)
+        return "the scales within a row of the weights lie too far apart for FP8";
+    if (problem->facts.signs_agree)
+        return "the weights' signs agree too often for FP8's short sums";
+    const bool few = problem->weights.most_rows * problem->sides < LEAST_ROWS_FOR_FP8_TOKENS;
+    return few && fp4_is_mixed(problem) ? "FP8's short sums need more rows of weights" : NULL;
 }
 
-static uint32_t joint_spread(const fp4_problem *problem)
-{
-    return widest_spread(&problem->inputs) + widest_spread(&problem->weights);
-}
-
-const char *fp4_sm90_refuses(fp4_sm90_route route, const fp4_device *device,
+const char *fp4_sm90_refuses(fp4_sm90_path path, const fp4_device *device,
                              const fp4_problem *problem)
 {
-    if (device->capability != 90) return "it needs sm_90";
+    if (device->capability != 90 || device->processors > FP4_SM90_MOST_BLOCKS)
+        return "it needs sm_90";
     if (!problem) return NULL;
-    if (problem->format != (route == FP4_SM90_F16 ? FP4_NVFP4 : FP4_MXFP4))
-        return "it is for the other format";
-    int64_t rows = 0;
+    for (int g = 0; g < problem->group_count; g++)
+        if (fp4_max(problem->groups[g].n, problem->groups[g].k) >= MOST_SIZE)
+            return "it takes an N and a K below 2^28";
+    if (problem->most_rows >= MOST_SIZE ||
+        fp4_sm90_most_tasks(device, problem, problem->most_rows, FP4_BEST_VARIANT) >= MOST_TASKS)
+        return "it takes fewer than 2^28 rows and tiles";
+    if (problem->extreme_inputs || problem->facts.extreme)
+        return "a tensor's largest magnitude is below 2^-40 or above 2^40";
+    if (problem->facts.spread > FP4_SM90_BF16_SPREAD && problem->weights.format == FP4_MXFP4)
+        return "the scales within a row of the weights lie too far apart";
+    return path == FP4_SM90_FP8 ? refuses_fp8(problem) : NULL;
+}
+
+/* Fills places[], and gives the bytes of all packed tokens. */
+static int64_t place_groups(fp4_sm90_path path, const fp4_problem *problem, fp4_sm90_place *places,
+                            fp4_plan *plan)
+{
+    int64_t tokens = 0;
     for (int g = 0; g < problem->group_count; g++) {
         const fp4_group *group = &problem->groups[g];
-        rows += group->m;
-        if (fp4_max(fp4_max(rows, group->n), group->k) >= MOST_SIZE)
-            return "it takes sizes below 2^30";
+        places[g] = (fp4_sm90_place){plan->weight_bytes, tokens};
+        plan->weight_bytes += fp4_sm90_group_bytes(path, problem->sides, group->n, group->k);
+        tokens += group->m * fp4_sm90_padded_k_blocks(path, group->k) * FP4_SM90_LINE_BYTES;
     }
-    if (fp4_is_extreme(&problem->inputs) || fp4_is_extreme(&problem->weights))
-        return "a tensor's largest magnitude is below 2^-40 or above 2^40";
-    if (route == FP4_SM90_E4M3 && joint_spread(problem) > E4M3_MOST_SPREAD)
-        return "the scales within a row lie too far apart for e4m3";
-    return NULL;
+    if (problem->inputs.count > 1) return tokens;
+    return problem->most_rows * fp4_sm90_padded_k_blocks(path, problem->groups->k) *
+           FP4_SM90_LINE_BYTES;
 }
 
-static int64_t reserve(int64_t *used, int64_t bytes)
+/* Routed tokens never get one, so that they have the same bits with or without a promise of rows.
+ */
+static bool wants_static_schedule(const fp4_sm90_work *work, const fp4_problem *problem)
 {
-    const int64_t start = *used;
-    *used += fp4_round_up(bytes, ALIGNMENT);
-    return start;
+    const int64_t tiles =
+        fp4_sm90_count_tiles(work, (fp4_sm90_tiling){false, FP4_SM90_WIDEST(work->path)});
+    return problem->sizes_fixed && !problem->routed && tiles > 0 &&
+           (problem->inputs.count > 1 || tiles <= (int64_t)MOST_STATIC_ROUNDS * work->blocks);
 }
 
-static fp4_sm90_group lay_out(fp4_sm90_route route, int sides, const fp4_group *shape,
-                              fp4_plan *plan)
+static fp4_sm90_tiling cheapest(const fp4_sm90_work *work, const fp4_sm90_tiling *tilings,
+                                int count)
 {
-    fp4_sm90_group group = {.shape = *shape};
-    if (shape->m == 0 || shape->n == 0) return group;
-    group.strips = (int32_t)fp4_ceil_div(shape->n * sides, FP4_SM90_STRIP);
-    /* With no K at all, one slab of zeros makes the zeros of the output. */
-    group.slabs = (int32_t)fp4_max(fp4_ceil_div(shape->k, FP4_SM90_SLAB_K(route)), 1);
-    group.padded_slabs = (int32_t)fp4_round_up(group.slabs, 2);
-    group.padded_tokens = (int32_t)fp4_round_up(shape->m, 8);
-    const int64_t strips = group.strips, slabs = group.padded_slabs, tokens = group.padded_tokens;
-    group.weights = reserve(&plan->weight_bytes, strips * slabs * FP4_SM90_UNIT_BYTES(route));
-    group.row_factors = reserve(&plan->weight_bytes, (strips + 1) * FP4_SM90_STRIP * 4);
-    group.tokens = reserve(&plan->scratch_bytes, slabs * tokens * FP4_SM90_SLAB_BYTES);
-    group.token_factors = reserve(&plan->scratch_bytes, tokens * 4);
-    return group;
-}
-
-static int cheapest(const fp4_sm90_work *work, const fp4_sm90_tiling *tilings, int count)
-{
-    int best = 0;
-    double least_ns = INFINITY;
-    for (int i = 0; i < count; i++) {
-        const fp4_sm90_deal deal = fp4_sm90_deal_tiles(work, &tilings[i]);
-        const double ns = fp4_sm90_deal_ns(work, &tilings[i], &deal);
-        free(deal.shares);
-        if (ns >= least_ns) continue;
-        least_ns = ns;
-        best = i;
+    fp4_sm90_tiling best = *tilings;
+    double least = INFINITY;
+    for (const fp4_sm90_tiling *tiling = tilings; tiling < tilings + count; tiling++) {
+        const fp4_sm90_static_schedule own = fp4_sm90_schedule_statically(work, *tiling);
+        if (own.shares && own.ns < least) best = *tiling, least = own.ns;
+        free(own.shares);
     }
     return best;
 }
 
-/* What block `rank` of its cluster does of a share. Beyond the last strip it multiplies that strip
- * again, and stores nothing. */
-static fp4_sm90_run make_run(const fp4_sm90_work *work, const fp4_sm90_tiling *tiling,
-                             const fp4_sm90_share *share, int rank)
+/* Block b's tasks are entries b, b + blocks and so on, up to one without stages. */
+static void write_tasks(const fp4_sm90_work *work, const fp4_problem *problem,
+                        const fp4_sm90_static_schedule *schedule, fp4_plan *plan)
 {
-    const fp4_sm90_group *group = &work->groups[share->group];
-    const int64_t strip = share->first_strip + rank * fp4_sm90_block_strips(tiling);
-    const int64_t read = fp4_min(strip, group->strips - 1);
-    const int64_t slab = (int64_t)share->first_stage * fp4_sm90_stage_slabs(tiling);
-    const int64_t unit_bytes = FP4_SM90_UNIT_BYTES(work->route), token = share->first_token;
-    const int64_t column = strip * FP4_SM90_STRIP / work->sides;
-    return (fp4_sm90_run){
-        .stages = share->stages,
-        .width = share->width,
-        .token_count = (int32_t)fp4_min(share->width, group->shape.m - token),
-        .column_count = (int32_t)(group->shape.n - column),
-        .weights = group->weights + (read * group->padded_slabs + slab) * unit_bytes,
-        .second_unit = read + 1 < group->strips ? group->padded_slabs * unit_bytes : 0,
-        .tokens = group->tokens + (slab * group->padded_tokens + token) * FP4_SM90_SLAB_BYTES,
-        .slab_stride = (int64_t)group->padded_tokens * FP4_SM90_SLAB_BYTES,
-        .row_factors = group->row_factors + read * FP4_SM90_STRIP * 4,
-        .token_factors = group->token_factors + token * 4,
-        .output = group->shape.output + token * group->shape.n + column,
-        .output_stride = group->shape.n,
-        .input = !work->inputs ? NULL
-                               : work->inputs[group->shape.input].values +
-                                     (group->shape.first_row + token) * group->shape.k,
-        .k = (int32_t)group->shape.k,
-        .first_k = (int32_t)slab * FP4_SM90_SLAB_K(work->route),
-        .part = share->part,
-        .parts = share->parts,
-        .comes_last = fp4_sm90_comes_last(tiling, share),
-    };
-}
-
-/* A launch of its own for the input would cost more than such a product does. */
-static bool can_fuse(const fp4_sm90_work *work, const fp4_sm90_deal *deal,
-                     const fp4_sm90_schedule *launch)
-{
-    const bool one_run_each = launch->runs_per_block == 2 && launch->cluster == 1;
-    bool fits = work->inputs && work->route == FP4_SM90_E4M3 && launch->loop != FP4_SM90_TALL &&
-                one_run_each;
-    for (const fp4_sm90_share *share = deal->shares; share < deal->shares + deal->count; share++)
-        fits &= 2 * share->stages <= FP4_SM90_FUSED_SLABS &&
-                share->width * fp4_sm90_fused_lanes(share->stages) <= FP4_SM90_FUSED_PIECES;
-    return fits;
-}
-
-/* Sizes the launch, and gives the number of slots for partial sums. */
-static int size_launch(const fp4_device *device, fp4_sm90_route route,
-                       const fp4_sm90_tiling *tiling, const fp4_sm90_deal *deal,
-                       fp4_sm90_schedule *out)
-{
-    int *runs = fp4_calloc(device->processors, sizeof *runs), widest = 0, slots = 0;
-    *out = (fp4_sm90_schedule){.loop = tiling->loop, .cluster = tiling->cluster};
-    for (const fp4_sm90_share *share = deal->shares; share < deal->shares + deal->count; share++) {
-        out->blocks = (int)fp4_max(out->blocks, (share->worker + 1L) * tiling->cluster);
-        out->runs_per_block = (int)fp4_max(out->runs_per_block, ++runs[share->worker] + 1);
-        widest = (int)fp4_max(widest, share->width);
-        if (share->parts > 1) slots += tiling->cluster;
-    }
-    free(runs);
-    out->slot_bytes = widest * fp4_sm90_block_strips(tiling) * FP4_SM90_STRIP * 4;
-    out->stage_bytes = 2 * FP4_SM90_UNIT_BYTES(route) +
-                       fp4_sm90_stage_slabs(tiling) * widest * FP4_SM90_SLAB_BYTES;
-    const int fitting = (int)(device->shared_bytes - FP4_SM90_FRONT_BYTES) / out->stage_bytes;
-    out->stages = (int)fp4_min(fitting, FP4_SM90_DEEPEST(route));
-    return slots;
-}
-
-static void write_runs(const fp4_sm90_work *work, const fp4_sm90_tiling *tiling,
-                       const fp4_sm90_deal *deal, int runs_per_block, fp4_sm90_run *runs)
-{
-    int *written = fp4_calloc(work->processors, sizeof *written), first_slot = 0;
-    for (const fp4_sm90_share *share = deal->shares; share < deal->shares + deal->count; share++) {
-        for (int rank = 0; rank < tiling->cluster; rank++) {
-            const int block = share->worker * tiling->cluster + rank;
-            fp4_sm90_run *run = &runs[(int64_t)block * runs_per_block + written[block]++];
-            *run = make_run(work, tiling, share, rank);
-            run->first_slot = first_slot + rank * share->parts;
-        }
-        if (share->parts > 1 && share->part == share->parts - 1)
-            first_slot += share->parts * tiling->cluster;
-    }
-    free(written);
-}
-
-static void write_tokens(const fp4_problem *problem, const fp4_sm90_group *groups,
-                         fp4_sm90_token *out)
-{
-    for (const fp4_sm90_group *group = groups; group < groups + problem->group_count; group++) {
-        const fp4_group *shape = &group->shape;
-        const int64_t beyond = problem->inputs.matrices[shape->input].rows;
-        for (int64_t i = 0; i < group->padded_tokens; i++)
-            *out++ = (fp4_sm90_token){.row = i < shape->m ? shape->first_row + i : beyond,
-                                      .slab_row = group->tokens / FP4_SM90_SLAB_BYTES + i,
-                                      .factor = group->token_factors + 4 * i,
-                                      .input = shape->input,
-                                      .slabs = group->padded_slabs,
-                                      .slab_stride = group->padded_tokens};
+    const fp4_sm90_state *state = plan->state;
+    const fp4_sm90_tiling tiling = state->static_tiling;
+    fp4_sm90_task *tasks = (fp4_sm90_task *)((char *)plan->table + state->static_tasks);
+    int written[FP4_SM90_MOST_BLOCKS] = {0}, first_slot = 0;
+    for (const fp4_sm90_share *share = schedule->shares; share < schedule->shares + schedule->count;
+         share++) {
+        const fp4_group *group = &problem->groups[share->group];
+        const int64_t start =
+            fp4_extent_of(&problem->inputs, group->input).first_row + group->first_row;
+        fp4_sm90_task *task =
+            &tasks[(int64_t)written[share->block]++ * work->blocks + share->block];
+        *task = fp4_sm90_task_of(work->path, work->sides, tiling.tall, group,
+                                 ((fp4_sm90_place *)plan->table)[share->group], (int)start, share);
+        task->first_slot = first_slot;
+        task->comes_last = (int8_t)fp4_sm90_comes_last(tiling, share);
+        task->pipeline = fp4_sm90_pipeline_of(work->path, tiling.tall, tiling.widest);
+        if (share->parts > 1 && share->part == share->parts - 1) first_slot += share->parts;
+        if (problem->inputs.count == 1) continue;
+        task->output += group->output + share->first_token * group->n;
+        task->output_stride = (int32_t)group->n;
     }
 }
 
-static void describe(const fp4_sm90_tiling *tiling, const fp4_sm90_deal *deal, fp4_plan *plan)
+static void add_static_schedule(const fp4_sm90_work *work, const fp4_problem *problem,
+                                fp4_sm90_tiling tiling, fp4_plan *plan)
 {
-    int widest = 0;
-    for (int i = 0; i < deal->count; i++) widest = (int)fp4_max(widest, deal->shares[i].width);
-    char cut[24] = "";
-    const bool fused = ((fp4_sm90_schedule *)plan->state)->loop == FP4_SM90_FUSED;
-    if (tiling->parts == FP4_SM90_POUR) snprintf(cut, sizeof cut, " balanced");
-    if (tiling->parts == FP4_SM90_HELPED) snprintf(cut, sizeof cut, " helped");
-    if (tiling->parts > 1) snprintf(cut, sizeof cut, " split %d", tiling->parts);
-    snprintf(plan->tiling, sizeof plan->tiling, "%dx%d%s%s", widest,
-             fp4_sm90_block_strips(tiling) * FP4_SM90_STRIP,
-             tiling->cluster > 1 ? " paired"
-             : fused             ? " fused"
-                                 : "",
-             cut);
-}
-
-static void schedule(const fp4_device *device, const fp4_sm90_work *work,
-                     const fp4_sm90_tiling *tiling, fp4_plan *plan)
-{
-    const fp4_sm90_deal deal = fp4_sm90_deal_tiles(work, tiling);
-    fp4_sm90_schedule *out = plan->state = fp4_calloc(1, sizeof *out);
-    const int64_t slots = size_launch(device, work->route, tiling, &deal, out);
-    if (can_fuse(work, &deal, out)) out->loop = FP4_SM90_FUSED;
-    const int64_t group_bytes = work->group_count * (int64_t)sizeof *work->groups;
-    const int64_t runs = (int64_t)out->blocks * out->runs_per_block;
-    out->partial_sums = reserve(&plan->scratch_bytes, slots * out->slot_bytes);
-    reserve(&plan->table_bytes, group_bytes);
-    for (int g = 0; g < work->group_count; g++) {
-        out->token_count += work->groups[g].padded_tokens;
-        out->most_slabs = (int)fp4_max(out->most_slabs, work->groups[g].padded_slabs);
+    fp4_sm90_state *state = plan->state;
+    const fp4_sm90_static_schedule schedule = fp4_sm90_schedule_statically(work, tiling);
+    int counts[FP4_SM90_MOST_BLOCKS] = {0}, most = 0;
+    tiling.widest = 0;
+    for (const fp4_sm90_share *share = schedule.shares; share < schedule.shares + schedule.count;
+         share++) {
+        most = (int)fp4_max(most, ++counts[share->block]);
+        tiling.widest = (int)fp4_max(tiling.widest, share->width);
     }
-    out->tokens = reserve(&plan->table_bytes, out->token_count * (int64_t)sizeof(fp4_sm90_token));
-    out->runs = reserve(&plan->table_bytes, runs * (int64_t)sizeof(fp4_sm90_run));
-    out->counters = reserve(&plan->table_bytes, slots * 2 * (int64_t)sizeof(uint32_t));
-    plan->table = memcpy(fp4_calloc(plan->table_bytes, 1), work->groups, group_bytes);
-    write_runs(work, tiling, &deal, out->runs_per_block,
-               (fp4_sm90_run *)((char *)plan->table + out->runs));
-    describe(tiling, &deal, plan);
-    free(deal.shares);
+    const int64_t bytes = (most + 1L) * work->blocks * (int64_t)sizeof(fp4_sm90_task);
+    state->static_tasks = fp4_take_room(&plan->table_bytes, bytes);
+    state->static_tiling = tiling;
+    state->static_ns = schedule.ns;
+    char *table = schedule.shares ? realloc(plan->table, plan->table_bytes) : NULL;
+    plan->lacks_memory = !table;
+    if (table) {
+        plan->table = table;
+        memset(table + state->static_tasks, 0, plan->table_bytes - state->static_tasks);
+        write_tasks(work, problem, &schedule, plan);
+    }
+    free(schedule.shares);
 }
 
-void fp4_sm90_plan(fp4_sm90_route route, const fp4_device *device, const fp4_problem *problem,
-                   int variant, fp4_plan *plan)
+static void lay_out_scratch(const fp4_device *device, const fp4_problem *problem,
+                            int64_t token_bytes, fp4_plan *plan)
 {
-    fp4_sm90_group *groups = fp4_calloc(problem->group_count, sizeof *groups);
+    fp4_sm90_state *state = plan->state;
+    const int64_t blocks = device->processors, rows = problem->most_rows;
+    const bool is_static = state->static_ns > 0;
+    const int64_t tasks = is_static ? 0 : fp4_sm90_most_tasks(device, problem, rows, plan->variant);
+    const fp4_sm90_tiling largest = {
+        true, (int)fp4_min(fp4_round_up(rows, 8), FP4_SM90_WIDEST(state->path))};
+    int64_t slots = is_static && state->static_tiling.parts == 1 ? 0 : FP4_SM90_SLOTS(blocks);
     for (int g = 0; g < problem->group_count; g++)
-        groups[g] = lay_out(route, problem->sides, &problem->groups[g], plan);
-    const fp4_sm90_work work = {
-        .route = route,
-        .groups = groups,
-        .group_count = problem->group_count,
-        .sides = problem->sides,
-        .processors = device->processors,
-        .inputs = fp4_is_converted(&problem->inputs) ? NULL : problem->inputs.matrices,
-        .may_chain = route == FP4_SM90_E4M3 && joint_spread(problem) <= CHAINED_MOST_SPREAD};
-    fp4_sm90_tiling *tilings = fp4_sm90_tilings(&work, &plan->variants);
-    if (variant == FP4_BEST_VARIANT) variant = cheapest(&work, tilings, plan->variants);
-    schedule(device, &work, &tilings[variant], plan);
-    const fp4_sm90_schedule *made = plan->state;
-    write_tokens(problem, groups, (fp4_sm90_token *)((char *)plan->table + made->tokens));
-    free(tilings);
-    free(groups);
+        if (fp4_sm90_padded_k_blocks(state->path, problem->groups[g].k) > FP4_SM90_LONGEST_SUM)
+            slots = FP4_SM90_SLOTS(blocks) + blocks;
+    int64_t *used = &plan->scratch_bytes;
+    state->decision = fp4_take_room(used, sizeof(fp4_sm90_tiling));
+    state->counters = fp4_take_room(used, FP4_SM90_COUNTERS(blocks) * (int64_t)sizeof(uint32_t));
+    state->tasks = fp4_take_room(used, tasks * (int64_t)sizeof(fp4_sm90_task));
+    state->token_factors = fp4_take_room(used, rows * (int64_t)sizeof(float));
+    state->tokens = fp4_take_room(used, token_bytes);
+    state->partial_sums = fp4_take_room(
+        used, slots * fp4_sm90_slot_bytes(is_static ? state->static_tiling : largest));
+}
+
+void fp4_sm90_plan(fp4_sm90_path path, const fp4_device *device, const fp4_problem *problem,
+                   fp4_plan *plan)
+{
+    const fp4_sm90_work work = {path, problem->groups, problem->group_count, problem->sides,
+                                device->processors};
+    fp4_take_room(&plan->table_bytes, problem->group_count * (int64_t)sizeof(fp4_sm90_place));
+    plan->table = calloc(plan->table_bytes, 1);
+    fp4_sm90_state *state = plan->state = calloc(1, sizeof *state);
+    plan->lacks_memory = !state || !plan->table;
+    if (plan->lacks_memory) return;
+    state->path = path;
+    const int64_t token_bytes = place_groups(path, problem, plan->table, plan);
+    const int first_static = plan->variants = fp4_sm90_first_static_variant(path, problem);
+    if (wants_static_schedule(&work, problem)) {
+        fp4_sm90_tiling tilings[FP4_SM90_MOST_TILINGS];
+        const int count = fp4_sm90_list_tilings(&work, tilings);
+        plan->variants += count;
+        if (plan->variant >= first_static)
+            add_static_schedule(&work, problem, tilings[plan->variant - first_static], plan);
+        else if (plan->variant < FP4_SM90_SKINNY_VARIANTS)
+            add_static_schedule(&work, problem, cheapest(&work, tilings, count), plan);
+    }
+    lay_out_scratch(device, problem, token_bytes, plan);
+    if (state->static_ns > 0 || problem->inputs.count > 1) return;
+    free(plan->table); /* so that such a layer needs no device memory of its own */
+    plan->table = NULL;
 }

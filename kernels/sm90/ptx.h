@@ -1,5 +1,5 @@
-/* A named wrapper for each instruction that the sm90 kernels use. Addresses of type uint32_t are
- * in shared memory. */
+/* A named wrapper for each instruction that the sm90 kernels use. tests/model/sm90/ has a host twin
+ * of each. Addresses of type uint32_t are in shared memory. */
 #ifndef FP4_KERNELS_SM90_PTX_H
 #define FP4_KERNELS_SM90_PTX_H
 
@@ -12,6 +12,24 @@ FP4_DEVICE int fp4_uniform(int value)
     return __shfl_sync(~0U, value, 0);
 }
 
+template <class T>
+FP4_DEVICE T fp4_shuffle(T value, int lane)
+{
+    return __shfl_sync(~0U, value, lane);
+}
+
+/* The block's dynamic shared memory. */
+FP4_DEVICE uint8_t *fp4_shared_memory()
+{
+    extern __shared__ __align__(1024) uint8_t fp4_sm90_shared[];
+    return fp4_sm90_shared;
+}
+
+FP4_DEVICE uint32_t fp4_shared_address(const void *shared)
+{
+    return uint32_t(__cvta_generic_to_shared(shared));
+}
+
 /* Barriers in shared memory */
 
 FP4_DEVICE void fp4_mbar_init(uint32_t bar, uint32_t arrivals)
@@ -19,7 +37,7 @@ FP4_DEVICE void fp4_mbar_init(uint32_t bar, uint32_t arrivals)
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" : : "r"(bar), "r"(arrivals) : "memory");
 }
 
-/* Makes new barriers visible to the copy engine and to the cluster. */
+/* Makes new barriers visible to the copy engine. */
 FP4_DEVICE void fp4_mbar_publish()
 {
     asm volatile("fence.mbarrier_init.release.cluster;" : : : "memory");
@@ -44,13 +62,12 @@ FP4_DEVICE void fp4_mbar_expect(uint32_t bar, uint32_t bytes)
                  : "memory");
 }
 
-/* Arrives at a barrier of any block of the cluster, in the threads that are `chosen`. */
-FP4_DEVICE void fp4_mbar_arrive_if(bool chosen, uint32_t cluster_bar)
+/* Arrives in the threads that are `chosen`, without a branch. */
+FP4_DEVICE void fp4_mbar_arrive_if(bool chosen, uint32_t bar)
 {
-    asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0;"
-                 "@p mbarrier.arrive.shared::cluster.b64 _, [%0];}"
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0];}"
                  :
-                 : "r"(cluster_bar), "r"(uint32_t(chosen))
+                 : "r"(bar), "r"(uint32_t(chosen))
                  : "memory");
 }
 
@@ -65,30 +82,24 @@ FP4_DEVICE void fp4_bulk_copy(uint32_t to, const void *from, uint32_t bytes, uin
                  : "memory");
 }
 
-/* One read of L2 fills the same place, and signals the same barrier, in both blocks of a pair. */
-FP4_DEVICE void fp4_bulk_copy_to_pair(uint32_t to, const void *from, uint32_t bytes, uint32_t bar)
+FP4_DEVICE uint64_t fp4_l2_policy(bool evict_first)
 {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1], %2, [%3], %4;"
+    uint64_t policy;
+    if (evict_first)
+        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    else
+        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
+FP4_DEVICE void fp4_bulk_copy(uint32_t to, const void *from, uint32_t bytes, uint32_t bar,
+                              uint64_t policy)
+{
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+                 "[%0], [%1], %2, [%3], %4;"
                  :
-                 : "r"(to), "l"(from), "r"(bytes), "r"(bar), "h"(uint16_t{3})
+                 : "r"(to), "l"(from), "r"(bytes), "r"(bar), "l"(policy)
                  : "memory");
-}
-
-FP4_DEVICE void fp4_prefetch(const void *global)
-{
-    asm volatile("prefetch.global.L1 [%0];" : : "l"(global));
-}
-
-FP4_DEVICE void fp4_copy_async16(void *shared, const void *global)
-{
-    const auto to = uint32_t(__cvta_generic_to_shared(shared));
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"(to), "l"(global) : "memory");
-}
-
-FP4_DEVICE void fp4_await_async_copies()
-{
-    asm volatile("cp.async.wait_all;" : : : "memory");
 }
 
 /* Makes this thread's stores to shared memory visible to wgmma. */
@@ -113,36 +124,22 @@ FP4_DEVICE uint32_t fp4_shared_load2(uint32_t at)
     return v;
 }
 
-/* Clusters, grids and warpgroups */
-
-/* The address by which this block reaches `own` in block `rank` of its cluster. */
-FP4_DEVICE uint32_t fp4_cluster_address(uint32_t own, uint32_t rank)
+/* Four 8 by 8 matrices of 16-bit values, each in the layout of wgmma's accumulators, are stored
+ * transposed. Lane 8 i + r gives the place of row r of matrix i. */
+FP4_DEVICE void fp4_store_transposed(void *row, const uint32_t (&matrices)[4])
 {
-    uint32_t address;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(own), "r"(rank));
-    return address;
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :
+                 : "r"(fp4_shared_address(row)), "r"(matrices[0]), "r"(matrices[1]),
+                   "r"(matrices[2]), "r"(matrices[3])
+                 : "memory");
 }
 
-FP4_DEVICE void fp4_cluster_arrive()
-{
-    asm volatile("barrier.cluster.arrive.relaxed;" : : : "memory");
-}
+/* Warps and warpgroups */
 
-FP4_DEVICE void fp4_cluster_wait()
+FP4_DEVICE void fp4_warp_sync()
 {
-    asm volatile("barrier.cluster.wait;" : : : "memory");
-}
-
-/* Lets the stream's next kernel start as multiprocessors come free. */
-FP4_DEVICE void fp4_pdl_trigger()
-{
-    asm volatile("griddepcontrol.launch_dependents;");
-}
-
-/* Until this returns, the stream's previous kernel may still be running. */
-FP4_DEVICE void fp4_pdl_wait()
-{
-    asm volatile("griddepcontrol.wait;" : : : "memory");
+    __syncwarp();
 }
 
 FP4_DEVICE void fp4_warpgroup_sync(int warpgroup)
@@ -187,7 +184,7 @@ FP4_DEVICE int fp4_fresh_thread_index()
     return index;
 }
 
-/* Counters in global memory */
+/* Counters and partial sums in global memory */
 
 FP4_DEVICE uint32_t fp4_counter_read(const uint32_t *counter)
 {
@@ -207,19 +204,53 @@ FP4_DEVICE uint32_t fp4_counter_raise(uint32_t *counter)
     return value;
 }
 
+/* Gives the count, and adds one. After `last` it is 0 again. */
+FP4_DEVICE uint32_t fp4_take_ticket(uint32_t *counter, uint32_t last)
+{
+    return atomicInc(counter, last);
+}
+
+/* These two pass L1 by, which other multiprocessors cannot see. */
+FP4_DEVICE void fp4_store_to_l2(float4 *to, float4 value)
+{
+    __stcg(to, value);
+}
+
+FP4_DEVICE float4 fp4_load_from_l2(const float4 *from)
+{
+    return __ldcg(from);
+}
+
 /* Arithmetic */
 
-FP4_DEVICE uint32_t fp4_mul_f16x2(uint32_t a, uint32_t b)
+/* A product that stays within its branch. The compiler would otherwise choose among registers by
+ * running every branch. */
+FP4_DEVICE float fp4_pinned_product(float a, float b)
 {
-    uint32_t v;
-    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(v) : "r"(a), "r"(b));
+    float v;
+    asm volatile("mul.rn.f32 %0, %1, %2;" : "=f"(v) : "f"(a), "f"(b));
     return v;
+}
+
+/* In place. A select would make a second copy of all accumulators, for which there is no room. */
+FP4_DEVICE void fp4_set_if(bool chosen, float &sum, float value)
+{
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; @p mov.f32 %0, %2;}"
+                 : "+f"(sum)
+                 : "r"(uint32_t(chosen)), "f"(value));
 }
 
 FP4_DEVICE uint32_t fp4_mul_bf16x2(uint32_t a, uint32_t b)
 {
     uint32_t v;
     asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(v) : "r"(a), "r"(b));
+    return v;
+}
+
+FP4_DEVICE uint32_t fp4_mul_fp16x2(uint32_t a, uint32_t b)
+{
+    uint32_t v;
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(v) : "r"(a), "r"(b));
     return v;
 }
 
@@ -230,7 +261,14 @@ FP4_DEVICE uint32_t fp4_fma_bf16x2(uint32_t a, uint32_t b, uint32_t c)
     return v;
 }
 
-/* Four lookups in the 8-byte table high:low, one for each of the low four nibbles of `select`. */
+/* The least of three, in each half. */
+FP4_DEVICE uint32_t fp4_min3_u16x2(uint32_t a, uint32_t b, uint32_t c)
+{
+    return __vimin3_u16x2(a, b, c);
+}
+
+/* Four lookups in the 8-byte table high:low, one for each of the low four nibbles of `select`. A
+ * nibble's top bit asks for the byte's sign, eight times over. */
 FP4_DEVICE uint32_t fp4_lookup4(uint32_t low, uint32_t high, uint32_t select)
 {
     uint32_t v;
@@ -244,6 +282,21 @@ FP4_DEVICE uint32_t fp4_select_bits(uint32_t mask, uint32_t set, uint32_t clear)
     uint32_t v;
     asm("lop3.b32 %0, %1, %2, %3, 0xD8;" : "=r"(v) : "r"(clear), "r"(set), "r"(mask));
     return v;
+}
+
+/* The sum of four products of unsigned bytes, and `sum`. */
+FP4_DEVICE uint32_t fp4_dot4(uint32_t a, uint32_t b, uint32_t sum)
+{
+    return __dp4a(a, b, sum);
+}
+
+/* Saturating, with the first value in the lowest byte. */
+FP4_DEVICE uint32_t fp4_to_e4m3x4(const float *v)
+{
+    uint16_t low, high;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(low) : "f"(v[1]), "f"(v[0]));
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(high) : "f"(v[3]), "f"(v[2]));
+    return low | uint32_t{high} << 16;
 }
 
 FP4_DEVICE uint32_t fp4_pack_pair(fp4_type type, float low, float high)
@@ -267,8 +320,8 @@ FP4_DEVICE float fp4_fast_sigmoid(float x)
 
 /* wgmma */
 
-/* f16<ADD>, bf16<ADD> and e4m3<ADD>(d, a, b): d[64][WIDTH] = a * b^T + (ADD ? d : 0), with a in
- * four registers and b a descriptor. Each takes 32 bytes of every row. */
+/* bf16<ADD>, fp16<ADD>, e5m2<ADD> and e5m2_e4m3<ADD>(d, a, b): d[64][WIDTH] = a * b^T + (ADD ? d :
+ * 0), with a in four registers and b a descriptor. Each takes 32 bytes of every row. */
 template <int WIDTH>
 struct fp4_wgmma;
 #include "wgmma_shapes.h"
@@ -302,6 +355,12 @@ FP4_DEVICE void fp4_pin(float *sums)
 {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(sums[i]) : : "memory");
+}
+
+FP4_DEVICE void fp4_pin_fragments(uint32_t (&steps)[4][4])
+{
+#pragma unroll
+    for (int i = 0; i < 16; i++) asm volatile("" : "+r"(steps[i / 4][i % 4]) : : "memory");
 }
 
 #endif

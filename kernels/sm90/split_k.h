@@ -1,5 +1,5 @@
-/* Joins the parts of a tile that was cut along K. No block waits for another: each leaves its sums
- * in global memory, and the last to arrive adds them all, in the order of the parts. The two
+/* Reduces the parts of a tile that was cut along K. No block waits for another: each leaves its
+ * sums in global memory, and the last to arrive adds them all, in the order of the parts. The two
  * warpgroups of a block do this apart, each for its own rows. */
 #ifndef FP4_KERNELS_SM90_SPLIT_K_H
 #define FP4_KERNELS_SM90_SPLIT_K_H
@@ -18,10 +18,10 @@ FP4_DEVICE void fp4_for_each_vector(Sums &sums, Visit visit)
 }
 
 template <class Sums>
-FP4_DEVICE void fp4_leave_part(Sums &sums, int width, float4 *slot)
+FP4_DEVICE void fp4_store_partial(Sums &sums, int width, float4 *slot)
 {
     fp4_for_each_vector<0, Sums::WIDEST / 8>(sums, [&](float *v, int at, int token) {
-        if (token < width) __stcg(slot + at, make_float4(v[0], v[1], v[2], v[3]));
+        if (token < width) fp4_store_to_l2(slot + at, make_float4(v[0], v[1], v[2], v[3]));
     });
 }
 
@@ -43,7 +43,7 @@ FP4_DEVICE void fp4_add_parts(Sums &sums, int width, const float4 *slots, int sl
             int n = 0;
             fp4_for_each_vector<FIRST, COUNT>(sums, [&](float *, int at, int token) {
                 const bool there = part < parts && token < width;
-                loaded[j][n++] = there ? __ldcg(slot + at) : float4{};
+                loaded[j][n++] = there ? fp4_load_from_l2(slot + at) : float4{};
             });
         }
 #pragma unroll
@@ -73,28 +73,30 @@ FP4_DEVICE void fp4_add_all_parts(Sums &sums, int width, const float4 *slots, in
 
 /* True if `sums` now holds the whole tile's, and this warpgroup is to store them. */
 template <class Sums>
-FP4_DEVICE bool fp4_join_parts(const fp4_sm90_arguments &args, const fp4_sm90_run &run, int thread,
-                               Sums &sums)
+FP4_DEVICE bool fp4_reduce_partials(const fp4_sm90_arguments &args, const fp4_sm90_task &task,
+                                    int thread, Sums &sums)
 {
-    const int warpgroup = thread / 128, part = fp4_uniform(run.part);
-    const int parts = fp4_uniform(run.parts), width = fp4_uniform(run.width);
+    const int warpgroup = thread / 128, part = fp4_uniform(task.part);
+    const int parts = fp4_uniform(task.parts), width = fp4_uniform(task.token_count);
     const bool leader = thread % 128 == 0;
-    uint32_t *counter = args.counters + 2 * run.first_slot + warpgroup;
-    float4 *slots = args.partial_sums + int64_t{run.first_slot} * args.slot_vectors + thread;
+    uint32_t *counter = args.counters + 1 + 2 * task.first_slot + warpgroup;
+    float4 *slots = args.partial_sums + int64_t{task.first_slot} * args.slot_vectors + thread;
     /* The first addition commutes, so either of the first two parts can start from its registers.
      */
     const bool from_registers = part < 2;
 
-    bool last = from_registers && fp4_uniform(run.comes_last) &&
-                fp4_warpgroup_any(warpgroup, leader && fp4_counter_read(counter) == parts - 1);
+    bool last = from_registers && fp4_uniform(task.comes_last) &&
+                fp4_warpgroup_any(warpgroup, leader && int(fp4_counter_read(counter)) == parts - 1);
     if (!last) {
-        fp4_leave_part(sums, width, slots + part * args.slot_vectors);
+        fp4_store_partial(sums, width, slots + part * args.slot_vectors);
         fp4_warpgroup_sync(warpgroup);
-        last = fp4_warpgroup_any(warpgroup, leader && fp4_counter_raise(counter) == parts - 1);
+        last = fp4_warpgroup_any(warpgroup, leader && int(fp4_counter_raise(counter)) == parts - 1);
     }
     if (!last) return false;
     if (leader) *counter = 0; /* for the next launch */
-    if (!from_registers) sums = {};
+#pragma unroll
+    for (int i = 0; i < Sums::PANELS * Sums::WIDEST / 2; i++)
+        fp4_set_if(!from_registers, sums.panel[i / (Sums::WIDEST / 2)][i % (Sums::WIDEST / 2)], 0);
     fp4_add_all_parts(sums, width, slots, args.slot_vectors, parts, from_registers ? part : -1);
     return true;
 }

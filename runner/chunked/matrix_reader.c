@@ -1,8 +1,6 @@
-#include "runner/chunked/piece.h"
+#include "runner/chunked/matrix_reader.h"
 
 #include <stdatomic.h>
-
-#include "runner/plan/plan.h"
 
 enum { CHUNK = 1 << 20 }; /* elements for one thread */
 

@@ -1,6 +1,5 @@
 #include "runner/chunked/piece.h"
 
-#include "kernels/operand.h"
 #include "runner/ranks/signals.h"
 
 enum {
@@ -21,33 +20,57 @@ static int64_t rows_within(double values, int64_t width)
 
 fp4_group fp4_piece_shape(const fp4_loaded *loaded, const fp4_group *group, int sides)
 {
-    const double values = loaded->chunking.budget / SHARES / BYTES_PER_VALUE;
+    const double budget = fp4_is_chunked(loaded)
+                              ? loaded->chunking.budget
+                              : (double)loaded->pool.device->memory_bytes / SHARES;
+    const double values = budget / SHARES / BYTES_PER_VALUE;
     const int64_t k = fp4_round_up(group->k, WIDEST_ROTATION), n = rows_within(values, sides * k);
     return (fp4_group){rows_within(values, fp4_max(k, sides * fp4_min(n, group->n))), n, group->k};
 }
 
-fp4_status fp4_piece_load(fp4_piece *piece, const fp4_loaded *loaded,
-                          const fp4_matrix_reader *readers, int sides, int64_t first, int64_t count,
-                          fp4_error *err)
+static fp4_matrix_reader reader_of(const fp4_piece *piece, const fp4_layer_plan *layer, int side)
 {
-    const int64_t bytes = count * readers->k * (int64_t)sizeof(fp4_bf16);
-    const fp4_device *device = piece->pool.device;
-    fp4_status status = fp4_stop_is_asked() ? FP4_STOPPED : FP4_OK;
-    piece->first = first;
-    piece->count = count;
+    const fp4_loaded_operand *whole = piece->whole;
+    const int index = fp4_matrix_in_whole(piece->part, side);
+    if (whole->role == FP4_MIDDLE) {
+        const fp4_matrix matrix = fp4_host_matrix(&whole->values, index);
+        return (fp4_matrix_reader){matrix.rows, matrix.k, matrix.values};
+    }
+    const int each_side = fp4_matrix_count(&layer->arguments[whole->role]);
+    fp4_matrix_reader reader =
+        fp4_matrix_reader_of(layer, whole->role + index / each_side, index % each_side);
+    reader.source_rows = piece->source_rows;
+    return reader;
+}
+
+static const void *read_side(fp4_piece *piece, const fp4_loaded *loaded, int side,
+                             fp4_status *status, fp4_error *err)
+{
+    const fp4_matrix_reader reader = reader_of(piece, loaded->layer, side);
+    const int64_t bytes = piece->rows * reader.k * (int64_t)sizeof(fp4_bf16);
+    fp4_bf16 *host = fp4_calloc(bytes, 1);
+    *status = fp4_matrix_read_rows(&reader, piece->part.first_row, piece->rows,
+                                   loaded->chunking.threads, host, err);
+    const void *values = fp4_pool_upload(&piece->pool, host, bytes, status, err);
+    free(host);
+    return values;
+}
+
+fp4_status fp4_piece_load(fp4_piece *piece, const fp4_loaded *loaded, int sides, fp4_error *err)
+{
+    piece->pool.device = loaded->pool.device;
+    if (fp4_stop_is_asked()) return FP4_STOPPED;
+    fp4_status status = fp4_operand_start(&piece->values, sides, &fp4_recipes[FP4_RULE_NONE], err);
     for (int side = 0; !status && side < sides; side++) {
-        fp4_bf16 *values = fp4_pool_take(&piece->pool, bytes);
-        status = fp4_pool_check(&piece->pool, err);
-        if (status) break;
-        fp4_bf16 *host = fp4_calloc(bytes, 1);
-        status =
-            fp4_matrix_read_rows(&readers[side], first, count, loaded->chunking.threads, host, err);
-        if (!status) status = device->backend->upload(device, values, host, bytes, err);
-        free(host);
-        fp4_operand_add(&piece->operand, values, count, readers->k);
+        const fp4_matrix whole =
+            fp4_host_matrix(&piece->whole->values, fp4_matrix_in_whole(piece->part, side));
+        const void *values = fp4_is_chunked(loaded)
+                                 ? read_side(piece, loaded, side, &status, err)
+                                 : whole.values + piece->part.first_row * whole.k;
+        fp4_operand_add(&piece->values, values, piece->rows, whole.k, whole.k);
     }
     fp4_note_activity();
-    return status ? status : fp4_operand_scan(&piece->operand, &piece->pool, err);
+    return status;
 }
 
 /* `stored` is the first of the stored matrix's rows, each of `width` bytes. */
@@ -55,76 +78,63 @@ static uint8_t *upload_rows(fp4_piece *piece, const fp4_matrix_reader *reader,
                             const uint8_t *stored, int64_t width, fp4_status *status,
                             fp4_error *err)
 {
-    uint8_t *host = fp4_calloc(piece->count, width);
-    for (int64_t row = 0; row < piece->count; row++)
+    uint8_t *host = fp4_calloc(piece->rows, width);
+    for (int64_t row = 0; row < piece->rows; row++)
         memcpy(host + row * width,
-               stored + fp4_matrix_stored_row(reader, piece->first + row) * width, width);
-    uint8_t *copy = fp4_pool_upload(&piece->pool, host, piece->count * width, status, err);
+               stored + fp4_matrix_stored_row(reader, piece->part.first_row + row) * width, width);
+    uint8_t *copy = fp4_pool_upload(&piece->pool, host, piece->rows * width, status, err);
     free(host);
     return copy;
 }
 
-fp4_status fp4_piece_take_scales(fp4_piece *piece, const fp4_conversion *whole,
-                                 const fp4_matrix_reader *readers, const int *matrices,
-                                 fp4_error *err)
+fp4_status fp4_piece_load_codes(fp4_piece *piece, const fp4_loaded *loaded, fp4_format format,
+                                fp4_error *err)
 {
-    piece->conversion = (fp4_conversion){&piece->operand, whole->recipe, whole->hadamard,
-                                         piece->amax, whole->given ? &piece->prequantized : NULL};
     fp4_status status = FP4_OK;
-    for (int side = 0; side < piece->operand.count; side++) {
-        piece->amax[side] = whole->amax[matrices[side]];
-        if (!whole->given) continue;
-        const fp4_matrix *from = &whole->given->matrices[matrices[side]];
-        const fp4_format format = whole->recipe->format;
-        const int64_t blocks = fp4_row_blocks(format, from->k);
-        fp4_operand_add(&piece->prequantized, NULL, piece->count, from->k);
-        fp4_matrix *to = &piece->prequantized.matrices[side];
-        to->tensor = from->tensor;
-        to->codes = upload_rows(piece, &readers[side], from->codes, fp4_code_bytes(format, blocks),
-                                &status, err);
-        to->scales = upload_rows(piece, &readers[side], from->scales, blocks, &status, err);
+    for (int side = 0; side < piece->values.count; side++) {
+        const fp4_matrix_reader reader = reader_of(piece, loaded->layer, side);
+        const int64_t blocks = fp4_row_blocks(format, reader.k);
+        fp4_stored_codes *own = &piece->stored[side];
+        *own = piece->whole->stored[fp4_matrix_in_whole(piece->part, side)];
+        own->codes =
+            upload_rows(piece, &reader, own->codes, fp4_code_bytes(format, blocks), &status, err);
+        own->scales = upload_rows(piece, &reader, own->scales, blocks, &status, err);
     }
-    return status;
-}
-
-static fp4_status download_bytes(const fp4_piece *piece, const fp4_matrix *from, fp4_matrix *to,
-                                 fp4_error *err)
-{
-    const fp4_device *device = piece->pool.device;
-    const int64_t across = fp4_row_blocks(from->format, from->k),
-                  wide = fp4_code_bytes(from->format, across);
-    to->tensor = from->tensor;
-    const fp4_status status = device->backend->download(device, to->codes + piece->first * wide,
-                                                        from->codes, piece->count * wide, err);
-    return status ? status
-                  : device->backend->download(device, to->scales + piece->first * across,
-                                              from->scales, piece->count * across, err);
-}
-
-fp4_status fp4_piece_write_back(fp4_piece *piece, const fp4_conversion *whole, const int *matrices,
-                                fp4_errors *rows, fp4_error *err)
-{
-    if (!rows && !whole->result.count) return FP4_OK;
-    fp4_conversion *own = &piece->conversion;
-    fp4_errors *errors = NULL;
-    fp4_status status = fp4_convert(own, &piece->pool, err);
-    if (!status && rows) status = fp4_conversion_errors(own, &errors, err);
-    for (int side = 0; !status && side < piece->operand.count; side++) {
-        if (errors)
-            memcpy(rows + whole->source->matrices[matrices[side]].first_row + piece->first,
-                   errors + side * piece->count, piece->count * sizeof *rows);
-        if (whole->result.count)
-            status = download_bytes(piece, &own->result.matrices[side],
-                                    &whole->result.matrices[matrices[side]], err);
-    }
-    free(errors);
     return status;
 }
 
 void fp4_piece_close(fp4_piece *piece)
 {
-    fp4_operand_free(&piece->operand);
-    fp4_operand_free(&piece->prequantized);
-    fp4_operand_free(&piece->conversion.result);
+    fp4_operand_free(&piece->values);
     fp4_pool_release(&piece->pool);
+}
+
+static fp4_status sweep_matrix(const fp4_loaded *loaded, const fp4_loaded_operand *operand,
+                               int index, int hadamard, float *amax, fp4_error *err)
+{
+    const fp4_extent matrix = fp4_extent_of(&operand->values, index);
+    const int64_t step = fp4_piece_shape(loaded, &(fp4_group){.k = matrix.k}, 1).n;
+    fp4_status status = FP4_OK;
+    for (int64_t first = 0; !status && first < matrix.rows; first += step) {
+        fp4_piece piece = {
+            operand, {index, .first_row = first}, fp4_min(step, matrix.rows - first)};
+        status = fp4_piece_load(&piece, loaded, 1, err);
+        if (!status)
+            status =
+                fp4_raise_maxima(loaded, operand, &piece.values, piece.part, hadamard, amax, err);
+        fp4_piece_close(&piece);
+    }
+    return status;
+}
+
+fp4_status fp4_find_maxima(const fp4_loaded *loaded, const fp4_loaded_operand *operand,
+                           int hadamard, float *amax, fp4_error *err)
+{
+    if (!fp4_is_chunked(loaded))
+        return fp4_raise_maxima(loaded, operand, &operand->values, (fp4_part){0}, hadamard, amax,
+                                err);
+    fp4_status status = FP4_OK;
+    for (int i = 0; !status && i < operand->values.count; i++)
+        status = sweep_matrix(loaded, operand, i, hadamard, amax, err);
+    return status;
 }

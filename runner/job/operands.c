@@ -62,7 +62,9 @@ bool fp4_check_operands(fp4_diagnostics *diagnostics, const fp4_settings *layer)
         fp4_diagnose(diagnostics, find_setting(layer, "topk_weights"),
                      "`topk_weights` weigh the slots of `topk_ids`; add that");
     for (int r = 0; r < layer->recipe_count; r++)
-        if (layer->recipes[r].input_amax == FP4_CALIBRATED && !layer->calibration)
+        if ((layer->recipes[r].input_amax == FP4_CALIBRATED ||
+             (layer->recipes[r].middle_amax == FP4_CALIBRATED && layer->op == FP4_MLP)) &&
+            !layer->calibration)
             fp4_diagnose(diagnostics, layer->source,
                          "recipe \"%s\" is calibrated; give the layer a `calibration` tensor",
                          layer->recipes[r].name);

@@ -119,6 +119,8 @@ const fp4_option fp4_options[] = {
      .help = "One tensor scale for gate and up."},
     {"input_amax", FP4_IN_RECIPE, FP4_OPTION_AMAX, AT(recipe.input_amax),
      .help = "A static maximum for the input: a number, `\"calibrated\"` or `\"checkpoint\"`."},
+    {"middle_amax", FP4_IN_RECIPE, FP4_OPTION_AMAX, AT(recipe.middle_amax),
+     .help = "Likewise for the middle of an `mlp`."},
     {"fallback", FP4_IN_RECIPE, FP4_OPTION_CHOICE, AT(recipe.fallback), .initial = "\"error\"",
      CHOICES("error", "dynamic"), .help = "For an input that calibration never reached."},
     {0},

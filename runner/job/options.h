@@ -12,7 +12,7 @@ typedef enum { FP4_GEMM, FP4_GROUPED_GEMM, FP4_DUAL_GEMM, FP4_MLP } fp4_op;
 enum { FP4_CACHE_COLD, FP4_CACHE_WARM };
 enum { FP4_SHARE, FP4_REPLICATE };
 enum { FP4_HALVES, FP4_INTERLEAVED };
-enum { FP4_CALIBRATED = -1, FP4_FROM_CHECKPOINT = -2 }; /* in place of an input_amax */
+enum { FP4_CALIBRATED = -1, FP4_FROM_CHECKPOINT = -2 }; /* in place of a static maximum */
 enum { FP4_SAVE_OUTPUT = 1, FP4_SAVE_QUANTIZED = 2 };
 
 extern const char *const fp4_op_names[], *const fp4_cache_names[];
@@ -22,7 +22,7 @@ typedef struct {
     const fp4_recipe *weights, *inputs;
     int hadamard;
     bool shared_scale, may_fall_back;
-    double input_amax; /* a static maximum; 0 to measure each input's own */
+    double input_amax, middle_amax; /* static maxima; 0 to measure each input's own */
 } fp4_named_recipe;
 
 /* The rules in a job's `accept`. A limit of 0 is not checked. */
@@ -71,7 +71,7 @@ typedef struct {
         int64_t hadamard;
         bool shared_scale;
         int fallback;
-        double input_amax;
+        double input_amax, middle_amax;
     } recipe; /* the group in `recipes` that is being read */
 } fp4_settings;
 

@@ -42,17 +42,19 @@ static fp4_named_recipe recipe_from(const fp4_setting_reader *reader,
     if (hadamard && (hadamard < 16 || (hadamard & (hadamard - 1))))
         fp4_diagnose(reader->diagnostics, location,
                      "hadamard: %d is no size of rotation; give 16, 32, 64 or 128", hadamard);
-    if (group->recipe.input_amax && !fp4_recipe_scales_tensors(inputs))
+    if ((group->recipe.input_amax || group->recipe.middle_amax) &&
+        !fp4_recipe_scales_tensors(inputs))
         fp4_diagnose(reader->diagnostics, location,
-                     "input_amax: %s has no tensor scale; remove it, or use an NVFP4 recipe",
-                     inputs->name);
+                     "%s: %s has no tensor scale; remove it, or use an NVFP4 recipe",
+                     group->recipe.input_amax ? "input_amax" : "middle_amax", inputs->name);
     return (fp4_named_recipe){group->recipe.name ? group->recipe.name : base->name,
                               weights,
                               &fp4_recipes[inputs->for_inputs],
                               hadamard,
                               group->recipe.shared_scale,
                               group->recipe.fallback,
-                              group->recipe.input_amax};
+                              group->recipe.input_amax,
+                              group->recipe.middle_amax};
 }
 
 /* The recipe's name is NULL if it could not be read. */

@@ -20,7 +20,13 @@ static bool is_fused(const fp4_settings *layer, const fp4_named_recipe *recipe)
 
 static bool is_calibrated(const fp4_settings *layer, const fp4_named_recipe *recipe)
 {
-    return recipe->input_amax == FP4_CALIBRATED;
+    return recipe->input_amax == FP4_CALIBRATED ||
+           (recipe->middle_amax == FP4_CALIBRATED && layer->op == FP4_MLP);
+}
+
+static bool has_middle(const fp4_settings *layer, const fp4_named_recipe *recipe)
+{
+    return layer->op == FP4_MLP;
 }
 
 static bool has_two_scales(const fp4_settings *layer, const fp4_named_recipe *recipe)
@@ -53,6 +59,7 @@ static const struct {
     {"gate_up_order", is_fused, "it orders only `gate_up` and `gate_up_bias`"},
     {"calibration", is_calibrated, "none of the layer's recipes has input_amax = \"calibrated\""},
     {"fallback", is_calibrated, "the recipe does not have input_amax = \"calibrated\""},
+    {"middle_amax", has_middle, "only an `mlp` has a middle"},
     {"shared_scale", has_two_scales, "it takes a gate and an up, in a format with a tensor scale"},
     {"save", can_save, "no recipe has quantized weights or 4-bit inputs to save as \"quantized\""},
     {"min_speed", has_peers,

@@ -70,6 +70,7 @@ static uint64_t hash_item(const fp4_item *item, bool with_files)
     hash = XXH3_64bits_withSeed(routing->slot_rows,
                                 routing->tokens * routing->slots * sizeof(int64_t), hash);
     mix(&hash, fp4_bits((float)own->input_amax));
+    if (own->middle_amax && layer->gemm_count > 1) mix(&hash, fp4_bits((float)own->middle_amax));
     mix(&hash, 2 * own->shared_scale + own->may_fall_back);
     mix(&hash, layer->gemms[0].sides == 2 ? 2 * settings->activation + settings->gate_up_order : 0);
     mix(&hash, settings->accuracy);

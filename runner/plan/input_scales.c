@@ -58,22 +58,34 @@ static fp4_named_recipe *own_recipes(fp4_planner *p)
     return fp4_own_recipes(&p->plan->job, copy);
 }
 
-bool fp4_take_input_scales(fp4_planner *p)
+static double *static_amax(fp4_named_recipe *recipe, int gemm)
+{
+    return gemm ? &recipe->middle_amax : &recipe->input_amax;
+}
+
+/* Puts the checkpoint's maximum for one GEMM's input into each recipe that asks for it. */
+static bool take_amax(fp4_planner *p, int gemm)
 {
     const fp4_settings *settings = p->layer->settings;
-    if (!examine_weights(p)) return false;
-    const float amax = p->layer->gemms[0].stored_amax;
+    const fp4_argument *weight = &p->layer->arguments[gemm ? FP4_DOWN : FP4_GATE];
+    const float amax = p->layer->gemms[gemm].stored_amax;
     fp4_named_recipe *own = NULL;
     for (int i = 0; i < settings->recipe_count; i++) {
-        if (settings->recipes[i].input_amax != FP4_FROM_CHECKPOINT) continue;
-        if (amax == 0)
+        fp4_named_recipe recipe = settings->recipes[i];
+        if (*static_amax(&recipe, gemm) != FP4_FROM_CHECKPOINT) continue;
+        if (amax == 0 && weight->count > 0)
             return FP4_DIAGNOSE(p, "recipes",
-                                "recipe \"%s\" takes input_amax from the checkpoint, but %s has no "
+                                "recipe \"%s\" takes %s from the checkpoint, but %s has no "
                                 "positive input_scale or input_global_scale; give a number",
-                                settings->recipes[i].name,
-                                p->layer->arguments[FP4_GATE].references[0]);
+                                recipe.name, gemm ? "middle_amax" : "input_amax",
+                                weight->references[0]);
         if (!own) own = own_recipes(p);
-        own[i].input_amax = amax;
+        *static_amax(&own[i], gemm) = amax;
     }
     return true;
+}
+
+bool fp4_take_input_scales(fp4_planner *p)
+{
+    return examine_weights(p) && take_amax(p, 0) && take_amax(p, 1);
 }

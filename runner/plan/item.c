@@ -142,7 +142,8 @@ static void write_notes(const fp4_layer_plan *layer, const fp4_named_recipe *rec
     if (layer->gemms[0].stored_amax > 0 && !recipe->input_amax &&
         fp4_recipe_scales_tensors(recipe->inputs))
         fp4_row_note(row, "the checkpoint's input scale is not used");
-    if (layer->gemms[1].stored_amax > 0 && fp4_recipe_scales_tensors(recipe->inputs))
+    if (layer->gemms[1].stored_amax > 0 && !recipe->middle_amax &&
+        fp4_recipe_scales_tensors(recipe->inputs))
         fp4_row_note(row, "the checkpoint's input scale for down is not used");
 }
 

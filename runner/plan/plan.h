@@ -122,9 +122,6 @@ bool fp4_runs_prequantized(const fp4_layer_plan *layer, int gemm, const fp4_name
 
 /* --- What a layer will read, compute and hold. These are doubles, so that sums cannot overflow. */
 
-/* Describes one of the layer's GEMMs for the kernels, without its operands. */
-fp4_problem fp4_gemm_problem(const fp4_layer_plan *layer, int gemm);
-
 /* The bytes that the layer reads from files. */
 double fp4_layer_read_bytes(const fp4_layer_plan *layer);
 

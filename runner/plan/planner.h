@@ -67,7 +67,7 @@ bool fp4_check_biases(fp4_planner *p);
 /* Reads `topk_ids`, and sets every group's M. */
 bool fp4_plan_routing(fp4_planner *p);
 
-/* Takes in what a checkpoint stores beside the weights: the maxima for `input_amax = "checkpoint"`,
+/* Takes in what a checkpoint stores beside the weights: the maxima for recipes that ask for them,
  * and the factors for the input's columns. For those maxima the layer gets its own copy of its
  * settings. The shapes must have been checked. */
 bool fp4_take_input_scales(fp4_planner *p);

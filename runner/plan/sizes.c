@@ -1,12 +1,10 @@
 #include "runner/plan/plan.h"
 
-#include "kernels/timing.h"
-
 enum { FLOPS_WORTH_A_BYTE = 1000 };
 
 static const double FP4_BYTES = 9.0 / 16; /* of one 4-bit value, with its share of a scale */
 
-fp4_problem fp4_gemm_problem(const fp4_layer_plan *layer, int gemm)
+static fp4_problem gemm_problem(const fp4_layer_plan *layer, int gemm)
 {
     return (fp4_problem){.group_count = layer->group_count,
                          .groups = layer->gemms[gemm].groups,
@@ -31,7 +29,7 @@ double fp4_layer_read_bytes(const fp4_layer_plan *layer)
 static double gemm_memory(const fp4_layer_plan *layer, int gemm)
 {
     const fp4_settings *settings = layer->settings;
-    const fp4_problem problem = fp4_gemm_problem(layer, gemm);
+    const fp4_problem problem = gemm_problem(layer, gemm);
     const double bf16 = 2, fp32 = 4, outputs = (double)fp4_output_count(&problem);
     double inputs = 0, weights = 0;
     for (const fp4_group *group = problem.groups; group < problem.groups + problem.group_count;
@@ -59,7 +57,10 @@ double fp4_layer_memory(const fp4_layer_plan *layer)
 double fp4_layer_cost(const fp4_layer_plan *layer)
 {
     const fp4_settings *settings = layer->settings;
-    const fp4_problem problem = fp4_gemm_problem(layer, 0);
-    const double products = settings->recipe_count * (1.0 + (double)settings->timing.repeats);
-    return fp4_layer_memory(layer) + products * fp4_problem_flops(&problem) / FLOPS_WORTH_A_BYTE;
+    const fp4_gemm_plan *gemm = layer->gemms;
+    const double runs = settings->recipe_count * (1.0 + (double)settings->timing.repeats);
+    double flops = 0;
+    for (const fp4_group *group = gemm->groups; group < gemm->groups + layer->group_count; group++)
+        flops += 2.0 * gemm->sides * (double)group->m * (double)group->n * (double)group->k;
+    return fp4_layer_memory(layer) + runs * flops / FLOPS_WORTH_A_BYTE;
 }

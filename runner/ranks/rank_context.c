@@ -6,21 +6,13 @@
 #include <unistd.h>
 
 #include "io/result/builder.h"
+#include "kernels/check/trial.h"
+#include "kernels/pool.h"
 #include "quant/alloc.h"
 #include "runner/ranks/launch.h"
 #include "runner/ranks/placement.h"
 
 static const char *const gpu_backends[] = {"cuda", "hip"};
-
-static fp4_status find_devices(const char *name, const fp4_backend **backend, int *count,
-                               fp4_error *err)
-{
-    fp4_status status = fp4_backend_load(name, backend, err);
-    if (!status) *count = (*backend)->count(err);
-    if (!status && *count > 0) return FP4_OK;
-    fp4_error_prefix(err, "back end %s", name);
-    return FP4_ERR_INPUT;
-}
 
 static fp4_status choose_backend(fp4_rank_context *rank_ctx, const char *name,
                                  const fp4_backend **backend, int *count, fp4_error *err)
@@ -29,14 +21,14 @@ static fp4_status choose_backend(fp4_rank_context *rank_ctx, const char *name,
     fp4_error_set(&advice,
                   "check the build, the driver and what hides GPUs (%s), or pass --backend cpu",
                   fp4_describe_visible_devices().text);
-    if (strcmp(name, "cpu") == 0) return find_devices(name, backend, count, err);
+    if (strcmp(name, "cpu") == 0) return fp4_backend_find(name, backend, count, err);
     if (strcmp(name, "auto") != 0)
-        return find_devices(name, backend, count, &why)
+        return fp4_backend_find(name, backend, count, &why)
                    ? fp4_fail(err, FP4_ERR_INPUT, "%s; %s", why.text, advice.text)
                    : FP4_OK;
     for (int i = 0; i < FP4_COUNT(gpu_backends); i++) {
         *backend = NULL;
-        if (!find_devices(gpu_backends[i], backend, count, err)) return FP4_OK;
+        if (!fp4_backend_find(gpu_backends[i], backend, count, err)) return FP4_OK;
         const fp4_error first = why;
         if (i == 0) why = *err;
         /* A later back end's error is added only if its module was built and loaded. */
@@ -47,7 +39,7 @@ static fp4_status choose_backend(fp4_rank_context *rank_ctx, const char *name,
                         "Slurm has granted GPUs (%s is set), but none is usable: %s; %s",
                         fp4_launch_gpu_grant(), why.text, advice.text);
     rank_ctx->why_cpu = why;
-    return find_devices("cpu", backend, count, err);
+    return fp4_backend_find("cpu", backend, count, err);
 }
 
 static fp4_error hang_message;
@@ -109,9 +101,11 @@ static fp4_status open_device(fp4_rank_context *rank_ctx, const char *name, fp4_
                 "--gpu-bind=closest",
                 world->rank);
     rank_ctx->threads = choose_threads(world, own);
+    if (status) return status;
+    fp4_on_trial_failure(&rank_ctx->device, fp4_say);
+    fp4_allocator_cache_blocks(&rank_ctx->device);
     const fp4_kernel *kernel;
-    return status ? status
-                  : fp4_kernel_choose(&rank_ctx->device, NULL, rank_ctx->kernel, &kernel, err);
+    return fp4_kernel_choose(&rank_ctx->device, rank_ctx->kernel, NULL, NULL, &kernel, err);
 }
 
 static fp4_rank_row describe(const fp4_rank_context *rank_ctx, const fp4_placement *placement)

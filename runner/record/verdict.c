@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
-#include "kernels/timing.h"
+#include "runner/measure/timing.h"
 
 FP4_PRINTF(3, 4)
 static bool set_verdict(fp4_result_row *row, const char *verdict, const char *format, ...)

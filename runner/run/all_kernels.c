@@ -1,30 +1,31 @@
 #include "runner/run/pipeline.h"
 
-#include "kernels/backend.h"
-#include "kernels/operand.h"
-#include "runner/plan/plan.h"
+#include "kernels/gemm.h"
+#include "runner/run/load.h"
 
-static void assume_plain_values(fp4_operand *operand)
+static bool fits(const fp4_kernel *kernel, const fp4_device *device, const fp4_item *item,
+                 int index)
 {
-    operand->ranges = fp4_calloc(operand->count, sizeof *operand->ranges);
-    for (int i = 0; i < operand->count; i++) operand->ranges[i].amax = fp4_to_bf16(1);
-}
-
-static bool fits(const fp4_kernel *kernel, const fp4_device *device, const fp4_item *item, int gemm)
-{
-    fp4_problem problem = fp4_gemm_problem(item->layer, gemm);
-    problem.format = item->recipe->weights->format;
-    for (int i = 0; i < problem.sides * problem.group_count; i++) {
-        const fp4_group *group = &problem.groups[i % problem.group_count];
-        fp4_operand_add(&problem.weights, NULL, group->n, group->k);
-        if (i < problem.group_count)
-            fp4_operand_add(&problem.inputs, NULL, group->first_row + group->m, group->k);
+    const fp4_layer_plan *layer = item->layer;
+    fp4_arena arena = {0};
+    fp4_conversion weights = {0};
+    fp4_gemm_spec spec = fp4_spec_of(layer, index, &arena);
+    spec.weights = &weights;
+    spec.input_recipe = item->recipe->inputs;
+    fp4_error err;
+    if (fp4_operand_start(&weights.source, spec.sides * layer->group_count, item->recipe->weights,
+                          &err))
+        fp4_no_memory();
+    for (int i = 0; i < spec.sides * layer->group_count; i++) {
+        const fp4_group *group = &layer->gemms[index].groups[i % layer->group_count];
+        fp4_operand_add(&weights.source, NULL, group->n, group->k, group->k);
     }
-    assume_plain_values(&problem.inputs);
-    assume_plain_values(&problem.weights);
-    const bool taken = !kernel->refuses(device, &problem);
-    fp4_operand_free(&problem.inputs);
-    fp4_operand_free(&problem.weights);
+    fp4_gemm gemm;
+    const bool taken =
+        !fp4_gemm_start(&gemm, device, &spec, &err) && !fp4_gemm_refusal(kernel, device, &gemm);
+    fp4_gemm_close(&gemm);
+    fp4_operand_free(&weights.source);
+    fp4_arena_free(&arena);
     return taken;
 }
 

@@ -2,22 +2,9 @@
 #ifndef FP4_RUNNER_RUN_COMPUTE_H
 #define FP4_RUNNER_RUN_COMPUTE_H
 
-#include "io/result/tables.h"
-#include "kernels/roofline.h"
-#include "runner/ranks/rank_context.h"
+#include "runner/measure/baseline.h"
+#include "runner/measure/roofline.h"
 #include "runner/run/outcome.h"
-#include "runner/run/pass.h"
-
-/* --- The error metrics of a layer and of its groups. The device sums over each row, and the host
- * adds the rows up. */
-
-/* Fills in the channels that stand out, which no recipe changes. */
-fp4_status fp4_find_channels(const fp4_pass *exact, fp4_metrics *whole, fp4_group_row *groups,
-                             fp4_error *err);
-
-/* Fills in the rest. `exact` is the unquantized pass, in fp32. */
-fp4_status fp4_measure_pass(fp4_pass *pass, const fp4_pass *exact, fp4_metrics *whole,
-                            fp4_group_row *groups, fp4_error *err);
 
 /* --- The work on a loaded layer that all its recipes share. */
 
@@ -27,10 +14,12 @@ typedef struct {
     fp4_pass exact;      /* unquantized, in fp32; run only if something needs it */
     fp4_group_row whole; /* these two have the metrics that no recipe changes */
     fp4_group_row *groups;
-    const char *baseline; /* NULL if none was timed */
-    double *baseline_us;  /* its samples */
+    fp4_baseline baseline; /* zeroed if none was timed */
     fp4_arena arena;
 } fp4_prepared;
+
+/* Runs a pass, whole or in pieces. Close it either way. */
+fp4_status fp4_run_pass(fp4_pass *pass, fp4_error *err);
 
 /* Scans the operands, and refuses NaN and Inf. A failure goes into `loaded`. */
 void fp4_prepare(fp4_prepared *shared, fp4_loaded *loaded);

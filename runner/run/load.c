@@ -1,16 +1,8 @@
 #include "runner/run/load.h"
 
-#include "kernels/operand.h"
-#include "runner/plan/plan.h"
 #include "runner/say.h"
 
 enum { ALIGNMENT = 256 };
-
-static void add_step(fp4_loaded *loaded, fp4_step step)
-{
-    loaded->steps = fp4_grow(loaded->steps, loaded->step_count, sizeof step);
-    loaded->steps[loaded->step_count++] = step;
-}
 
 /* Hands out pieces of one block, since a GPU's allocator is slow. */
 static void *carve(char **block, int64_t bytes)
@@ -36,8 +28,9 @@ static void *take_matrix(fp4_loaded *loaded, const fp4_argument *argument, char 
     const int64_t first_row = !argument->second ? 0 : interleaved ? 1 : rows;
     char *from = stored + first_row * row_stride * size;
     if (!needs_rearranging(loaded->layer, argument)) return from;
-    const fp4_step step = {
-        FP4_STEP_REARRANGE,
+    loaded->maps = fp4_grow(loaded->maps, loaded->map_count, sizeof *loaded->maps);
+    loaded->maps[loaded->map_count] = (fp4_map){
+        FP4_MAP_REARRANGE,
         rows,
         columns,
         carve(block, rows * columns * size),
@@ -45,8 +38,7 @@ static void *take_matrix(fp4_loaded *loaded, const fp4_argument *argument, char 
         .rearrange = {.row_stride = row_stride * (interleaved ? 2 : 1),
                       .column_stride = argument->transposed ? rows * (argument->fused ? 2 : 1) : 1,
                       .bytes = size == 1}};
-    add_step(loaded, step);
-    return step.to;
+    return loaded->maps[loaded->map_count++].to;
 }
 
 /* Room for a role's tensors, and for their matrices rearranged, at that many bytes an element. */
@@ -73,8 +65,10 @@ static void lay_out(fp4_loaded *loaded, fp4_transfer *transfer, fp4_role role)
     if (!block) return;
     fp4_bf16 **stored = fp4_calloc(argument->count, sizeof(fp4_bf16 *));
     for (int t = 0; t < argument->count; t++) {
-        stored[t] =
-            carve(&block, fp4_dims_count(&argument->tensors[t].dims) * (int64_t)sizeof(fp4_bf16));
+        const int64_t bytes =
+            fp4_dims_count(&argument->tensors[t].dims) * (int64_t)sizeof(fp4_bf16);
+        stored[t] = carve(&block, bytes);
+        if (role == FP4_INPUT) block = (char *)stored[t] + bytes; /* inputs lie back to back */
         fp4_transfer_add(transfer, &argument->tensors[t], stored[t]);
     }
     const int matrices = (int)fp4_max(argument->stacked, 1);
@@ -84,14 +78,14 @@ static void lay_out(fp4_loaded *loaded, fp4_transfer *transfer, fp4_role role)
             const int64_t rows = fp4_dims_rows(&dims) / matrices, k = fp4_dims_columns(&dims);
             fp4_bf16 *from = stored[i / matrices] + i % matrices * rows * k * sides_in(argument);
             fp4_operand_add(
-                fp4_operand_for(loaded, role),
+                &fp4_operand_for(loaded, role)->values,
                 take_matrix(loaded, argument + side, (char *)from, rows, k, sizeof *from, &block),
-                rows, k);
+                rows, k, k);
         }
     free(stored);
 }
 
-/* Gives a tensor's matrices, in `prequantized`, their stored codes. */
+/* Gives a tensor's matrices their stored codes. */
 static fp4_status load_bytes(fp4_loaded *loaded, fp4_role role, int t, char **block, fp4_error *err)
 {
     const fp4_argument *argument = &loaded->layer->arguments[role];
@@ -110,35 +104,25 @@ static fp4_status load_bytes(fp4_loaded *loaded, fp4_role role, int t, char **bl
     if (!status) status = device->backend->upload(device, codes, host, bytes, err);
     for (int side = 0; side < sides_in(argument); side++)
         for (int i = 0; i < matrices; i++) {
-            fp4_matrix *to = &loaded->prequantized[role == FP4_DOWN]
-                                  .matrices[fp4_matrix_index(loaded->layer, role + side, t) + i];
-            const int64_t first = i * all_rows / matrices;
-            to->codes = take_matrix(loaded, argument + side, codes + first * wide, to->rows, wide,
-                                    1, block);
-            to->scales = take_matrix(loaded, argument + side, scales + first * across, to->rows,
-                                     across, 1, block);
-            to->tensor.decode = factors[i];
+            const int64_t first = i * all_rows / matrices,
+                          rows = all_rows / matrices / sides_in(argument);
+            fp4_operand_for(loaded, role)
+                ->stored[fp4_matrix_index(loaded->layer, role + side, t) + i] = (fp4_stored_codes){
+                take_matrix(loaded, argument + side, codes + first * wide, rows, wide, 1, block),
+                take_matrix(loaded, argument + side, scales + first * across, rows, across, 1,
+                            block),
+                factors[i]};
         }
     free(factors);
     free(host);
     return status;
 }
 
-bool fp4_shape_prequantized(fp4_loaded *loaded, int gemm)
-{
-    const fp4_operand *weights = &loaded->weights[gemm];
-    if (fp4_stored_size(fp4_gemm_stored_type(loaded->layer, gemm)) > 0) return false;
-    for (int i = 0; i < weights->count; i++)
-        fp4_operand_add(&loaded->prequantized[gemm], NULL, weights->matrices[i].rows,
-                        weights->matrices[i].k);
-    return true;
-}
-
 static fp4_status load_prequantized(fp4_loaded *loaded, int gemm, fp4_error *err)
 {
     const fp4_gemm_plan *own = &loaded->layer->gemms[gemm];
     fp4_status status = FP4_OK;
-    if (!fp4_shape_prequantized(loaded, gemm)) return FP4_OK;
+    if (!loaded->weights[gemm].stored) return FP4_OK;
     for (fp4_role role = own->weights; !status && role < own->weights + own->sides; role++) {
         const fp4_argument *argument = &loaded->layer->arguments[role];
         if (argument->second) continue;
@@ -150,25 +134,34 @@ static fp4_status load_prequantized(fp4_loaded *loaded, int gemm, fp4_error *err
     return status;
 }
 
-static fp4_status plan_gather(fp4_loaded *loaded, fp4_error *err)
+static void start_operand(fp4_loaded *loaded, fp4_role role, int sides, bool is_quantized)
 {
-    const fp4_routing_plan *routing = &loaded->layer->routing;
-    const fp4_matrix *input = loaded->input.matrices;
-    fp4_status status = FP4_OK;
-    fp4_step step = {FP4_STEP_GATHER, routing->rows, input->k, .from = input->values};
-    step.to = fp4_pool_take(&loaded->pool, routing->rows * input->k * (int64_t)sizeof(fp4_bf16));
-    step.source_rows = fp4_pool_upload(&loaded->pool, routing->row_tokens,
-                                       routing->rows * (int64_t)sizeof(int64_t), &status, err);
-    fp4_operand_add(&loaded->gathered, step.to, routing->rows, input->k);
-    add_step(loaded, step);
-    return status;
+    fp4_loaded_operand *operand = fp4_operand_for(loaded, role);
+    const int count = sides * fp4_matrix_count(&loaded->layer->arguments[role]);
+    *operand =
+        (fp4_loaded_operand){role, .amax = fp4_arena_array(&loaded->arena, count, sizeof(float))};
+    if (is_quantized)
+        operand->stored = fp4_arena_array(&loaded->arena, count, sizeof *operand->stored);
+    if (fp4_operand_start(&operand->values, count, &fp4_recipes[FP4_RULE_NONE], &loaded->failure))
+        fp4_no_memory();
+}
+
+fp4_loaded *fp4_loaded_new(const fp4_device *device, const fp4_layer_plan *layer)
+{
+    fp4_loaded *loaded = fp4_calloc(1, sizeof *loaded);
+    *loaded = (fp4_loaded){.layer = layer, .pool.device = device};
+    start_operand(loaded, FP4_INPUT, 1, false);
+    start_operand(loaded, FP4_CALIBRATION, 1, false);
+    for (int i = 0; i < layer->gemm_count; i++)
+        start_operand(loaded, layer->gemms[i].weights, layer->gemms[i].sides,
+                      fp4_stored_size(fp4_gemm_stored_type(layer, i)) == 0);
+    return loaded;
 }
 
 fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer_plan *layer)
 {
     const double start = fp4_now();
-    fp4_loaded *loaded = fp4_calloc(1, sizeof *loaded);
-    *loaded = (fp4_loaded){.layer = layer, .pool.device = transfer->device};
+    fp4_loaded *loaded = fp4_loaded_new(transfer->device, layer);
     fp4_error *err = &loaded->failure;
     for (fp4_role role = FP4_INPUT; role <= FP4_CALIBRATION; role++)
         if (layer->arguments[role].count && !layer->arguments[role].second)
@@ -178,7 +171,6 @@ fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer_plan *layer)
     if (!status) status = fp4_pool_check(&loaded->pool, err);
     for (int s = 0; !status && s < layer->gemm_count; s++)
         status = load_prequantized(loaded, s, err);
-    if (!status && layer->settings->topk_ids) status = plan_gather(loaded, err);
     if (!status) status = fp4_load_small_tensors(loaded, err);
     loaded->hashes.checksum = transfer->checksum;
     if (!status) status = fp4_finish_hashes(layer, true, 1, &loaded->hashes, err);
@@ -189,12 +181,25 @@ fp4_loaded *fp4_load_layer(fp4_transfer *transfer, const fp4_layer_plan *layer)
 
 void fp4_loaded_free(fp4_loaded *loaded)
 {
-    fp4_operand *operands[] = {
-        &loaded->input,      &loaded->calibration,     &loaded->gathered,       &loaded->weights[0],
-        &loaded->weights[1], &loaded->prequantized[0], &loaded->prequantized[1]};
-    for (int i = 0; i < FP4_COUNT(operands); i++) fp4_operand_free(operands[i]);
+    for (fp4_role role = FP4_INPUT; role <= FP4_CALIBRATION; role++)
+        fp4_operand_free(&fp4_operand_for(loaded, role)->values);
+    fp4_arena_free(&loaded->arena);
     fp4_pool_release(&loaded->pool);
     fp4_tempfile_release(&loaded->chunking.tempfile);
-    free(loaded->steps);
+    free(loaded->maps);
     free(loaded);
+}
+
+fp4_gemm_spec fp4_spec_of(const fp4_layer_plan *layer, int gemm, fp4_arena *arena)
+{
+    int64_t *group_rows = fp4_arena_array(arena, layer->group_count, sizeof *group_rows), rows = 0;
+    for (int g = 0; g < layer->group_count; g++)
+        rows += group_rows[g] = layer->gemms[0].groups[g].m;
+    return (fp4_gemm_spec){.sides = layer->gemms[gemm].sides,
+                           .activation = layer->settings->activation,
+                           .output_type = layer->settings->output_type,
+                           .separate_inputs = layer->arguments[FP4_INPUT].per_group,
+                           .group_rows = group_rows,
+                           .input_rows = rows,
+                           .most_rows = rows};
 }

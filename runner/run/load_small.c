@@ -1,4 +1,4 @@
-/* The tensors that stay fp32: biases, and the weights of routing's slots. */
+/* The tensors that are not bf16: biases and routing. */
 #include "runner/run/load.h"
 
 /* For free(), whatever the status. `used` marks the values that matter, if it is not NULL. */
@@ -46,21 +46,37 @@ static fp4_status load_bias(fp4_loaded *loaded, fp4_role role, fp4_error *err)
     return status;
 }
 
-fp4_status fp4_load_small_tensors(fp4_loaded *loaded, fp4_error *err)
+/* The plan has sorted the slots into rows. The layer gets the ids again, and does so itself. */
+static fp4_status load_routing(fp4_loaded *loaded, fp4_error *err)
 {
     const fp4_layer_plan *layer = loaded->layer;
-    const fp4_argument *weights = &layer->arguments[FP4_TOPK_WEIGHTS];
-    const int64_t slots = layer->routing.tokens * layer->routing.slots;
+    const fp4_routing_plan *routing = &layer->routing;
+    const int64_t slots = routing->tokens * routing->slots, size = sizeof(int32_t);
+    int32_t *ids = fp4_calloc(slots, size), *rows = fp4_calloc(routing->rows, size);
+    for (int64_t g = 0, row = 0; g < layer->group_count; g++)
+        for (int64_t i = 0; i < layer->gemms[0].groups[g].m; i++) rows[row++] = (int32_t)g;
+    for (int64_t slot = 0; slot < slots; slot++)
+        ids[slot] = routing->slot_rows[slot] < 0 ? -1 : rows[routing->slot_rows[slot]];
+    for (int64_t row = 0; row < routing->rows; row++) rows[row] = (int32_t)routing->row_tokens[row];
     fp4_status status = FP4_OK;
-    for (fp4_role role = FP4_GATE_BIAS; !status && role <= FP4_DOWN_BIAS; role++)
-        if (layer->arguments[role].count) status = load_bias(loaded, role, err);
-    if (layer->settings->topk_ids)
-        loaded->slot_rows = fp4_pool_upload(&loaded->pool, layer->routing.slot_rows,
-                                            slots * (int64_t)sizeof(int64_t), &status, err);
+    loaded->topk_ids = fp4_pool_upload(&loaded->pool, ids, slots * size, &status, err);
+    loaded->row_tokens = fp4_pool_upload(&loaded->pool, rows, routing->rows * size, &status, err);
+    free(ids);
+    free(rows);
+    const fp4_argument *weights = &layer->arguments[FP4_TOPK_WEIGHTS];
     if (!weights->count) return status;
-    float *values = read_finite(weights, 0, layer->routing.slot_rows, &status, err);
-    loaded->slot_weights =
+    float *values = read_finite(weights, 0, routing->slot_rows, &status, err);
+    loaded->topk_weights =
         fp4_pool_upload(&loaded->pool, values, slots * (int64_t)sizeof *values, &status, err);
     free(values);
     return status;
+}
+
+fp4_status fp4_load_small_tensors(fp4_loaded *loaded, fp4_error *err)
+{
+    const fp4_layer_plan *layer = loaded->layer;
+    fp4_status status = FP4_OK;
+    for (fp4_role role = FP4_GATE_BIAS; !status && role <= FP4_DOWN_BIAS; role++)
+        if (layer->arguments[role].count) status = load_bias(loaded, role, err);
+    return status || !layer->settings->topk_ids ? status : load_routing(loaded, err);
 }

@@ -9,19 +9,6 @@ fp4_outcome *fp4_outcome_new(const fp4_rank_context *rank_ctx, const fp4_item *i
     return outcome;
 }
 
-/* The maxima of a tensor's matrices from the `first`, or their tensor scales. */
-static const float *scalars(fp4_outcome *outcome, const fp4_dataset *dataset,
-                            const fp4_conversion *from, int first)
-{
-    const int64_t count = fp4_dims_count(&dataset->dims);
-    float *values = fp4_arena_array(&outcome->arena, count, sizeof *values);
-    for (int64_t i = 0; i < count; i++)
-        values[i] = dataset->kind == FP4_DATASET_AMAX
-                        ? from->amax[first + i]
-                        : from->result.matrices[first + i].tensor.decode;
-    return values;
-}
-
 static const double *thinned(double *samples, int64_t count, int64_t kept)
 {
     for (int64_t i = 0; i < kept; i++) samples[i] = samples[i * count / kept];
@@ -32,19 +19,19 @@ static const void *source_of(fp4_outcome *outcome, const fp4_pass *pass, const f
 {
     const fp4_layer_plan *layer = outcome->item->layer;
     const fp4_role role = dataset->argument;
-    const fp4_conversion *from =
-        role == FP4_INPUT ? &pass->input : &pass->weights[role == FP4_DOWN];
+    const fp4_quantized *from =
+        role == FP4_INPUT ? &pass->inputs[0] : &pass->weights[role == FP4_DOWN];
     const int index = fp4_matrix_index(layer, role, dataset->tensor);
     const int64_t repeats = layer->settings->timing.repeats;
     switch (dataset->kind) {
     case FP4_DATASET_OUTPUT:
         return (char *)outcome->output + fp4_last_gemm(layer)->groups[index].output *
                                              fp4_type_size(layer->settings->output_type);
-    case FP4_DATASET_CODES: return from->result.matrices[index].codes;
-    case FP4_DATASET_SCALES: return from->result.matrices[index].scales;
-    case FP4_DATASET_TENSOR_SCALE:
-    case FP4_DATASET_AMAX: return scalars(outcome, dataset, from, index);
-    case FP4_DATASET_MIDDLE_AMAX: return pass->middle.amax;
+    case FP4_DATASET_CODES: return fp4_host_matrix(&from->bytes, index).codes;
+    case FP4_DATASET_SCALES: return fp4_host_matrix(&from->bytes, index).scales;
+    case FP4_DATASET_TENSOR_SCALE: return from->tensor_scales + index;
+    case FP4_DATASET_AMAX: return from->amax + index;
+    case FP4_DATASET_MIDDLE_AMAX: return pass->inputs[1].amax;
     case FP4_DATASET_GEMM_SAMPLES:
         return thinned(outcome->samples[0], repeats, dataset->dims.size[0]);
     case FP4_DATASET_BASELINE_SAMPLES:
@@ -58,7 +45,7 @@ static const void *source_of(fp4_outcome *outcome, const fp4_pass *pass, const f
 void fp4_outcome_pack(fp4_outcome *outcome, const fp4_pass *pass)
 {
     outcome->output = pass->output;
-    outcome->on_device = !fp4_is_chunked(pass->quant.loaded);
+    outcome->on_device = !fp4_is_chunked(pass->loaded);
     fp4_dataset *datasets = fp4_item_datasets(outcome->item, &outcome->payload_count);
     outcome->payloads =
         fp4_arena_array(&outcome->arena, outcome->payload_count, sizeof(fp4_payload));

@@ -21,7 +21,7 @@ typedef struct {
 
     void *output;
     bool on_device;     /* whether that is, with the codes and the scales */
-    double *samples[2]; /* of the product and of the baseline */
+    double *samples[2]; /* of the GEMMs and of the baseline */
     fp4_group_row *groups;
     fp4_trace_row *trace;
     fp4_payload *payloads; /* in the order of fp4_item_datasets() */

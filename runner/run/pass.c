@@ -1,105 +1,141 @@
 #include "runner/run/pass.h"
 
-#include "kernels/operand.h"
-#include "runner/chunked/chunked.h"
-#include "runner/plan/plan.h"
-#include "runner/run/load.h"
+#include "runner/ranks/signals.h"
+#include "runner/say.h"
 
-fp4_type fp4_gemm_output_type(const fp4_layer_plan *layer, int gemm, fp4_type type)
-{
-    if (gemm < layer->gemm_count - 1) return FP4_BF16;
-    return layer->settings->topk_ids ? FP4_FP32 : type;
-}
+const fp4_named_recipe fp4_unquantized = {"none", &fp4_recipes[FP4_RULE_NONE],
+                                          &fp4_recipes[FP4_RULE_NONE]};
 
-void fp4_shape_middle(fp4_pass *pass)
+void fp4_pass_start(fp4_pass *pass)
 {
-    const fp4_bf16 *values = pass->rows;
-    const fp4_layer_plan *layer = pass->quant.loaded->layer;
-    const fp4_group *groups = layer->gemms[0].groups, *last = &groups[layer->group_count - 1];
-    fp4_operand *middle = &pass->middle_values;
-    if (!layer->arguments[FP4_INPUT].per_group)
-        fp4_operand_add(middle, values, last->first_row + last->m, last->n);
-    else
-        for (const fp4_group *group = groups; group <= last; group++)
-            fp4_operand_add(middle, values + group->output, group->m, group->n);
-}
-
-static fp4_status scan_middle(fp4_pass *pass, fp4_error *err)
-{
-    fp4_operand *middle = &pass->middle_values;
-    fp4_shape_middle(pass);
-    const fp4_status status = fp4_operand_scan(middle, pass->quant.pool, err);
-    for (int i = 0; !status && i < middle->count; i++)
-        if (middle->ranges[i].amax >= FP4_BF16_INF) return fp4_refuse_middle(err);
-    return status;
-}
-
-fp4_step fp4_combining_step(const fp4_pass *pass, fp4_type type, const int64_t *slot_rows,
-                            const float *slot_weights)
-{
-    const fp4_layer_plan *layer = pass->quant.loaded->layer;
-    return (fp4_step){FP4_STEP_COMBINE,
-                      layer->routing.tokens,
-                      fp4_last_gemm(layer)->groups->n,
-                      pass->output,
-                      pass->rows,
-                      type,
-                      .combine = {slot_rows, slot_weights, layer->routing.slots}};
-}
-
-static fp4_status combine(fp4_pass *pass, fp4_type type, fp4_error *err)
-{
-    const fp4_loaded *loaded = pass->quant.loaded;
-    const fp4_layer_plan *layer = loaded->layer;
-    const fp4_device *device = pass->quant.pool->device;
-    pass->output =
-        fp4_pool_take(pass->quant.pool, fp4_layer_output_count(layer) * fp4_type_size(type));
-    const fp4_status status = fp4_pool_check(pass->quant.pool, err);
-    if (status) return status;
-    const fp4_step step = fp4_combining_step(pass, type, loaded->slot_rows, loaded->slot_weights);
-    device->backend->map(device, &step);
-    return device->backend->finish(device, err);
-}
-
-fp4_status fp4_pass_run(fp4_pass *pass, fp4_type type, fp4_error *err)
-{
-    fp4_quant_context *quant = &pass->quant;
-    if (fp4_is_chunked(quant->loaded)) return fp4_chunked_pass(pass, type, err);
-    const fp4_layer_plan *layer = quant->loaded->layer;
-    const bool routed = layer->settings->topk_ids;
-    fp4_status status = fp4_choose_input_scales(quant, &pass->input, err);
-    fp4_conversion *inputs = routed ? &pass->gathered : &pass->input;
-    if (routed) {
-        pass->gathered = pass->input; /* with the tensor scale of all tokens */
-        pass->gathered.source = &quant->loaded->gathered;
-    }
-    for (int s = 0; !status && s < layer->gemm_count; s++) {
-        const bool last = s == layer->gemm_count - 1;
-        status = fp4_choose_weight_scales(quant, s, &pass->weights[s], err);
-        if (!status)
-            status =
-                fp4_run_gemm(quant, s, inputs, &pass->weights[s],
-                             fp4_gemm_output_type(layer, s, type), &pass->totals, &pass->rows, err);
-        if (!status && !last) status = scan_middle(pass, err);
-        if (!status && !last)
-            status =
-                fp4_choose_middle_scales(quant, &pass->middle_values, inputs = &pass->middle, err);
-    }
-    pass->output = pass->rows;
-    return status || !routed ? status : combine(pass, type, err);
+    const fp4_device *device = pass->pool->device;
+    pass->context = (fp4_context){device, .observed = true};
+    pass->queue = fp4_device_queue(device);
+    pass->scratch.device = device;
+    pass->middle.role = FP4_MIDDLE;
 }
 
 void fp4_pass_close(fp4_pass *pass)
 {
-    fp4_conversion *all[] = {&pass->input, &pass->gathered, &pass->middle, &pass->weights[0],
-                             &pass->weights[1]};
-    for (int i = 0; i < FP4_COUNT(all); i++) fp4_operand_free(&all[i]->result);
-    fp4_operand_free(&pass->middle_values);
+    for (int i = 0; i < 2; i++) {
+        fp4_operand_free(&pass->inputs[i].bytes);
+        fp4_operand_free(&pass->weights[i].bytes);
+    }
+    fp4_operand_free(&pass->middle.values);
+    fp4_pool_release(&pass->scratch);
 }
 
-const fp4_operand *fp4_pass_inputs(const fp4_pass *pass, int gemm)
+fp4_status fp4_shape_middle(fp4_pass *pass, const void *values, fp4_error *err)
 {
-    const fp4_loaded *loaded = pass->quant.loaded;
-    if (gemm > 0) return &pass->middle_values;
-    return loaded->gathered.count ? &loaded->gathered : &loaded->input;
+    const fp4_layer_plan *layer = pass->loaded->layer;
+    const fp4_group *groups = layer->gemms[0].groups, *last = &groups[layer->group_count - 1];
+    const int count = pass->loaded->input.values.count;
+    fp4_operand *middle = &pass->middle.values;
+    const fp4_status status = fp4_operand_start(middle, count, &fp4_recipes[FP4_RULE_NONE], err);
+    for (int i = 0; !status && i < count; i++)
+        fp4_operand_add(middle, NULL, count > 1 ? groups[i].m : last->first_row + last->m,
+                        groups[i].n, groups[i].n);
+    middle->data = (uint8_t *)values;
+    return status;
+}
+
+static fp4_weight_matrix describe_matrix(const fp4_pass *pass, int gemm, int whole_index,
+                                         fp4_matrix own, int64_t first_row)
+{
+    const fp4_loaded *loaded = pass->loaded;
+    const int groups = loaded->layer->group_count;
+    const float *biases = loaded->biases[loaded->layer->gemms[gemm].biases + whole_index / groups];
+    const int64_t before =
+        fp4_extent_of(&loaded->weights[gemm].values, whole_index % groups).first_row;
+    return (fp4_weight_matrix){sizeof(fp4_weight_matrix), own.rows, own.k, own.values,
+                               .bias = biases ? biases + before + first_row : NULL};
+}
+
+fp4_status fp4_pass_pack(fp4_pass *pass, int gemm, const fp4_operand *values, fp4_part part,
+                         const fp4_stored_codes *stored, const float *amax, fp4_weights **weights,
+                         fp4_error *err)
+{
+    const fp4_named_recipe *recipe = pass->recipe;
+    const int sides = pass->loaded->layer->gemms[gemm].sides, groups = values->count / sides;
+    fp4_weight_matrix *matrices = fp4_calloc(values->count, sizeof *matrices);
+    for (int i = 0; i < values->count; i++) {
+        const int index = fp4_matrix_in_whole(part, i);
+        matrices[i] =
+            describe_matrix(pass, gemm, index, fp4_host_matrix(values, i), part.first_row);
+        if (amax) matrices[i].amax = amax[index];
+        if (!stored) continue;
+        matrices[i].codes = stored[i].codes;
+        matrices[i].scales = stored[i].scales;
+        matrices[i].tensor_scale = stored[i].tensor_scale;
+    }
+    const fp4_weights_desc desc = {sizeof desc,
+                                   groups,
+                                   matrices,
+                                   sides == 2 ? matrices + groups : NULL,
+                                   recipe->weights->name,
+                                   recipe->inputs->name,
+                                   recipe->hadamard,
+                                   recipe->shared_scale,
+                                   pass->extreme_inputs,
+                                   pass->kernel};
+    const double start = fp4_now();
+    const fp4_status status =
+        fp4_weights_pack(&pass->context, &desc, pass->queue.stream, weights, err);
+    pass->totals.weight_quantize_us += 1e6 * (fp4_now() - start);
+    free(matrices);
+    return status;
+}
+
+/* The input has been scanned, so any NaN or Inf is the middle's. */
+static fp4_status read_flags(fp4_pass *pass, const uint32_t *flags, fp4_error *err)
+{
+    uint32_t *raised = NULL;
+    fp4_status status = fp4_fetch(&pass->queue, flags, sizeof *flags, (void **)&raised, err);
+    if (!status && *raised & FP4_FLAG_NOT_FINITE) status = fp4_refuse_middle(err);
+    if (!status && *raised & FP4_FLAG_EXTREME) {
+        pass->extreme_inputs = true;
+        status = fp4_fail(err, FP4_ERR_INPUT, "the kernel does not take inputs of this magnitude");
+    }
+    free(raised);
+    return status;
+}
+
+fp4_status fp4_pass_run_layer(fp4_pass *pass, fp4_layer_desc desc, fp4_layer_args args,
+                              fp4_pool *pool, fp4_finished_run *finished, fp4_error *err)
+{
+    desc.size = sizeof desc;
+    desc.activation = pass->loaded->layer->settings->activation;
+    desc.max_tokens = args.tokens;
+    fp4_status status = fp4_layer_create(&pass->context, &desc, &finished->layer, err);
+    if (status) return status;
+    void *workspace = fp4_pool_take(pool, (int64_t)fp4_layer_workspace_size(finished->layer));
+    args.flags = fp4_pool_take(pool, sizeof *args.flags);
+    status = fp4_pool_check(pool, err);
+    if (status) return status;
+    pool->device->backend->fill(&pass->queue, args.flags, 0, sizeof *args.flags);
+    fp4_bind_run(&finished->run, finished->layer, &args, workspace, &pass->queue);
+    if (pass->totals.timing)
+        status = fp4_time_once(&finished->run, &pass->totals, err);
+    else
+        fp4_queue_steps(&finished->run, FP4_STEP_ROUTE, FP4_STEP_COMBINE);
+    fp4_note_activity();
+    return status ? status : read_flags(pass, args.flags, err);
+}
+
+fp4_status fp4_multiply_pieces(fp4_pass *pass, const fp4_weights *weights, fp4_piece *tokens,
+                               const float *amax, fp4_type type, void **output, fp4_error *err)
+{
+    const int64_t n = weights->conversion.source.first.rows;
+    *output = fp4_pool_take(&tokens->pool, tokens->rows * n * fp4_type_size(type));
+    const fp4_layer_desc desc = {.weights = weights,
+                                 .output_type = type,
+                                 .group_rows = &tokens->rows,
+                                 .input_amaxes =
+                                     fp4_recipe_scales_tensors(pass->recipe->inputs) ? amax : NULL};
+    const fp4_layer_args args = {
+        .tokens = tokens->rows, .input = tokens->values.data, .output = *output};
+    fp4_finished_run finished = {0};
+    const fp4_status status = fp4_pass_run_layer(pass, desc, args, &tokens->pool, &finished, err);
+    fp4_layer_destroy(finished.layer);
+    return status;
 }

@@ -1,42 +1,98 @@
-/* A whole layer under one recipe: its one or two products, and the weighted sum of a routed one. */
+/* A loaded layer under one recipe: what libfp4run computes of it, and what that has taken. */
 #ifndef FP4_RUNNER_RUN_PASS_H
 #define FP4_RUNNER_RUN_PASS_H
 
-#include "runner/run/gemm.h"
+#include "runner/chunked/piece.h"
+#include "runner/measure/layer_timer.h"
 
-/* Each row's errors. Those of an operand that is not quantized are NULL. */
-typedef struct {
-    fp4_errors *input, *middle, *weights[2], *rows, *tokens;
-} fp4_row_sums;
+extern const fp4_named_recipe fp4_unquantized;
 
-/* Set the first three fields. Its conversions refer to it, so do not move it. */
+/* What is reported of one quantized operand. */
 typedef struct {
-    fp4_quant_context quant;
-    fp4_timing_totals totals;
-    bool keeps_bytes; /* of its quantized operands */
-    fp4_conversion input, gathered, middle, weights[2];
-    fp4_operand middle_values;
-    void *rows;   /* on the device: each group's, in fp32 if they are summed afterwards */
-    void *output; /* the same, unless they are */
-    fp4_row_sums sums;
+    float *amax, *tensor_scales; /* of each matrix */
+    fp4_errors *errors;          /* of each row; NULL unless it is quantized, and they are wanted */
+    fp4_operand bytes;           /* zeroed unless they are kept */
+} fp4_quantized;
+
+/* Set the first part, and do not move it. Its results last as long as the three kinds of memory. */
+typedef struct {
+    const fp4_loaded *loaded;
+    const fp4_named_recipe *recipe;
+    fp4_type type; /* of the output */
+    fp4_pool *pool;
+    fp4_arena *arena;
+    fp4_mapped_tempfile *tempfile;
+    const char *kernel;       /* that is wanted, or NULL */
+    bool keeps_bytes;         /* of its quantized operands */
+    bool extreme_inputs;      /* are expected; a pass that meets some sets this, and fails */
+    fp4_timing_totals totals; /* zeroed if it runs without being timed */
+
+    fp4_context context;
+    fp4_queue queue;
+    fp4_pool scratch;
+    bool fell_back; /* a calibration tensor was empty, and the input's own maximum was taken */
+    fp4_quantized inputs[2], weights[2]; /* of each GEMM */
+    fp4_loaded_operand middle;
+    void *rows;                 /* each group's, in fp32 if they are summed afterwards */
+    void *output;               /* the same, unless they are */
     fp4_bf16 *column_maxima[2]; /* of each group's input in turn, if a chunked pass took them */
 } fp4_pass;
 
-/* Close the pass either way. Its device memory lasts as long as the quant context's pool. */
-fp4_status fp4_pass_run(fp4_pass *pass, fp4_type type, fp4_error *err);
+/* Runs a layer that is whole on the device. Close the pass either way. */
+fp4_status fp4_run_whole(fp4_pass *pass, fp4_error *err);
+
+/* --- What that shares with a pass in pieces. */
+
+void fp4_pass_start(fp4_pass *pass);
 void fp4_pass_close(fp4_pass *pass);
 
-/* What a GEMM writes, in a layer whose output has that type. */
-fp4_type fp4_gemm_output_type(const fp4_layer_plan *layer, int gemm, fp4_type type);
+static inline const fp4_loaded_operand *fp4_pass_inputs(const fp4_pass *pass, int gemm)
+{
+    return gemm ? &pass->middle : &pass->loaded->input;
+}
 
-/* Takes the pass's rows for the matrices of `middle_values`. */
-void fp4_shape_middle(fp4_pass *pass);
+/* Gives `middle` the first GEMM's outputs for its matrices. */
+fp4_status fp4_shape_middle(fp4_pass *pass, const void *values, fp4_error *err);
 
-/* The weighted sum, from the pass's rows to its output. */
-fp4_step fp4_combining_step(const fp4_pass *pass, fp4_type type, const int64_t *slot_rows,
-                            const float *slot_weights);
+/* An operand's own maxima after the recipe's rotation, in memory that the caller may change. */
+float *fp4_rotated_maxima(fp4_pass *pass, const fp4_loaded_operand *operand, fp4_status *status,
+                          fp4_error *err);
 
-/* The bf16 rows that a GEMM multiplies. */
-const fp4_operand *fp4_pass_inputs(const fp4_pass *pass, int gemm);
+/* Replaces the maxima of a GEMM's inputs by the recipe's static ones, where it has any. */
+fp4_status fp4_take_static_maxima(fp4_pass *pass, int gemm, float *amax, fp4_error *err);
+
+/* Makes room in the pass's record of a GEMM's inputs or weights. */
+fp4_status fp4_start_record(fp4_pass *pass, int gemm, bool weights, fp4_error *err);
+
+/* Whether a record needs more of its operand than the maxima. */
+static inline bool fp4_needs_conversion(const fp4_quantized *record)
+{
+    return record->errors || record->bytes.count;
+}
+
+/* Adds the conversion of a part of `whole` to its record. */
+fp4_status fp4_record(fp4_pass *pass, fp4_quantized *record, const fp4_operand *whole,
+                      fp4_conversion *conversion, fp4_part part, fp4_error *err);
+
+/* Packs a part of a GEMM's weights. `stored` is for its matrices, and `amax` for the whole's;
+ * either may be NULL. */
+fp4_status fp4_pass_pack(fp4_pass *pass, int gemm, const fp4_operand *values, fp4_part part,
+                         const fp4_stored_codes *stored, const float *amax, fp4_weights **weights,
+                         fp4_error *err);
+
+/* A layer of libfp4run that has run. Zero it first, and destroy the layer either way. */
+typedef struct {
+    fp4_layer *layer;
+    fp4_run run;
+} fp4_finished_run;
+
+/* Creates the layer and runs it, in a workspace from `pool`. */
+fp4_status fp4_pass_run_layer(fp4_pass *pass, fp4_layer_desc desc, fp4_layer_args args,
+                              fp4_pool *pool, fp4_finished_run *finished, fp4_error *err);
+
+/* Runs packed weights of one group on a piece of tokens, whose pool gets the output. `amax` is the
+ * whole input's maximum, or NULL. */
+fp4_status fp4_multiply_pieces(fp4_pass *pass, const fp4_weights *weights, fp4_piece *tokens,
+                               const float *amax, fp4_type type, void **output, fp4_error *err);
 
 #endif

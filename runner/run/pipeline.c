@@ -42,7 +42,7 @@ static bool runs_alone(const fp4_pipeline *self, const fp4_layer_plan *layer)
            fp4_layer_memory(layer) * SHARE_OF_MEMORY > self->rank_ctx->budget;
 }
 
-/* Times are of whole products, so a layer that is timed must fit. */
+/* Times are of whole layers, so a layer that is timed must fit. */
 static bool may_chunk(const fp4_pipeline *self, const fp4_layer_plan *layer)
 {
     return layer->settings->timing.repeats == 0 && runs_alone(self, layer);
@@ -160,7 +160,7 @@ static void *compute_layers(void *context)
     fp4_pipeline *self = context;
     const fp4_device *device = &self->rank_ctx->device;
     fp4_compute_state state = {.rank_ctx = self->rank_ctx};
-    device->backend->attach(device);
+    device->backend->select(device->index);
     for (layer_task *work; (work = fp4_fifo_take(&self->loaded)); free(work)) {
         device->backend->begin_range(work->layer->settings->name);
         compute_task(self, &state, work);
@@ -218,7 +218,7 @@ void fp4_pipeline_go(fp4_pipeline *pipeline)
     sem_post(&pipeline->go);
 }
 
-/* One product on the CPU may take any time, but unlike a wait for a GPU it never spins in vain. */
+/* One GEMM on the CPU may take any time, but unlike a wait for a GPU it never spins in vain. */
 fp4_activity fp4_pipeline_activity(fp4_pipeline *pipeline)
 {
     fp4_activity activity = {fp4_activity_count(),

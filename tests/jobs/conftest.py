@@ -13,6 +13,7 @@ from reference import to_bits
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FP4RUN_BUILD", ROOT / "build")).resolve()
+os.environ["FP4RUN_LIBRARY"] = str(BUILD / "libfp4run.so")
 MPIRUN = ["mpirun", "--oversubscribe", "--allow-run-as-root", "--bind-to", "none"]
 BOTH = 'recipes = ["nvfp4", "mxfp4"];'
 

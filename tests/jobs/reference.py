@@ -6,6 +6,7 @@ E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 E4M3 = np.array([b * 2.0**-9 if b < 8 else (8 + b % 8) * 2.0 ** (b // 8 - 10) for b in range(127)])
 BLOCK = {"nvfp4": 16, "mxfp4": 32}
 RECIPES = list(BLOCK)
+EPSILON = {"cpu_blas": 1e-5, "cpu_mixed": 1e-5, "sm90_mxfp4": 5e-4, "sm90_mxfp4_a8": 5e-4}
 
 
 def to_bits(x):
@@ -62,8 +63,8 @@ def dequantize(packed, scales, tensor_scale, recipe, k):
 
 
 def rounded(x, recipe, tensor_amax=None):
-    if recipe in ("none", "fp8"):
-        return fp8(x) if recipe == "fp8" else x.astype(np.float64)
+    if recipe in ("none", "fp8", "fp8-token"):
+        return x.astype(np.float64) if recipe == "none" else fp8(x, per_row=recipe != "fp8")
     return dequantize(*quantize(x, recipe, tensor_amax), recipe, x.shape[-1])
 
 
@@ -82,7 +83,7 @@ def sqnr_db(exact, got):
 
 def assert_close(got, wanted, row):
     """Holds an fp32 output to its kernel's bound, which a gate passes on about threefold."""
-    epsilon = {"cpu_blas": 1e-5, "cpu_mixed": 1e-5, "sm90_mxfp4": 5e-4}.get(row["kernel"], 1e-4)
+    epsilon = EPSILON.get(row["kernel"], 1e-4)
     epsilon *= 3 if row["op"] == "dual_gemm" else 1
     assert got.shape == wanted.shape
     assert np.linalg.norm(got - wanted) <= epsilon * np.linalg.norm(wanted)
@@ -101,9 +102,10 @@ def rotate(x, h):
     return bf16((sums / h).astype(np.float32) * np.sqrt(np.float32(h)))
 
 
-def fp8(x):
-    scale = np.abs(x).max() / np.float32(448)
-    return np.copysign(E4M3[nearest(E4M3, np.abs(x / scale))], x) * np.float64(scale)
+def fp8(x, per_row=False):
+    amax = np.abs(x).max(-1 if per_row else None, keepdims=True, initial=0)
+    scale = np.where(amax > 0, amax / np.float32(448), np.float32(1))
+    return np.copysign(E4M3[nearest(E4M3, np.abs(x / scale))], x) * scale.astype(np.float64)
 
 
 def saved(group, recipe):

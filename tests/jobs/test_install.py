@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tarfile
@@ -58,6 +59,36 @@ def test_the_moved_tree_runs_the_demo_and_through_a_link(tree, cpu):
     assert "4 done, 0 failed" in cpu.call("run", "fp4run-demo/demo.cfg", "--fresh").stdout
 
 
+def test_the_library_exports_its_header_and_needs_neither_mpi_nor_hdf5(tree):
+    library = tree / "lib/libfp4run.so"
+    declared = re.findall(r"^FP4_API .*?(\w+)\(", (tree / "include/fp4run.h").read_text(), re.M)
+    exported = output("nm", "--dynamic", "--defined-only", "--format=just-symbols", library)
+    assert "fp4_layer_run" in declared and sorted(exported.split()) == sorted(declared)
+    dynamic = output("readelf", "--dynamic", library)
+    assert "soname: [libfp4run.so.0]" in dynamic and not re.search("NEEDED.*(mpi|hdf5)", dynamic)
+
+
+@pytest.mark.parametrize("language", ["c", "c++"])
+def test_the_header_stands_alone(tree, language):
+    strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only"]
+    output("cc", *strict, "-x", language, tree / "include/fp4run.h")
+
+
+@pytest.mark.skipif("sanitized" in BUILD.name, reason="its callers need the sanitizers too")
+@pytest.mark.parametrize("way", ["pkg-config", "cmake"])
+def test_the_example_builds_against_the_moved_tree(tree, tmp_path, way):
+    example = tree / "share/fp4run/example"
+    env = {**os.environ, "PKG_CONFIG_PATH": f"{tree}/lib/pkgconfig"}
+    if way == "cmake":
+        output("cmake", "-S", example, "-B", tmp_path, f"-DCMAKE_PREFIX_PATH={tree}")
+        output("cmake", "--build", tmp_path)
+    else:
+        found = shlex.split(output("pkg-config", "--cflags", "--libs", "fp4run", env=env))
+        output("cc", "-std=c11", example / "linear.c", *found, "-o", tmp_path / "linear")
+        env["LD_LIBRARY_PATH"] = f"{tree}/lib"
+    assert output(tmp_path / "linear", env=env) == "37.000 12.000\n"
+
+
 @pytest.mark.skipif(not shutil.which("groff"), reason="no groff")
 def test_the_manual_page_has_every_command_and_flag(tree):
     render = ["groff", "-man", "-ww", "-Tascii", "-P-cbou", tree / "share/man/man1/fp4run.1"]
@@ -91,7 +122,7 @@ def test_completion(tree):
 def test_the_tarball_holds_the_tree(tree, tmp_path):
     output("cpack", "-G", "TGZ", "-B", tmp_path, cwd=BUILD)
     with tarfile.open(*tmp_path.glob("fp4run-*.tar.gz")) as archive:
-        assert {own.name.split("/", 1)[1] for own in archive if own.isfile()} == files_below(tree)
+        assert {own.name.split("/", 1)[1] for own in archive if not own.isdir()} == files_below(tree)
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="no dpkg-dev")

@@ -42,3 +42,4 @@ add_executable(fp4run-model-tests ${FP4_MODEL_CORE}/core_test.cc)
 target_link_libraries(fp4run-model-tests PRIVATE fp4_model_test_kernels PkgConfig::criterion)
 
 include(${CMAKE_CURRENT_LIST_DIR}/gfx950/Model.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/sm90/Model.cmake)

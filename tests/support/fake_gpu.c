@@ -106,18 +106,19 @@ static void *alloc(const fp4_device *device, size_t bytes)
     return NULL;
 }
 
-static fp4_status finish(const fp4_device *device, fp4_error *err)
+static fp4_status finish(fp4_queue *queue, fp4_error *err)
 {
     if (finishes_left > 0) finishes_left--;
-    return finishes_left ? FP4_OK
-                         : fp4_fail(err, FP4_ERR_DEVICE, "%s fell off the bus", device->uuid);
+    return finishes_left
+               ? FP4_OK
+               : fp4_fail(err, FP4_ERR_DEVICE, "%s fell off the bus", queue->device->uuid);
 }
 
-static fp4_status time_work(const fp4_device *device, const fp4_timed *work, double *samples_us,
+static fp4_status time_work(fp4_queue *queue, const fp4_timed *work, double *samples_us,
                             fp4_error *err)
 {
     sustained |= work->sustained;
-    const fp4_status status = cpu->time(device, work, samples_us, err);
+    const fp4_status status = cpu->time(queue, work, samples_us, err);
     for (int i = 0; getenv("FAKE_CLOCK") && i < work->repeats; i++)
         samples_us[i] = is("FAKE_SLOW") ? 150 : 100;
     return status;
@@ -148,8 +149,8 @@ static void multiply(const fp4_call *call)
 
 static const char *refuses_wide_values(const fp4_device *device, const fp4_problem *problem)
 {
-    if (problem && problem->format != FP4_MXFP4) return "it is for the other format";
-    return problem && fp4_is_extreme(&problem->inputs) ? "the input is extreme" : NULL;
+    if (problem && problem->weights.format != FP4_MXFP4) return "it is for the other format";
+    return problem && problem->extreme_inputs ? "the input is extreme" : NULL;
 }
 
 const fp4_backend *fp4_backend_table(void)

@@ -86,7 +86,11 @@ static bool quick_codes_agree(fp4_format format, float step, uint64_t signs)
             const float x = format == FP4_NVFP4 ? boundaries[i] * step : boundaries[i] / step;
             const uint32_t bits = (uint32_t)fp4_max(fp4_to_bf16(x) + nudge, 0) | (signs & 1) << 15;
             pairs[i / 2] |= bits << i % 2 * 16;
-            wanted |= fp4_encode(format, fp4_from_bf16(bits), step) << 4 * i;
+            const uint32_t code = fp4_encode(format, fp4_from_bf16(bits), step);
+            const float steps = fp4_quick_steps(format, fp4_from_bf16(bits), step, inverse);
+            if (format == FP4_NVFP4 && fp4_quick_value(steps) != fp4_from_e2m1(code & 7))
+                return false;
+            wanted |= code << 4 * i;
         }
         if (fp4_encode_eight(format, pairs, step, inverse) != wanted) return false;
     }
@@ -110,6 +114,6 @@ Test(recipes, the_quick_encoder_gives_the_same_codes)
 
 Test(reference, activations_have_their_published_values)
 {
-    cr_expect_float_eq(fp4_reference_activation(FP4_SILU, 1), 0.7310585786300049, 1e-15);
-    cr_expect_float_eq(fp4_reference_activation(FP4_GELU_TANH, 1), 0.8411919906082768, 1e-15);
+    cr_expect_float_eq(fp4_reference_gated(FP4_SILU, 1, 1), 0.7310585786300049, 1e-15);
+    cr_expect_float_eq(fp4_reference_gated(FP4_GELU_TANH, 1, 1), 0.8411919906082768, 1e-15);
 }

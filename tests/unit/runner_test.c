@@ -1,8 +1,8 @@
 /* Small pure functions of the runner. */
 #include <criterion/criterion.h>
 
-#include "kernels/timing.h"
 #include "runner/job/template.h"
+#include "runner/measure/timing.h"
 #include "runner/plan/planner.h"
 #include "runner/say.h"
 

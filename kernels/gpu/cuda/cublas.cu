@@ -49,48 +49,50 @@ using batch_function =
 #define BLAS_AS(type, name) reinterpret_cast<type>(dlsym(library(), #name))
 #define BLAS(name) BLAS_AS(decltype(&(name)), name)
 
-void check(const fp4_device *device, cublasStatus_t result)
+void check(fp4_queue *queue, cublasStatus_t result)
 {
-    fp4_error &failure = fp4_gpu_of(device).failure;
-    if (result && !failure.text[0])
-        fp4_error_set(&failure, "cuBLAS failed on %s: %s", device->uuid,
+    if (result && !queue->failure.text[0])
+        fp4_error_set(&queue->failure, "cuBLAS failed on %s: %s", queue->device->uuid,
                       BLAS(cublasGetStatusString)(result));
 }
 
-fp4_blas &blas_of(const fp4_device *device)
+fp4_blas &blas_of(fp4_queue *queue)
 {
-    fp4_blas *&blas = fp4_gpu_of(device).blas;
+    fp4_blas *&blas = fp4_gpu_of(queue->device).blas;
     if (blas) return *blas;
     blas = new fp4_blas();
-    check(device, BLAS(cublasCreate_v2)(&blas->handle));
+    check(queue, BLAS(cublasCreate_v2)(&blas->handle));
     for (auto &stream : blas->streams)
-        fp4_gpu_check(device, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cuBLAS");
-    fp4_gpu_check(device, cudaEventCreateWithFlags(&blas->event, cudaEventDisableTiming), "cuBLAS");
+        fp4_gpu_check(queue, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cuBLAS");
+    fp4_gpu_check(queue, cudaEventCreateWithFlags(&blas->event, cudaEventDisableTiming), "cuBLAS");
     return *blas;
 }
 
 struct product {
     int group, m, n, k;
-    const fp4_bf16 *input;
-    int64_t weights, output; /* offsets in the call's weights and scratch */
+    int64_t input, weights, output; /* bytes into the call's inputs, weights and scratch */
 };
 
-/* The weights begin with three arrays of pointers for the grouped baseline, and the scratch with
- * the workspaces. */
+/* For the grouped baseline the weights begin with an array of pointers, and the scratch has two
+ * more behind the workspaces. */
+constexpr int64_t POINTERS_AT = MOST_STREAMS * WORKSPACE_BYTES;
+
 struct layout {
     std::vector<product> products;
-    int64_t weight_bytes, scratch_bytes = MOST_STREAMS * WORKSPACE_BYTES;
+    int64_t weight_bytes, scratch_bytes;
 
     explicit layout(const fp4_problem *problem)
-        : weight_bytes(fp4_round_up(3 * sizeof(void *) * problem->group_count, ALIGNMENT))
+        : weight_bytes(fp4_round_up(sizeof(void *) * problem->group_count, ALIGNMENT)),
+          scratch_bytes(POINTERS_AT + 2 * weight_bytes)
     {
         for (int g = 0; g < problem->group_count; g++) {
             const fp4_group &group = problem->groups[g];
             const int64_t n = group.n * problem->sides;
             if (group.m == 0 || n == 0 || group.k == 0) continue;
-            const fp4_bf16 *input = problem->inputs.matrices[group.input].values;
+            const int64_t input = fp4_extent_of(&problem->inputs, group.input).values_at;
             products.push_back({g, int(group.m), int(n), int(group.k),
-                                input + group.first_row * group.k, weight_bytes, scratch_bytes});
+                                input + 2 * group.first_row * group.k, weight_bytes,
+                                scratch_bytes});
             weight_bytes += fp4_round_up(2 * n * group.k, ALIGNMENT);
             scratch_bytes += fp4_round_up(2 * n * group.m, ALIGNMENT);
         }
@@ -120,103 +122,109 @@ const char *needs_equal_groups(const fp4_device *device, const fp4_problem *prob
     if (!problem) return nullptr;
     const layout all(problem);
     const product &first = all.products[0];
-    const fp4_bf16 *next = first.input;
+    int64_t next = first.input;
     for (const product &p : all.products) {
         if (p.m != first.m || p.n != first.n || p.k != first.k || p.input != next)
             return "it needs groups of one shape";
-        next += int64_t{p.m} * p.k;
+        next += int64_t{2} * p.m * p.k;
     }
     return nullptr;
 }
 
-void plan(const fp4_device *device, const fp4_problem *problem, int, fp4_plan *out)
+void plan(fp4_queue *queue, const fp4_problem *problem, fp4_plan *out)
 {
     const layout all(problem);
     out->weight_bytes = all.weight_bytes;
     out->scratch_bytes = all.scratch_bytes;
-    blas_of(device);
+    blas_of(queue);
+}
+
+void upload(const fp4_call *call, void *to, const std::vector<const void *> &pointers)
+{
+    const fp4_device *device = call->queue->device;
+    device->backend->upload(device, to, pointers.data(), pointers.size() * sizeof(void *),
+                            &call->queue->failure);
 }
 
 void copy_weights(const fp4_call *call)
 {
-    const fp4_device *device = call->device;
     const fp4_problem *problem = call->problem;
-    const layout all(problem);
-    const size_t count = all.products.size();
-    std::vector<const void *> pointers(3 * count);
-    for (size_t i = 0; i < count; i++) {
-        const product &p = all.products[i];
+    std::vector<const void *> pointers;
+    for (const product &p : layout(problem).products) {
         const size_t bytes = 2 * size_t(p.n / problem->sides) * p.k;
         for (int side = 0; side < problem->sides; side++) {
-            const fp4_matrix &from =
-                problem->weights.matrices[fp4_weight_index(problem, p.group, side)];
-            device->backend->copy(device, call->weights + p.weights + side * bytes, from.values,
-                                  bytes);
+            const int index = fp4_weight_index(problem->group_count, p.group, side);
+            call->queue->device->backend->copy(
+                call->queue, call->weights + p.weights + side * bytes,
+                fp4_host_matrix(&problem->weights, index).values, bytes);
         }
-        pointers[i] = call->weights + p.weights;
-        pointers[count + i] = p.input;
-        pointers[2 * count + i] = call->scratch + p.output;
+        pointers.push_back(call->weights + p.weights);
     }
-    device->backend->upload(device, call->weights, pointers.data(),
-                            pointers.size() * sizeof(void *), &fp4_gpu_of(device).failure);
+    upload(call, call->weights, pointers);
 }
 
-void leave_as_is(const fp4_call *) {}
+void point_at_inputs(const fp4_call *call)
+{
+    const layout all(call->problem);
+    std::vector<const void *> pointers;
+    for (const product &p : all.products) pointers.push_back(call->inputs.data + p.input);
+    for (const product &p : all.products) pointers.push_back(call->scratch + p.output);
+    upload(call, call->scratch + POINTERS_AT, pointers);
+}
 
 cublasHandle_t handle_on(const fp4_call *call, cudaStream_t stream, int workspace)
 {
-    const cublasHandle_t handle = blas_of(call->device).handle;
-    check(call->device, BLAS(cublasSetStream_v2)(handle, stream));
-    check(call->device, BLAS(cublasSetWorkspace_v2)(
-                            handle, call->scratch + workspace * WORKSPACE_BYTES, WORKSPACE_BYTES));
+    const cublasHandle_t handle = blas_of(call->queue).handle;
+    check(call->queue, BLAS(cublasSetStream_v2)(handle, stream));
+    check(call->queue, BLAS(cublasSetWorkspace_v2)(
+                           handle, call->scratch + workspace * WORKSPACE_BYTES, WORKSPACE_BYTES));
     return handle;
 }
 
 void multiply_one(const fp4_call *call, const product &p, cublasHandle_t handle)
 {
-    check(call->device,
-          BLAS_AS(gemm_function, cublasGemmEx)(handle, CUBLAS_OP_T, CUBLAS_OP_N, p.n, p.m, p.k,
-                                               &ONE, call->weights + p.weights, BF16, p.k, p.input,
-                                               BF16, p.k, &ZERO, call->scratch + p.output, BF16,
-                                               p.n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+    check(call->queue,
+          BLAS_AS(gemm_function, cublasGemmEx)(
+              handle, CUBLAS_OP_T, CUBLAS_OP_N, p.n, p.m, p.k, &ONE, call->weights + p.weights,
+              BF16, p.k, call->inputs.data + p.input, BF16, p.k, &ZERO, call->scratch + p.output,
+              BF16, p.n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
 }
 
 void in_turn(const fp4_call *call)
 {
-    const cublasHandle_t handle = handle_on(call, fp4_gpu_of(call->device).stream, 0);
+    const cublasHandle_t handle = handle_on(call, fp4_stream_of(call->queue), 0);
     for (const product &p : layout(call->problem).products) multiply_one(call, p, handle);
 }
 
-void make_wait(const fp4_device *device, cudaStream_t waiter, cudaStream_t on)
+void make_wait(fp4_queue *queue, cudaStream_t waiter, cudaStream_t on)
 {
-    fp4_gpu_check(device, cudaEventRecord(blas_of(device).event, on), "cuBLAS");
-    fp4_gpu_check(device, cudaStreamWaitEvent(waiter, blas_of(device).event), "cuBLAS");
+    fp4_gpu_check(queue, cudaEventRecord(blas_of(queue).event, on), "cuBLAS");
+    fp4_gpu_check(queue, cudaStreamWaitEvent(waiter, blas_of(queue).event), "cuBLAS");
 }
 
 template <int STREAMS>
 void on_streams(const fp4_call *call)
 {
-    const fp4_device *device = call->device;
-    const cudaStream_t main = fp4_gpu_of(device).stream, *streams = blas_of(device).streams;
+    const cudaStream_t main = fp4_stream_of(call->queue), *streams = blas_of(call->queue).streams;
     const layout all(call->problem);
     const int count = int(all.products.size()), used = int(fp4_min(STREAMS, count));
-    for (int s = 0; s < used; s++) make_wait(device, streams[s], main);
+    for (int s = 0; s < used; s++) make_wait(call->queue, streams[s], main);
     for (int i = 0; i < count; i++)
         multiply_one(call, all.products[i], handle_on(call, streams[i % used], i % used));
-    for (int s = 0; s < used; s++) make_wait(device, main, streams[s]);
+    for (int s = 0; s < used; s++) make_wait(call->queue, main, streams[s]);
 }
 
 void batched(const fp4_call *call)
 {
     const layout all(call->problem);
     const product &p = all.products[0], &next = all.products[1];
-    check(call->device,
+    check(call->queue,
           BLAS_AS(batch_function, cublasGemmStridedBatchedEx)(
-              handle_on(call, fp4_gpu_of(call->device).stream, 0), CUBLAS_OP_T, CUBLAS_OP_N, p.n,
-              p.m, p.k, &ONE, call->weights + p.weights, BF16, p.k, (next.weights - p.weights) / 2,
-              p.input, BF16, p.k, next.input - p.input, &ZERO, call->scratch + p.output, BF16, p.n,
-              (next.output - p.output) / 2, int(all.products.size()), CUBLAS_COMPUTE_32F,
-              CUBLAS_GEMM_DEFAULT));
+              handle_on(call, fp4_stream_of(call->queue), 0), CUBLAS_OP_T, CUBLAS_OP_N, p.n, p.m,
+              p.k, &ONE, call->weights + p.weights, BF16, p.k, (next.weights - p.weights) / 2,
+              call->inputs.data + p.input, BF16, p.k, (next.input - p.input) / 2, &ZERO,
+              call->scratch + p.output, BF16, p.n, (next.output - p.output) / 2,
+              int(all.products.size()), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
 }
 
 #if CUBLAS_VERSION >= 120500
@@ -229,20 +237,20 @@ void grouped(const fp4_call *call)
     const std::vector<cublasOperation_t> transposed(count, CUBLAS_OP_T), plain(count, CUBLAS_OP_N);
     const std::vector<float> ones(count, ONE), zeros(count, ZERO);
     const std::vector<int> sizes(count, 1);
-    void *const *pointers = reinterpret_cast<void *const *>(call->weights);
-    check(call->device,
-          BLAS(cublasGemmGroupedBatchedEx)(
-              handle_on(call, fp4_gpu_of(call->device).stream, 0), transposed.data(), plain.data(),
-              n.data(), m.data(), k.data(), ones.data(), pointers, BF16, k.data(), pointers + count,
-              BF16, k.data(), zeros.data(), pointers + 2 * count, BF16, n.data(), int(count),
-              sizes.data(), CUBLAS_COMPUTE_32F));
+    void *const *weights = reinterpret_cast<void *const *>(call->weights);
+    void *const *inputs = reinterpret_cast<void *const *>(call->scratch + POINTERS_AT);
+    check(call->queue, BLAS(cublasGemmGroupedBatchedEx)(
+                           handle_on(call, fp4_stream_of(call->queue), 0), transposed.data(),
+                           plain.data(), n.data(), m.data(), k.data(), ones.data(), weights, BF16,
+                           k.data(), inputs, BF16, k.data(), zeros.data(), inputs + count, BF16,
+                           n.data(), int(count), sizes.data(), CUBLAS_COMPUTE_32F));
 }
 #endif
 
 constexpr fp4_kernel baseline(const char *name, decltype(fp4_kernel::refuses) refusal,
                               decltype(fp4_kernel::multiply) multiply)
 {
-    return {name, 0, 1, refusal, plan, copy_weights, leave_as_is, multiply};
+    return {name, 0, 1, refusal, plan, copy_weights, point_at_inputs, multiply};
 }
 
 const fp4_kernel baselines[] = {

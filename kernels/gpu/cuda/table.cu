@@ -11,6 +11,5 @@ const fp4_kernel *const fp4_gpu_kernels[] = {
 #endif
     &fp4_sm100_nvfp4,     &fp4_sm100_mxfp4, &fp4_cublaslt_loop,
 #endif
-    &fp4_sm90_nvfp4,      &fp4_sm90_mxfp4,  &fp4_sm90_mxfp4_bf16,
-    &fp4_gpu_mma,         &fp4_gpu_fma,     nullptr,
+    FP4_SM90_KERNELS,     &fp4_gpu_mma,     &fp4_gpu_fma,       nullptr,
 };

@@ -28,12 +28,13 @@ void *library()
 }
 
 template <class... Arguments>
-void blas(const fp4_device *device, const char *name, Arguments... arguments)
+void blas(fp4_queue *queue, const char *name, Arguments... arguments)
 {
-    fp4_error &failure = fp4_gpu_of(device).failure;
+    fp4_error &failure = queue->failure;
     const int status = failure.text[0] ? 0 : fp4_library_call(library(), name, arguments...);
     if (status)
-        fp4_error_set(&failure, "%s failed on %s with status %d", name, device->uuid, status);
+        fp4_error_set(&failure, "%s failed on %s with status %d", name, queue->device->uuid,
+                      status);
 }
 
 struct offsets {
@@ -66,15 +67,15 @@ const char *refuses(const fp4_device *, const fp4_problem *problem)
     return longest > INT_MAX ? "rocBLAS takes sizes below 2^31" : nullptr;
 }
 
-void plan(const fp4_device *device, const fp4_problem *problem, int, fp4_plan *out)
+void plan(fp4_queue *queue, const fp4_problem *problem, fp4_plan *out)
 {
     const offsets sizes = for_each_product(problem, [](int, offsets) {});
     out->weight_bytes = sizes.weights;
     out->scratch_bytes = sizes.output;
-    fp4_gpu &gpu = fp4_gpu_of(device);
+    fp4_gpu &gpu = fp4_gpu_of(queue->device);
     if (gpu.blas) return;
-    blas(device, "rocblas_create_handle", &gpu.blas);
-    blas(device, "rocblas_set_stream", gpu.blas, gpu.stream);
+    blas(queue, "rocblas_create_handle", &gpu.blas);
+    blas(queue, "rocblas_set_stream", gpu.blas, fp4_stream_of(queue));
 }
 
 void copy_weights(const fp4_call *call)
@@ -83,9 +84,11 @@ void copy_weights(const fp4_call *call)
     for_each_product(problem, [&](int g, offsets at) {
         const int64_t bytes = 2 * problem->groups[g].n * problem->groups[g].k;
         for (int side = 0; side < problem->sides; side++)
-            call->device->backend->copy(
-                call->device, call->weights + at.weights + side * bytes,
-                problem->weights.matrices[fp4_weight_index(problem, g, side)].values, bytes);
+            call->queue->device->backend->copy(
+                call->queue, call->weights + at.weights + side * bytes,
+                fp4_host_matrix(&problem->weights, fp4_weight_index(problem->group_count, g, side))
+                    .values,
+                bytes);
     });
 }
 
@@ -96,11 +99,12 @@ void multiply(const fp4_call *call)
     for_each_product(problem, [&](int g, offsets at) {
         const fp4_group &group = problem->groups[g];
         const int m = int(group.m), n = int(group.n * problem->sides), k = int(group.k);
-        const void *input = problem->inputs.matrices[group.input].values + group.first_row * k;
+        const void *input =
+            fp4_host_matrix(&call->inputs, group.input).values + group.first_row * k;
         void *output = call->scratch + at.output;
-        blas(call->device, "rocblas_gemm_ex", fp4_gpu_of(call->device).blas, TRANSPOSED, AS_IS, n,
-             m, k, &ONE, call->weights + at.weights, BF16, k, input, BF16, k, &ZERO, output, BF16,
-             n, output, BF16, n, F32, /* algorithm, solution, flags */ 0, 0, 0U);
+        blas(call->queue, "rocblas_gemm_ex", fp4_gpu_of(call->queue->device).blas, TRANSPOSED,
+             AS_IS, n, m, k, &ONE, call->weights + at.weights, BF16, k, input, BF16, k, &ZERO,
+             output, BF16, n, output, BF16, n, F32, /* algorithm, solution, flags */ 0, 0, 0U);
     });
 }
 
@@ -108,8 +112,7 @@ const fp4_kernel in_turn = {
     .name = "rocblas",
     .refuses = refuses,
     .plan = plan,
-    .quantize_weights = copy_weights,
-    .quantize_inputs = [](const fp4_call *) {},
+    .pack_weights = copy_weights,
     .multiply = multiply,
 };
 

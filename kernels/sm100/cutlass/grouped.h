@@ -1,4 +1,4 @@
-/* CUTLASS's grouped block-scaled product, to bf16, as a instance. Its A is the tokens. */
+/* CUTLASS's grouped block-scaled product, to bf16, as an instance. Its A is the tokens. */
 #ifndef FP4_KERNELS_SM100_CUTLASS_GROUPED_H
 #define FP4_KERNELS_SM100_CUTLASS_GROUPED_H
 
@@ -69,12 +69,9 @@ struct fp4_cutlass_grouped {
     using kernel = typename types::kernel;
     using gemm = cutlass::gemm::device::GemmUniversalAdapter<kernel>;
     using shapes = fp4_cutlass_shapes<types>;
-    using parameters = typename gemm::Params;
-    static_assert(alignof(parameters) <= alignof(fp4_cutlass_state));
-    static_assert(std::is_trivially_destructible_v<parameters>, "free() ends a plan's state");
     static_assert(kernel::SharedStorageSize <= FP4_SM100_SHARED_BYTES);
 
-    static void describe(const fp4_device *device, const fp4_sm100_layout *layout, void *memory)
+    static void describe(fp4_queue *queue, const fp4_sm100_layout *layout, void *memory)
     {
         using scales = typename types::mainloop::Sm1xxBlkScaledConfig;
         const shapes all(memory, layout->part_count);
@@ -88,7 +85,7 @@ struct fp4_cutlass_grouped {
             all.token_scales[i] = scales::tile_atom_to_shape_SFA(cute::make_shape(m, n, k, 1));
             all.weight_scales[i] = scales::tile_atom_to_shape_SFB(cute::make_shape(m, n, k, 1));
         }
-        fp4_gpu_preload(device, cutlass::device_kernel<kernel>);
+        fp4_gpu_preload(queue, cutlass::device_kernel<kernel>);
     }
 
     /* The arguments, as far as they are known before there is device memory. */
@@ -98,7 +95,7 @@ struct fp4_cutlass_grouped {
         const shapes on_host(static_cast<char *>(plan.table) + state.shapes_at, state.groups);
         typename gemm::Arguments args = {cutlass::gemm::GemmUniversalMode::kGrouped,
                                          {state.groups, nullptr, on_host.sizes}};
-        args.hw_info.device_id = fp4_gpu_of(device).index;
+        args.hw_info.device_id = device->index;
         args.hw_info.sm_count = device->processors;
         /* Multiprocessors that are left over from whole clusters form the smaller ones. */
         args.hw_info.cluster_shape = dim3(SMS, state.cluster_columns, 1);
@@ -114,12 +111,15 @@ struct fp4_cutlass_grouped {
     static typename gemm::Arguments arguments(const fp4_call *call, const fp4_cutlass_state &state)
     {
         const shapes all(call->table + state.shapes_at, state.groups);
-        auto **pointers = reinterpret_cast<void **>(call->weights + state.pointers_at);
         const auto point = [&](auto *&array, fp4_cutlass_pointer which) {
-            void *own = pointers + which * state.groups;
+            const bool of_weights =
+                which == FP4_CUTLASS_WEIGHTS || which == FP4_CUTLASS_WEIGHT_SCALES;
+            uint8_t *all = of_weights ? call->weights + state.weight_pointers_at
+                                      : call->scratch + state.pointers_at;
+            void *own = reinterpret_cast<void **>(all) + which * state.groups;
             array = static_cast<std::decay_t<decltype(array)>>(own);
         };
-        typename gemm::Arguments args = outline(call->device, call->plan);
+        typename gemm::Arguments args = outline(call->queue->device, call->plan);
         args.problem_shape.problem_shapes = all.sizes;
         point(args.mainloop.ptr_A, FP4_CUTLASS_TOKENS);
         point(args.mainloop.ptr_SFA, FP4_CUTLASS_TOKEN_SCALES);
@@ -136,37 +136,24 @@ struct fp4_cutlass_grouped {
         return args;
     }
 
-    static cutlass::Status prepare(const fp4_call *call, fp4_cutlass_state &state)
-    {
-        const typename gemm::Arguments args = arguments(call, state);
-        gemm product;
-        cutlass::Status status = gemm::can_implement(args);
-        if (status == cutlass::Status::kSuccess)
-            status = product.initialize(args, call->scratch + state.workspace_at,
-                                        fp4_gpu_of(call->device).stream);
-        if (status != cutlass::Status::kSuccess) return status;
-        new (&state + 1) parameters(product.params());
-        state.cached_for = call->weights;
-        return status;
-    }
-
     static void multiply(const fp4_call *call)
     {
-        auto &state = *static_cast<fp4_cutlass_state *>(call->plan.state);
-        fp4_gpu &gpu = fp4_gpu_of(call->device);
-        cutlass::Status status = cutlass::Status::kSuccess;
-        if (state.cached_for != call->weights) status = prepare(call, state);
+        const auto &state = *static_cast<const fp4_cutlass_state *>(call->plan.state);
+        const typename gemm::Arguments args = arguments(call, state);
+        fp4_queue *queue = call->queue;
+        cutlass::Status status = gemm::can_implement(args);
         if (status == cutlass::Status::kSuccess)
-            status = gemm::run(*reinterpret_cast<parameters *>(&state + 1), gpu.stream, nullptr,
-                               /* launch_with_pdl */ true);
-        if (status != cutlass::Status::kSuccess && !gpu.failure.text[0])
-            fp4_error_set(&gpu.failure, "CUTLASS failed on %s: %s", call->device->uuid,
+            status =
+                gemm().run(args, call->scratch + state.workspace_at, fp4_stream_of(queue), nullptr,
+                           /* launch_with_pdl */ true);
+        queue->launches++;
+        if (status != cutlass::Status::kSuccess && !queue->failure.text[0])
+            fp4_error_set(&queue->failure, "CUTLASS failed on %s: %s", queue->device->uuid,
                           cutlassGetStatusString(status));
     }
 
-    static constexpr fp4_cutlass_instance INSTANCE = {128 * SMS,     128 * SMS, sizeof(parameters),
-                                                      shapes::BYTES, describe,  workspace_bytes,
-                                                      multiply};
+    static constexpr fp4_cutlass_instance INSTANCE = {128 * SMS, 128 * SMS,       shapes::BYTES,
+                                                      describe,  workspace_bytes, multiply};
 };
 
 #endif

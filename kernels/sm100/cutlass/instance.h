@@ -15,23 +15,23 @@ enum fp4_cutlass_pointer {
     FP4_CUTLASS_POINTERS
 };
 
-/* A plan's state. The instance's launch parameters follow it. */
-struct alignas(128) fp4_cutlass_state {
+/* A plan's state. */
+struct fp4_cutlass_state {
     fp4_sm100_lists lists;
     const struct fp4_cutlass_instance *instance;
     int groups;
-    int cluster_columns;    /* tiles side by side that share their tokens */
-    int64_t shapes_at;      /* in the table */
-    int64_t pointers_at;    /* in the weights */
-    int64_t workspace_at;   /* in the scratch */
-    const void *cached_for; /* the weights that the parameters point at */
+    int cluster_columns;        /* tiles side by side that share their tokens */
+    int64_t shapes_at;          /* in the table */
+    int64_t weight_pointers_at; /* in the weights */
+    int64_t pointers_at;        /* in the scratch, as is the next */
+    int64_t workspace_at;
 };
 
 struct fp4_cutlass_instance {
     int tile_rows, tile_columns;
-    size_t parameter_bytes, shape_bytes; /* the second is for each group */
+    size_t shape_bytes; /* for each group */
     /* Writes every group's sizes, strides and scale layouts, and loads the kernel. */
-    void (*describe)(const fp4_device *device, const fp4_sm100_layout *layout, void *shapes);
+    void (*describe)(fp4_queue *queue, const fp4_sm100_layout *layout, void *shapes);
     size_t (*workspace_bytes)(const fp4_device *device, const fp4_plan *plan);
     void (*multiply)(const fp4_call *call);
 };

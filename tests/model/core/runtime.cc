@@ -16,6 +16,7 @@ constexpr size_t MEMORY_BYTES = size_t{4} << 30, PAGE = 4096;
 
 std::set<void *> pinned;
 thread_local status last_error;
+thread_local int current_device;
 
 } // namespace
 
@@ -51,14 +52,24 @@ status API(GetDeviceCount)(int *count)
     return require(*count > 0, API(ErrorNoDevice));
 }
 
+status API(GetDevice)(int *index)
+{
+    *index = current_device;
+    return require(true);
+}
+
 status API(SetDevice)(int index)
 {
-    return require(index >= 0 && index < installed.count, API(ErrorInvalidDevice));
+    const status error = require(index >= 0 && index < installed.count, API(ErrorInvalidDevice));
+    if (!error) current_device = index;
+    return error;
 }
 
 status API(GetDeviceProperties)(properties *out, int index)
 {
-    if (const status error = API(SetDevice)(index)) return error;
+    if (const status error =
+            require(index >= 0 && index < installed.count, API(ErrorInvalidDevice)))
+        return error;
     *out = {.totalGlobalMem = MEMORY_BYTES,
             .sharedMemPerBlock = installed.shared_bytes,
             .sharedMemPerBlockOptin = installed.shared_bytes,

@@ -95,6 +95,7 @@ constexpr fp4_model::stream *API(StreamPerThread) = nullptr;
 const char *API(GetErrorString)(API(Error_t) error);
 CALL(GetLastError);
 CALL(GetDeviceCount, int *count);
+CALL(GetDevice, int *index);
 CALL(SetDevice, int index);
 CALL(GetDeviceProperties, fp4_model::properties *properties, int index);
 CALL(DriverGetVersion, int *version);

@@ -6,9 +6,8 @@
 #include "kernels/gfx950/kernels.h"
 #include "kernels/gfx950/plan.h"
 extern "C" {
-#include "kernels/check/case.h"
+#include "kernels/check/instance.h"
 #include "kernels/device.h"
-#include "kernels/product.h"
 #include "quant/reference.h"
 }
 
@@ -49,21 +48,24 @@ void expect_packed(fp4_shape shape, fp4_bf16 (*weight)(int64_t row, int64_t colu
     const fp4_case spec = {.group_count = 1, .shapes = &shape, .data = FP4_DATA_ALL_CODES};
     fp4_device device;
     fp4_case_data data;
-    fp4_product product;
+    fp4_quantized_case quantized;
+    fp4_instance own;
     fp4_error err;
     cr_assert(!fp4_device_open(fp4_backend_table(), 0, 1, &device, &err));
+    fp4_queue queue = fp4_device_queue(&device);
     cr_assert(!fp4_case_open(&data, &device, &spec, &err));
-    data.problem.format = FP4_MXFP4;
-    auto *weights = const_cast<fp4_bf16 *>(data.problem.weights.matrices->values);
+    auto *weights = reinterpret_cast<fp4_bf16 *>(data.weights.operand.data);
     for (int64_t i = 0; i < shape.n * shape.k; i++) weights[i] = weight(i / shape.k, i % shape.k);
-    cr_assert(
-        !fp4_product_open(&product, &device, &fp4_gfx950_lds, &data.problem, 0, nullptr, &err));
-    fp4_gfx950_lds.quantize_weights(&product.call);
-    fp4_gfx950_lds.quantize_inputs(&product.call);
-    cr_assert(!device.backend->finish(&device, &err), "%s", err.text);
-    expect_shuffled(product.call.weights, weights, shape.n, shape.k);
-    expect_shuffled(product.call.scratch, data.inputs[0], shape.m, shape.k);
-    fp4_product_close(&product);
+    cr_assert(!fp4_quantized_case_open(&quantized, &queue, &data, FP4_RULE_MX, FP4_RULE_MX, &err));
+    cr_assert(!fp4_instance_open(&own, &queue, &quantized, &fp4_gfx950_lds, 0, &err));
+    const fp4_gemm_run run = fp4_gemm_bind(&own.gemm, &own.args);
+    fp4_gemm_pack_weights(&own.gemm, &queue, own.args.weights);
+    fp4_gemm_quantize(&run, false);
+    cr_assert(!device.backend->finish(&queue, &err), "%s", err.text);
+    expect_shuffled(run.call.weights, weights, shape.n, shape.k);
+    expect_shuffled(run.call.scratch, data.inputs.host[0], shape.m, shape.k);
+    fp4_instance_close(&own);
+    fp4_quantized_case_close(&quantized);
     fp4_case_close(&data);
     fp4_device_close(&device);
 }
@@ -72,13 +74,12 @@ std::string choice_on_an_mi355x(fp4_shape shape)
 {
     const fp4_device device = {.processors = 256};
     const fp4_group group = {shape.m, shape.n, shape.k};
-    fp4_matrix input = {.rows = shape.m, .k = shape.k}, weight = {.rows = shape.n, .k = shape.k};
-    const fp4_problem problem = {1, &group, 1, {1, &input}, {1, &weight}, FP4_MXFP4};
+    const fp4_problem problem = {
+        .group_count = 1, .groups = &group, .sides = 1, .weights = {.format = FP4_MXFP4}};
     const bool direct = !fp4_gfx950_refuses(FP4_GFX950_DIRECT, &problem);
     if (const char *why = fp4_gfx950_refuses(FP4_GFX950_LDS, &problem)) return why;
-    fp4_plan plan = {};
-    fp4_gfx950_plan(direct ? FP4_GFX950_DIRECT : FP4_GFX950_LDS, &device, &problem,
-                    FP4_BEST_VARIANT, &plan);
+    fp4_plan plan = {.variant = FP4_BEST_VARIANT};
+    fp4_gfx950_plan(direct ? FP4_GFX950_DIRECT : FP4_GFX950_LDS, &device, &problem, &plan);
     free(plan.table);
     free(plan.state);
     return std::string(direct ? "direct " : "lds ") + plan.tiling;

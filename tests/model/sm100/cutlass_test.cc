@@ -96,10 +96,11 @@ Test(cutlass, the_swizzle_as_copies_write_it_and_as_products_read_it)
 Test(cutlass, scales_in_device_memory)
 {
     constexpr fp4_shape SHAPE = {300, 8, 700};
-    const open_device device;
+    const fp4_group group = {SHAPE.m, SHAPE.n, SHAPE.k};
     for (const fp4_format format : {FP4_NVFP4, FP4_MXFP4}) {
-        const open_case data(device, {.group_count = 1, .shapes = &SHAPE}, format);
-        fp4_sm100_layout layout = fp4_sm100_lay_out(&data.problem, FP4_SM100_ROW_MAJOR);
+        const fp4_problem problem = {
+            .group_count = 1, .groups = &group, .sides = 1, .weights = {.format = format}};
+        fp4_sm100_layout layout = fp4_sm100_lay_out(&problem, FP4_SM100_ROW_MAJOR);
         const fp4_sm100_row_block *row_blocks = layout.inputs.row_blocks;
         for (int row = 0; row < SHAPE.m; row++)
             for (int k = 0; k < SHAPE.k; k += 16) {

@@ -15,11 +15,10 @@ struct planned {
     {
         const fp4_device device = {.capability = 100, .processors = 148};
         const fp4_group group = {m, n, k};
-        fp4_matrix matrices[2] = {};
-        fp4_range ranges[2] = {};
         const fp4_problem problem = {
-            1, &group, sides, {1, matrices, ranges}, {sides, matrices, ranges}, format};
-        schedule = fp4_sm100_plan(&device, &problem, variant, &plan);
+            .group_count = 1, .groups = &group, .sides = sides, .weights = {.format = format}};
+        plan.variant = variant;
+        schedule = fp4_sm100_plan(&device, &problem, &plan);
     }
 
     ~planned() { free(plan.table); }

@@ -75,21 +75,20 @@ __global__ void probe(const __grid_constant__ arguments args)
 
 } // namespace
 
-void fp4_probe(const fp4_device *device, void *lines, fp4_probe_report *report)
+void fp4_probe(fp4_queue *queue, void *lines, fp4_probe_report *report)
 {
-    const arguments args = {fp4_sm100_map_lines(device, lines, FP4_PROBE_LINES, 128),
-                            fp4_sm100_map_lines(device, lines, FP4_PROBE_LINES, 16),
+    const arguments args = {fp4_sm100_map_lines(queue, lines, FP4_PROBE_LINES, 128),
+                            fp4_sm100_map_lines(queue, lines, FP4_PROBE_LINES, 16),
                             static_cast<uint8_t *>(lines), report};
-    fp4_sm100_preload(device, probe);
-    fp4_sm90_launch(device, "the probe", {1, FP4_WARP, FP4_SM100_SHARED_BYTES}, probe, args);
+    fp4_sm100_preload(queue, probe);
+    fp4_gpu_launch_pdl(queue, "the probe", probe, {1, FP4_WARP, FP4_SM100_SHARED_BYTES}, args);
 }
 
 #ifndef FP4_MODEL
 /* The back end's own is not exported. */
-bool fp4_gpu_check(const fp4_device *device, fp4_gpu_error result, const char *doing)
+bool fp4_gpu_check(fp4_queue *queue, fp4_gpu_error result, const char *doing)
 {
-    if (result)
-        fp4_error_set(&fp4_gpu_of(device).failure, "%s: %s", doing, cudaGetErrorString(result));
+    if (result) fp4_error_set(&queue->failure, "%s: %s", doing, cudaGetErrorString(result));
     return !result;
 }
 #endif

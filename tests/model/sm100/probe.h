@@ -13,7 +13,7 @@ struct fp4_probe_report {
 };
 
 /* Queues the kernel. `lines` is FP4_PROBE_LINES of 128 bytes; both pointers are to the device. */
-extern "C" [[gnu::visibility("default")]] void fp4_probe(const fp4_device *device, void *lines,
+extern "C" [[gnu::visibility("default")]] void fp4_probe(fp4_queue *queue, void *lines,
                                                          fp4_probe_report *report);
 
 #endif

@@ -7,6 +7,7 @@
 #include "kernels/sm100/kernels.h"
 #include "tests/model/core/conformance.h"
 extern "C" {
+#include "kernels/check/instance.h"
 #include "kernels/device.h"
 }
 
@@ -16,30 +17,57 @@ inline fp4_error err;
 
 /* The first device of a back end, or of the model. */
 struct open_device : fp4_device {
+    fp4_queue queue;
+
     explicit open_device(const fp4_backend *of = fp4_backend_table()) : fp4_device{}
     {
         REQUIRE_OK(fp4_device_open(of, 0, 1, this, &err));
+        queue = fp4_device_queue(this);
     }
 
     ~open_device() { fp4_device_close(this); }
 };
 
-/* A case with its data on a device. */
+/* A case with its data on a device, under one recipe. */
 struct open_case : fp4_case_data {
-    open_case(const fp4_device &device, const fp4_case &spec, fp4_format format) : fp4_case_data{}
+    fp4_quantized_case quantized;
+
+    open_case(open_device &device, const fp4_case &own, fp4_rule rule) : fp4_case_data{}
     {
-        REQUIRE_OK(fp4_case_open(this, &device, &spec, &err));
-        problem.format = format;
+        REQUIRE_OK(fp4_case_open(this, &device, &own, &err));
+        REQUIRE_OK(fp4_quantized_case_open(&quantized, &device.queue, this, rule, rule, &err));
     }
 
-    ~open_case() { fp4_case_close(this); }
+    ~open_case()
+    {
+        fp4_quantized_case_close(&quantized);
+        fp4_case_close(this);
+    }
+};
+
+/* That on one kernel, with room for its output. */
+struct open_instance : fp4_instance {
+    open_instance(open_device &device, open_case &data, const fp4_kernel &row) : fp4_instance{}
+    {
+        REQUIRE_OK(
+            fp4_instance_open(this, &device.queue, &data.quantized, &row, FP4_BEST_VARIANT, &err));
+        args.output = fp4_pool_take(&gemm.pool, fp4_output_bytes(&gemm.problem));
+    }
+
+    void run() const
+    {
+        char tiling[48];
+        REQUIRE_OK(fp4_instance_run(this, tiling, &err));
+    }
+
+    ~open_instance() { fp4_instance_close(this); }
 };
 
 template <class T>
-std::vector<T> download(const fp4_device &device, const void *from, int64_t count)
+std::vector<T> download(open_device &device, const void *from, int64_t count)
 {
     std::vector<T> copy(count);
-    REQUIRE_OK(device.backend->finish(&device, &err));
+    REQUIRE_OK(device.backend->finish(&device.queue, &err));
     REQUIRE_OK(device.backend->download(&device, copy.data(), from, count * sizeof(T), &err));
     return copy;
 }

@@ -106,11 +106,10 @@ uint32_t fp4_pack_pair(fp4_type type, float low, float high)
     return pair;
 }
 
-fp4_tensor_map fp4_sm100_map_lines(const fp4_device *device, void *memory, int64_t lines,
-                                   int box_lines)
+fp4_tensor_map fp4_sm100_map_lines(fp4_queue *queue, void *memory, int64_t lines, int box_lines)
 {
     const tensor_map map = {static_cast<uint8_t *>(memory), FP4_SM100_LINE_BYTES, lines,
                             FP4_SM100_LINE_BYTES, box_lines};
-    if (!is_valid(map)) fp4_gpu_check(device, cudaErrorInvalidValue, "making a tensor map");
+    if (!is_valid(map)) fp4_gpu_check(queue, cudaErrorInvalidValue, "making a tensor map");
     return map;
 }

@@ -12,8 +12,6 @@ uint32_t fp4_shared_load4(uint32_t at);
 void fp4_block_sync();
 int fp4_uniform(int value);
 bool fp4_elect();
-inline void fp4_pdl_trigger() {}
-inline void fp4_pdl_wait() {}
 
 void fp4_mbar_init(uint32_t bar, uint32_t arrivals);
 inline void fp4_mbar_publish() {}

@@ -1,0 +1,56 @@
+/* The CPU's router and combiner. */
+#include "kernels/cpu/cpu.h"
+
+static void offsets_from_sizes(const fp4_router *router)
+{
+    int32_t *offsets = router->rows.offsets;
+    offsets[0] = 0;
+    for (int g = 0; g < router->group_count; g++) {
+        const int64_t size = fp4_min(fp4_max(router->sizes[g], 0), router->rows.count - offsets[g]);
+        if (size != router->sizes[g]) fp4_cpu_raise(router->flags, FP4_FLAG_BAD_ROUTING);
+        offsets[g + 1] = offsets[g] + (int32_t)size;
+    }
+}
+
+/* A counting sort. While the slots are placed, offsets[g + 1] is group g's next row, so that it
+ * ends as the first row of the next group. */
+static void sort_slots(const fp4_router *router)
+{
+    const fp4_row_map *rows = &router->rows;
+    int32_t *next = rows->offsets + 1;
+    memset(rows->offsets, 0, (router->group_count + 1) * sizeof *next);
+    for (int64_t slot = 0; slot < rows->count; slot++) {
+        const int64_t id = fp4_expert_id(router, slot);
+        if (fp4_is_expert(router, id))
+            next[id]++;
+        else if (id != -1)
+            fp4_cpu_raise(router->flags, FP4_FLAG_BAD_ROUTING);
+    }
+    for (int32_t g = 0, first = 0; g < router->group_count; g++) {
+        first += next[g];
+        next[g] = first - next[g];
+    }
+    for (int64_t slot = 0; slot < rows->count; slot++) {
+        const int64_t id = fp4_expert_id(router, slot);
+        const int32_t row = rows->slot_rows[slot] = fp4_is_expert(router, id) ? next[id]++ : -1;
+        if (row >= 0) rows->row_tokens[row] = (int32_t)(slot / rows->top_k);
+    }
+}
+
+void fp4_cpu_route(const fp4_router *router)
+{
+    const fp4_row_map *rows = &router->rows;
+    (router->sizes ? offsets_from_sizes : sort_slots)(router);
+    for (int g = 0; g < router->group_count; g++)
+        for (int32_t row = rows->offsets[g]; row < rows->offsets[g + 1]; row++)
+            rows->row_groups[row] = g;
+}
+
+void fp4_cpu_combine(fp4_queue *queue, const fp4_combiner *combiner)
+{
+    queue->launches++;
+#pragma omp parallel for num_threads(fp4_cpu_threads(queue, combiner->tokens * combiner->columns))
+    for (int64_t token = 0; token < combiner->tokens; token++)
+        for (int64_t column = 0; column < combiner->columns; column++)
+            fp4_combine_at(combiner, token, column);
+}

@@ -1,5 +1,0 @@
-/* Each route has a file of its own, so that they compile side by side. */
-#include "kernels/sm90/gemm.h"
-
-const fp4_kernel fp4_sm90_mxfp4_bf16 =
-    fp4_sm90_row<fp4_route_bf16>::row("sm90_mxfp4_bf16", 1e-4, 1);

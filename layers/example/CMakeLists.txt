@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.25)
+project(linear LANGUAGES C)
+find_package(fp4run 0.1 REQUIRED)
+add_executable(linear linear.c)
+target_link_libraries(linear PRIVATE fp4run::fp4run)

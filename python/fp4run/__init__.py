@@ -1,0 +1,1 @@
+"""4-bit inference layers. `fp4run.nn` has the PyTorch modules."""

@@ -1,0 +1,21 @@
+/* The error metrics of a layer and of its groups. The device sums over each row, and the host adds
+ * the rows up. */
+#ifndef FP4_RUNNER_MEASURE_METRICS_H
+#define FP4_RUNNER_MEASURE_METRICS_H
+
+#include "io/result/tables.h"
+#include "runner/run/pass.h"
+
+/* Fills in the channels that stand out, which no recipe changes. */
+fp4_status fp4_find_channels(fp4_pass *exact, fp4_metrics *whole, fp4_group_row *groups,
+                             fp4_error *err);
+
+/* Queues the finding of the largest magnitude in each of `k` columns. `source_rows` may be NULL. */
+void fp4_queue_column_maxima(fp4_queue *queue, const fp4_bf16 *values, const int32_t *source_rows,
+                             int64_t rows, int64_t k, fp4_bf16 *maxima);
+
+/* Fills in the rest. `exact` is the unquantized pass, in fp32. */
+fp4_status fp4_measure_pass(fp4_pass *pass, const fp4_pass *exact, fp4_metrics *whole,
+                            fp4_group_row *groups, fp4_error *err);
+
+#endif

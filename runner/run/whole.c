@@ -1,0 +1,145 @@
+/* A pass over a layer that is whole on the device: one layer of libfp4run. */
+#include "runner/run/pass.h"
+
+typedef struct {
+    fp4_pass *pass;
+    float *maxima[2]; /* of the input and the middle, if they are static */
+    fp4_weights *weights[2];
+    fp4_finished_run finished;
+    fp4_conversion inputs[2]; /* of each GEMM, made only to be looked at */
+} whole_run;
+
+/* Where calibration has failed to give one, the operand's own maximum is taken. A middle's is not
+ * known before a run, so that takes one more. */
+static fp4_status find_static_maxima(whole_run *self, int gemm, fp4_error *err)
+{
+    fp4_pass *pass = self->pass;
+    fp4_status status = FP4_OK;
+    self->maxima[gemm] =
+        gemm ? fp4_arena_array(pass->arena, pass->loaded->input.values.count, sizeof(float))
+             : fp4_rotated_maxima(pass, &pass->loaded->input, &status, err);
+    return status ? status : fp4_take_static_maxima(pass, gemm, self->maxima[gemm], err);
+}
+
+static fp4_grouping grouping_of(const fp4_layer_plan *layer)
+{
+    if (layer->settings->topk_ids) return FP4_TOP_K;
+    if (layer->group_count == 1) return FP4_UNGROUPED;
+    return layer->arguments[FP4_INPUT].per_group ? FP4_SEPARATE_INPUTS : FP4_GROUP_SIZES;
+}
+
+static fp4_status run_layer(whole_run *self, fp4_error *err)
+{
+    fp4_pass *pass = self->pass;
+    const fp4_loaded *loaded = pass->loaded;
+    const fp4_layer_plan *layer = loaded->layer;
+    const fp4_layer_desc desc = {.weights = self->weights[0],
+                                 .down = self->weights[1],
+                                 .output_type = pass->type,
+                                 .grouping = grouping_of(layer),
+                                 .top_k = (int)layer->routing.slots,
+                                 .group_rows = fp4_spec_of(layer, 0, pass->arena).group_rows,
+                                 .input_amaxes = self->maxima[0],
+                                 .middle_amaxes = self->maxima[1]};
+    const fp4_layer_args args = {.tokens = loaded->input.values.rows,
+                                 .input = loaded->input.values.data,
+                                 .output = pass->output,
+                                 .topk_ids = loaded->topk_ids,
+                                 .topk_weights = loaded->topk_weights,
+                                 .topk_weights_type = FP4_FP32};
+    const fp4_status status =
+        fp4_pass_run_layer(pass, desc, args, &pass->scratch, &self->finished, err);
+    if (status) return status;
+    const fp4_gemm_run *gemms = self->finished.run.gemms;
+    pass->rows = gemms[layer->gemm_count - 1].output;
+    return layer->gemm_count > 1 ? fp4_shape_middle(pass, gemms[0].output, err) : FP4_OK;
+}
+
+static bool has_gaps(const whole_run *self)
+{
+    for (int i = 0; self->maxima[1] && i < self->pass->loaded->input.values.count; i++)
+        if (self->maxima[1][i] == 0) return true;
+    return false;
+}
+
+static fp4_status fill_gaps(whole_run *self, fp4_error *err)
+{
+    fp4_pass *pass = self->pass;
+    const fp4_timing_totals totals = pass->totals;
+    pass->totals.timing = NULL;
+    fp4_status status = run_layer(self, err);
+    pass->totals = totals;
+    const float *own = fp4_rotated_maxima(pass, &pass->middle, &status, err);
+    for (int i = 0; !status && i < pass->middle.values.count; i++)
+        if (self->maxima[1][i] == 0) self->maxima[1][i] = own[i];
+    fp4_operand_free(&pass->middle.values);
+    fp4_layer_destroy(self->finished.layer);
+    self->finished.layer = NULL;
+    fp4_pool_release(&pass->scratch);
+    return status;
+}
+
+static fp4_status observe_inputs(whole_run *self, int gemm, bool repeats, fp4_error *err)
+{
+    fp4_pass *pass = self->pass;
+    fp4_conversion *conversion = &self->inputs[gemm];
+    const fp4_operand *values = &fp4_pass_inputs(pass, gemm)->values;
+    fp4_status status = fp4_start_record(pass, gemm, false, err);
+    if (status) return status;
+    const float *amax = self->maxima[gemm];
+    if (amax) memcpy(pass->inputs[gemm].amax, amax, values->count * sizeof *amax);
+    if (!repeats && !pass->keeps_bytes && !pass->inputs[gemm].errors) return FP4_OK;
+    status = fp4_conversion_open(conversion, &pass->queue, values, pass->recipe->inputs,
+                                 pass->recipe->hadamard, amax, err);
+    if (!status && repeats && !fp4_conversion_is_plain(conversion))
+        status = fp4_convert(conversion, &pass->queue, err);
+    return status ? status
+                  : fp4_record(pass, &pass->inputs[gemm], values, conversion, (fp4_part){0}, err);
+}
+
+static fp4_status run_and_observe(whole_run *self, fp4_error *err)
+{
+    fp4_pass *pass = self->pass;
+    const fp4_loaded *loaded = pass->loaded;
+    const int gemms = loaded->layer->gemm_count;
+    const bool repeats = pass->totals.timing && pass->totals.timing->repeats > 0;
+    fp4_status status = pass->recipe->input_amax ? find_static_maxima(self, 0, err) : FP4_OK;
+    if (!status && gemms > 1 && pass->recipe->middle_amax)
+        status = find_static_maxima(self, 1, err);
+    for (int i = 0; !status && i < gemms; i++) {
+        const bool as_stored = fp4_runs_prequantized(loaded->layer, i, pass->recipe);
+        status = fp4_pass_pack(pass, i, &loaded->weights[i].values, (fp4_part){0},
+                               as_stored ? loaded->weights[i].stored : NULL, NULL,
+                               &self->weights[i], err);
+    }
+    if (!status && has_gaps(self)) status = fill_gaps(self, err);
+    if (!status) status = run_layer(self, err);
+    for (int i = 0; !status && i < gemms; i++) status = observe_inputs(self, i, repeats, err);
+    if (!status && repeats)
+        status = fp4_time_repeats(&self->finished.run, self->inputs,
+                                  loaded->layer->routing.row_tokens, &pass->totals, err);
+    for (int i = 0; !status && i < gemms; i++) {
+        status = fp4_start_record(pass, i, true, err);
+        if (!status)
+            status = fp4_record(pass, &pass->weights[i], &loaded->weights[i].values,
+                                &self->weights[i]->conversion, (fp4_part){0}, err);
+    }
+    return status;
+}
+
+fp4_status fp4_run_whole(fp4_pass *pass, fp4_error *err)
+{
+    whole_run self = {pass};
+    pass->output = fp4_pool_take(pass->pool, fp4_layer_output_count(pass->loaded->layer) *
+                                                 fp4_type_size(pass->type));
+    fp4_status status = fp4_pool_check(pass->pool, err);
+    if (!status) status = run_and_observe(&self, err);
+    fp4_layer_destroy(self.finished.layer);
+    for (int i = 0; i < 2; i++) {
+        fp4_weights_destroy(self.weights[i]);
+        fp4_conversion_close(&self.inputs[i]);
+    }
+    /* The workspace is kept only for the middle, and for rows that were added up. */
+    if (!pass->middle.values.count && pass->rows == pass->output) fp4_pool_release(&pass->scratch);
+    return status;
+}
