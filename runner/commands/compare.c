@@ -29,19 +29,25 @@ static bool is_done(const fp4_result_row *row)
     return row && fp4_row_is(row, FP4_DONE);
 }
 
-/* The new time over the stored one, or NaN if they are not comparable. Both must come from
- * `timing`, since a single run is too noisy, and both must have the same cache setting. */
-static double slowdown(const pair *both)
+typedef struct {
+    double layer, gemm;
+} time_ratios;
+
+/* The new times over the stored ones, or NaN if they are not comparable. Both must come from
+ * `timing`, since a single run is too noisy, and both must have the same cache setting. Rows of
+ * release 0.1.0 have only the GEMM's time. */
+static time_ratios slowdown(const pair *both)
 {
-    const fp4_result_row *const *rows = both->rows;
-    if (!is_done(rows[STORED]) || !is_done(rows[NEW]) || !rows[NEW]->cache[0] ||
-        strcmp(rows[NEW]->cache, rows[STORED]->cache) != 0)
-        return NAN;
-    return rows[NEW]->gemm_us / rows[STORED]->gemm_us;
+    const fp4_result_row *stored = both->rows[STORED], *new = both->rows[NEW];
+    if (!is_done(stored) || !is_done(new) || !new->cache[0] ||
+        strcmp(new->cache, stored->cache) != 0)
+        return (time_ratios){NAN, NAN};
+    return (time_ratios){new->layer_us / stored->layer_us, new->gemm_us / stored->gemm_us};
 }
 
 static void judge(const comparison *self, pair *both)
 {
+    const time_ratios ratios = slowdown(both);
     both->fails = is_done(both->rows[STORED]);
     if (!both->fails)
         both->verdict = "new";
@@ -51,7 +57,7 @@ static void judge(const comparison *self, pair *both)
         both->verdict = both->flaws[NEW] ? both->flaws[NEW] : both->flaws[STORED];
     else if (!(both->distance <= self->tolerance) && !isinf(self->tolerance))
         both->verdict = "differs";
-    else if (slowdown(both) > 1 + self->time_tolerance)
+    else if (fmax(ratios.layer, ratios.gemm) > 1 + self->time_tolerance)
         both->verdict = "slower";
     else
         *both = (pair){{both->rows[STORED], both->rows[NEW]}, both->distance, .verdict = FP4_PASS};
@@ -134,6 +140,7 @@ static fp4_status pair_up(comparison *self, fp4_error *err)
 static const struct {
     fp4_column column;
     const char *key, *format; /* `format` is NULL for a text column */
+    const char *full_heading; /* used if the table also has whole layers' times */
 } columns[] = {
     {{"layer"}, "layer"},
     {{"recipe"}, "recipe"},
@@ -144,9 +151,12 @@ static const struct {
     {{"difference", true}, "difference", "%.2g"},
     {{"stored dB", true}, "stored_sqnr_db", "%.1f"},
     {{"new dB", true}, "new_sqnr_db", "%.1f"},
-    {{"stored us", true}, "stored_gemm_us", "%.1f"},
-    {{"new us", true}, "new_gemm_us", "%.1f"},
-    {{"time ratio", true}, "time_ratio", "%.2f"},
+    {{"stored layer us", true}, "stored_layer_us", "%.1f"},
+    {{"new layer us", true}, "new_layer_us", "%.1f"},
+    {{"layer ratio", true}, "layer_time_ratio", "%.2f"},
+    {{"stored us", true}, "stored_gemm_us", "%.1f", "stored gemm us"},
+    {{"new us", true}, "new_gemm_us", "%.1f", "new gemm us"},
+    {{"time ratio", true}, "time_ratio", "%.2f", "gemm ratio"},
 };
 enum { TEXTS = 6, NUMBERS = FP4_COUNT(columns) - TEXTS };
 
@@ -159,10 +169,12 @@ static cells cells_of(const pair *both)
 {
     const fp4_result_row *stored = both->rows[STORED], *new = both->rows[NEW],
                          *row = new ? new : stored;
+    const time_ratios ratios = slowdown(both);
     return (cells){{row->layer, row->recipe, row->kernel, row->host, row->uuid, both->verdict},
                    {both->distance, stored ? stored->metrics.sqnr_db : NAN,
-                    new ? new->metrics.sqnr_db : NAN, stored ? stored->gemm_us : NAN,
-                    new ? new->gemm_us : NAN, slowdown(both)}};
+                    new ? new->metrics.sqnr_db : NAN, stored ? stored->layer_us : NAN,
+                    new ? new->layer_us : NAN, ratios.layer, stored ? stored->gemm_us : NAN,
+                    new ? new->gemm_us : NAN, ratios.gemm}};
 }
 
 static void write_cell(const void *pairs, int64_t index, int column, char *cell)
@@ -189,17 +201,33 @@ static void print_json(const comparison *self)
     puts("\n]");
 }
 
+static bool has_layer_times(const comparison *self)
+{
+    for (const pair *both = self->pairs; both < self->pairs + self->count; both++)
+        for (int i = STORED; i <= NEW; i++)
+            if (both->rows[i] && !isnan(both->rows[i]->layer_us)) return true;
+    return false;
+}
+
+static void print_table(const comparison *self)
+{
+    const bool in_full = has_layer_times(self);
+    fp4_column grid[FP4_COUNT(columns)];
+    for (int c = 0; c < FP4_COUNT(columns); c++) {
+        grid[c] = columns[c].column;
+        if (in_full && columns[c].full_heading) grid[c].heading = columns[c].full_heading;
+    }
+    fp4_print_grid(grid, FP4_COUNT(columns), self->count, write_cell, self->pairs);
+}
+
 static fp4_exit show(const comparison *self, bool json)
 {
-    fp4_column grid[FP4_COUNT(columns)];
     int64_t failing = 0, unmeasured = 0;
-    for (int c = 0; c < FP4_COUNT(columns); c++) grid[c] = columns[c].column;
     for (const pair *both = self->pairs; both < self->pairs + self->count; both++) {
         failing += both->fails;
         unmeasured += strcmp(both->verdict, "differs") == 0 && isnan(both->distance);
     }
-    if (json) print_json(self);
-    if (!json) fp4_print_grid(grid, FP4_COUNT(columns), self->count, write_cell, self->pairs);
+    (json ? print_json : print_table)(self);
     fflush(stdout);
     for (int i = STORED; i <= NEW; i++) fp4_judge_result(&self->results[i]);
     fp4_say_tally("warning: the two are not of one job", "the new one has", &self->unlike);

@@ -52,7 +52,7 @@ static const flag flags[] = {
     {"tolerance", "SHARE", TEXT, AT(tolerance),
      .help = "by which outputs may differ, relative to their norm (default 0)"},
     {"time-tolerance", "SHARE", TEXT, AT(time_tolerance),
-     .help = "by which a timed product may be slower (default 0.1)"},
+     .help = "by which a timed layer or its GEMM may be slower (default 0.1)"},
     {"json", "", SWITCH, AT(json),
      .help = "print every field, as an array with an object for each row"},
     {"csv", "", SWITCH, AT(csv), .help = "print every field, as CSV"},

@@ -79,7 +79,9 @@ static json_t *json_of_item(const fp4_line *line, bool replicated)
     set_real(item, "input", row->metrics.input_sqnr_db);
     set_real(item, "token", row->metrics.worst_token_sqnr_db);
     set_real(item, "expert", expert < 0 ? NAN : line->groups->rows[expert].metrics.sqnr_db);
-    set_real(item, "time", row->gemm_us);
+    set_real(item, "layerTime", row->layer_us);
+    set_real(item, "gemmTime", row->gemm_us);
+    set_real(item, "launches", row->launches > 0 ? (double)row->launches : NAN);
     if (line->trace->count || row->verdict[0] || row->requested_kernel[0] || replicated)
         json_object_set_new(item, "run", json_of_run(line));
     return item;

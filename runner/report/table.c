@@ -21,9 +21,13 @@ enum {
     WEIGHT_SQNR,
     INPUT_SQNR,
     MIDDLE_SQNR,
+    LAYER_TIME,
+    LAYER_P5,
+    LAYER_P95,
+    LAUNCHES,
     GEMM,
-    P5,
-    P95,
+    GEMM_P5,
+    GEMM_P95,
     TFLOPS,
     GBPS,
     ROOFLINE,
@@ -60,9 +64,13 @@ static const struct {
     [WEIGHT_SQNR] = {{"weight dB", true}, "weight_sqnr_db"},
     [INPUT_SQNR] = {{"input dB", true}, "input_sqnr_db"},
     [MIDDLE_SQNR] = {{"middle dB", true}, "middle_sqnr_db", WITH_REASONS},
+    [LAYER_TIME] = {{"layer us", true}, "layer_us", WITH_TIMES},
+    [LAYER_P5] = {{"p5", true}, "layer_p5_us", WITH_TIMES},
+    [LAYER_P95] = {{"p95", true}, "layer_p95_us", WITH_TIMES},
+    [LAUNCHES] = {{"launches", true}, "launches", WITH_TIMES},
     [GEMM] = {{"gemm us", true}, "gemm_us", WITH_TIMES},
-    [P5] = {{"p5", true}, "gemm_p5_us", WITH_TIMES},
-    [P95] = {{"p95", true}, "gemm_p95_us", WITH_TIMES},
+    [GEMM_P5] = {{"p5", true}, "gemm_p5_us", WITH_TIMES},
+    [GEMM_P95] = {{"p95", true}, "gemm_p95_us", WITH_TIMES},
     [TFLOPS] = {{"TFLOP/s", true}, "tflops", WITH_TIMES},
     [GBPS] = {{"GB/s", true}, NULL, WITH_TIMES},
     [ROOFLINE] = {{"% roof", true}, "roofline", WITH_TIMES},
@@ -149,9 +157,13 @@ static void write_cell(const void *context, int64_t index, int column, char *cel
     case WEIGHT_SQNR: put_number(cell, 1, metrics->weight_sqnr_db); break;
     case INPUT_SQNR: put_number(cell, 1, metrics->input_sqnr_db); break;
     case MIDDLE_SQNR: put_number(cell, 1, metrics->middle_sqnr_db); break;
+    case LAYER_TIME: put_number(cell, 1, row->layer_us); break;
+    case LAYER_P5: put_number(cell, 1, row->layer_p5_us); break;
+    case LAYER_P95: put_number(cell, 1, row->layer_p95_us); break;
+    case LAUNCHES: put_integer(cell, row->launches); break;
     case GEMM: put_number(cell, 1, row->gemm_us); break;
-    case P5: put_number(cell, 1, row->gemm_p5_us); break;
-    case P95: put_number(cell, 1, row->gemm_p95_us); break;
+    case GEMM_P5: put_number(cell, 1, row->gemm_p5_us); break;
+    case GEMM_P95: put_number(cell, 1, row->gemm_p95_us); break;
     case TFLOPS: put_number(cell, row->tflops < 10 ? 3 : 1, row->tflops); break;
     case GBPS: put_number(cell, row->gbps < 10 ? 2 : 0, row->cache[0] ? row->gbps : NAN); break;
     case ROOFLINE: put_number(cell, 0, 100 * row->roofline); break;
@@ -209,10 +221,22 @@ static void print_notes(const fp4_line *items, int64_t count)
     }
 }
 
+/* Rows of release 0.1.0 have none. */
+static bool has_layer_times(const fp4_view *view)
+{
+    for (int64_t i = 0; i < view->count; i++)
+        if (!isnan(view->lines[i].row->layer_us)) return true;
+    return false;
+}
+
 void fp4_print_view(const fp4_view *view)
 {
     fp4_column grid[COLUMN_COUNT];
     for (int i = 0; i < COLUMN_COUNT; i++) grid[i] = columns[i].column;
+    if (has_layer_times(view)) { /* a baseline is only a GEMM, so say which time it is held to */
+        grid[BASELINE].heading = "baseline gemm us";
+        grid[SPEEDUP].heading = "gemm speedup";
+    }
     if (view->sort)
         grid[SORTED] = (fp4_column){view->sort->name, view->sort->kind != FP4_FIELD_TEXT};
     if (view->count > 0) fp4_print_grid(grid, COLUMN_COUNT, view->count, write_cell, view);

@@ -1,11 +1,14 @@
 """Replicated and sustained runs, their verdicts, and compare."""
 
 import json
+import re
+import shutil
 import socket
 
 import numpy as np
 import pytest
 from conftest import ROOT
+from test_reports import write_result
 
 LAYER = 'name = "a"; op = "gemm"; input = "random:8x64"; weight = "random:16x64";'
 NODE = 'distribute = "replicate"; timing = { duration = 0.5; repeats = 20; }; output_type = "fp32";'
@@ -109,10 +112,43 @@ def test_compare_finds_a_node_that_is_slow_throughout(node):
     node.run(ranks=2)
     assert [row["verdict"] for row in compare(node)] == ["pass", "pass"]
     node.run("--fresh", FAKE_SLOW=0)
-    assert [(row["verdict"], row["time_ratio"]) for row in compare(node, status=1)] == [
-        ("slower", 1.5)
-    ]
+    (row,) = compare(node, status=1)
+    assert (row["verdict"], row["layer_time_ratio"], row["time_ratio"]) == ("slower", 1.5, 1.5)
     compare(node, "--time-tolerance", 0.6)
+
+
+def time_headings(folder, status=0):
+    heading = folder.call("compare", "old.h5", "out.h5", status=status).stdout.splitlines()[0]
+    return [name for name in re.split(r"  +", heading) if name.endswith((" us", " ratio"))]
+
+
+@pytest.mark.parametrize(
+    ("stored", "new", "verdict", "ratios"),
+    [
+        ({"layer_us": 20.0}, {"layer_us": 21.0}, "pass", (1.05, 1)),
+        ({"layer_us": 20.0}, {"layer_us": 30.0}, "slower", (1.5, 1)),
+        ({"layer_us": 20.0}, {"layer_us": 15.0, "gemm_us": 12.0}, "slower", (0.75, 1.5)),
+        ({"layer_us": 20.0}, {"layer_us": 30.0, "cache": "warm"}, "pass", (None, None)),
+        ({}, {"layer_us": 30.0}, "pass", (None, 1)),
+        ({}, {"layer_us": 30.0, "gemm_us": 12.0}, "slower", (None, 1.5)),
+    ],
+)
+def test_compare_holds_a_layer_to_a_layer_and_a_gemm_to_a_gemm(cpu, stored, new, verdict, ratios):
+    timed, status = {"cache": "cold", "gemm_us": 8.0}, int(verdict != "pass")
+    write_result(cpu, [timed | stored])
+    cpu.out.rename(cpu.path / "old.h5")
+    write_result(cpu, [timed | new])
+    (row,) = compare(cpu, status=status)
+    assert (row["verdict"], row["layer_time_ratio"], row["time_ratio"]) == (verdict, *ratios)
+    assert (row["stored_layer_us"], row["stored_gemm_us"]) == (stored.get("layer_us"), 8)
+    headings = time_headings(cpu, status)
+    assert "layer" in headings[0] and all("layer" in h or "gemm" in h for h in headings)
+
+
+def test_released_results_compare_as_they_did(cpu):
+    for name in "old.h5", "out.h5":
+        shutil.copy(ROOT / "tests/data/format-1.h5", cpu.path / name)
+    assert time_headings(cpu)[:2] == ["stored us", "new us"]
 
 
 def test_compare_holds_every_replica_to_the_tolerance_and_counts_them(node):

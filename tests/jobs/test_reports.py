@@ -13,6 +13,7 @@ import subprocess
 import h5py
 import numpy as np
 import pytest
+from conftest import ROOT
 from reference import gaussian
 
 GEMM = 'op = "gemm"; input = "random:64x256"; weight = "random:128x256";'
@@ -118,6 +119,29 @@ def test_the_worst_come_with_reasons_and_hide_no_failure(study):
 def test_the_table_shows_the_field_that_it_is_sorted_by(study):
     heading, first = report(study, "--sort", "cosine").stdout.splitlines()[:2]
     assert (heading.split()[-1], first.split()[-1]) == ("cosine", "0.5")
+
+
+def cells(line):
+    return re.split(r"  +", line.strip())
+
+
+OLD_TIMES = {"gemm_us": 8.0, "gemm_p5_us": 7.0, "gemm_p95_us": 9.0, "baseline_us": 24.0}
+TIMES = OLD_TIMES | {"layer_us": 12.0, "layer_p5_us": 11.0, "layer_p95_us": 13.0, "launches": 3}
+
+
+def test_the_table_leads_with_the_layer_and_holds_only_the_gemm_to_the_baseline(cpu):
+    write_result(cpu, [OLD_TIMES, TIMES | {"layer": "b"}])
+    heading, new, old = map(cells, report(cpu, "--sort", "layer_us").stdout.splitlines()[:3])
+    assert heading[4:8] == ["layer us", "p5", "p95", "launches"]
+    assert heading[8:] == ["gemm us", "p5", "p95", "baseline gemm us", "gemm speedup"]
+    assert old[4:] == ["8.0", "7.0", "9.0", "24.0", "3.00"]
+    assert new[4:] == ["12.0", "11.0", "13.0", "3", *old[4:]]
+
+
+def test_the_table_of_a_released_result_is_as_it_was(cpu):
+    write_result(cpu, [OLD_TIMES])
+    heading = cells(report(cpu).stdout.splitlines()[0])
+    assert heading[4:] == ["gemm us", "p5", "p95", "baseline us", "speedup"]
 
 
 @pytest.mark.parametrize(
@@ -368,7 +392,7 @@ def test_page_of_one_row(cpu, show):
 def test_page_draws_each_figure_in_its_place(cpu, show):
     depths, sqnr, times = [10, 0, 9, 2], [17.5, 21.0, 11.0, 18.0], [30.0, 20.0, 50.0, 45.0]
     rows = zip(depths, sqnr, times, strict=True)
-    write_result(cpu, [{"layer": f"ffn{d}", "sqnr_db": s, "gemm_us": t} for d, s, t in rows])
+    write_result(cpu, [{"layer": f"ffn{d}", "sqnr_db": s, "layer_us": t} for d, s, t in rows])
     page = show()
     assert texts(page, ".map tbody tr") == ["ffn021.0", "ffn218.0", "ffn911.0", "ffn1017.5"]
     for section, across in ("#depth", depths), ("#time", times):
@@ -380,6 +404,33 @@ def test_page_draws_each_figure_in_its_place(cpu, show):
     assert texts(page, "#reasons .why") == [as_json(cpu, "--worst", 1)[0]["reason"]]
     page.hover(".cell.bad")
     assert "output 11.0 dB, Gaussian 17.5 dB" in page.inner_text("#tip")
+
+
+def test_page_leads_with_the_layers_time_and_offers_the_gemms(cpu, show):
+    layer, gemm = [30.0, 20.0, 50.0], [12.0, 19.0, 10.0]
+    rows = [{"layer": f"a{i}", "layer_us": layer[i], "gemm_us": gemm[i]} for i in range(3)]
+    write_result(cpu, [row | {"sqnr_db": 17.0, "launches": 4} for row in rows])
+    page = show()
+    assert texts(page, "#recipes td")[-2:] == ["30 µs", "12 µs"]
+    page.locator(".cell").first.hover()
+    assert "layer 30 µs in 4 kernels, GEMM 12 µs" in page.inner_text("#tip")
+    for caption, times in ("layer time", layer), ("GEMM time", gemm):
+        assert caption in texts(page, "#time text")
+        assert np.corrcoef(centres(page, "#time .point")[0], times)[0, 1] > 0.9999
+        page.select_option("#clock", label="Its GEMMs alone")
+
+
+def test_page_never_mixes_the_two_times(cpu, show):
+    write_result(cpu, [OLD_TIMES | {"sqnr_db": 17.0}, TIMES | {"layer": "b", "sqnr_db": 18.0}])
+    page = show()
+    assert texts(page, "#recipes td")[-2:] == ["–", "8 µs"]
+    assert "GEMM time" in texts(page, "#time text") and page.locator("#time .point").count() == 2
+
+
+def test_page_of_a_released_result(cpu, show):
+    shutil.copy(ROOT / "tests/data/format-1.h5", cpu.out)
+    page = show()
+    assert "GEMM time" in texts(page, "#time text") and page.locator(".whole:visible").count() == 0
 
 
 def test_page_of_48_layers_by_12_recipes(cpu, show):

@@ -13,6 +13,9 @@ const html = (tag, attributes, ...children) =>
 const svg = (tag, attributes, ...children) =>
   filled(document.createElementNS(SVG, tag), attributes, children);
 const nameOf = (text) => html("bdi", { class: "name", "data-tip": text }, text);
+const timeCells = (layerTime, gemmTime) => [
+  html("td", { class: "number whole" }, duration(layerTime)),
+  html("td", { class: "number" }, duration(gemmTime))];
 
 // Recipes differ in shape too, for readers who cannot tell the colours apart.
 const COLOURS = ["#1f6fb5", "#e0701a", "#1f9468", "#c2374b", "#7d5bb8", "#8a5a3c",
@@ -134,15 +137,15 @@ function depthChart(family, drawn, styles, width) {
   return chart;
 }
 
-function timeChart(family, drawn, styles, width) {
+function timeChart({ figure, caption }, family, drawn, styles, width) {
   const up = linearAxis(drawn.map((item) => item.output), 1, 8);
-  const across = timeAxis(drawn.map((item) => item.time), stepsIn(width, 55));
-  const { chart, x, y } = frame(width, across, up, "time");
+  const across = timeAxis(drawn.map((item) => item[figure]), stepsIn(width, 55));
+  const { chart, x, y } = frame(width, across, up, caption);
   for (const item of drawn)
-    chart.append(mark(styles.get(item.recipe), x(item.time), y(item.output), 2.5,
+    chart.append(mark(styles.get(item.recipe), x(item[figure]), y(item.output), 2.5,
                       { class: "point minor", "data-tip": describe(item) }));
   for (const [recipe, own] of groupBy(drawn, (item) => item.recipe)) {
-    const time = median(own, "time"), output = median(own, "output");
+    const time = median(own, figure), output = median(own, "output");
     const tip = `${recipe}\nmedians: ${decibels(output)} dB, ${duration(time)}`;
     chart.append(mark(styles.get(recipe), x(time), y(output), 6.5,
                       { class: "major", "data-tip": tip }));

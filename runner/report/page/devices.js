@@ -1,7 +1,7 @@
 // The section on replicas, kernels side by side, verdicts and sustained runs.
 
 // In the order of a trace's figures, after its seconds. The second is the least step of the axis.
-const SENSORS = [["product, µs", 0.1], ["clock, MHz", 10], ["power, W", 10],
+const SENSORS = [["GEMM, µs", 0.1], ["clock, MHz", 10], ["power, W", 10],
                  ["temperature, °C", 1]];
 const MOST_RUNS = 2000, MOST_TRACES = 24;
 
@@ -15,7 +15,7 @@ function runRow(item) {
   return html("tr", { class: isRejected(item) ? "rejected" : "" },
     html("td", {}, nameOf(item.layer)), html("td", {}, nameOf(item.recipe)), cell(item.kernel),
     number(run.rank < 0 ? "–" : String(run.rank)), [run.host, run.uuid, run.pci].map(cell),
-    number(duration(item.time)), cell(run.throttle),
+    timeCells(item.layerTime, item.gemmTime), cell(run.throttle),
     cell([run.verdict, run.why].filter(Boolean).join(": ")));
 }
 

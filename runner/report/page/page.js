@@ -6,7 +6,6 @@ const unticked = new Set();
 const find = (selector) => document.querySelector(selector);
 const fill = (selector, children) => find(selector).replaceChildren(...children);
 const hint = (words) => html("p", { class: "hint" }, words);
-const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 
 const MAPS = [
   { figure: "output", relative: true, label: "Output SQNR, coloured against Gaussian" },
@@ -16,6 +15,11 @@ const MAPS = [
   { figure: "token", label: "Worst token's SQNR" },
   { figure: "expert", label: "Worst expert's SQNR" },
 ].filter((map, i) => i === 0 || known(study.items, map.figure).length);
+
+const TIMES = [
+  { figure: "layerTime", caption: "layer time", label: "The whole layer, quantizing included" },
+  { figure: "gemmTime", caption: "GEMM time", label: "Its GEMMs alone" },
+];
 
 function showHeader() {
   const count = (status) => study.all.filter((item) => item.status === status).length;
@@ -30,6 +34,9 @@ function showHeader() {
     `${Math.min(extent(study.items.map((item) => item[field].length))[1] + 2, 28)}ch`;
   document.body.style.setProperty("--names", `${columnFor("layer")} ${columnFor("recipe")}`);
   fill("#figure", MAPS.map((map) => html("option", {}, map.label)));
+  fill("#clock", TIMES.map((time) => html("option", {}, time.label)));
+  find("#clock").selectedIndex = haveLayerTimes(study.items) ? 0 : 1;
+  document.body.classList.toggle("only-gemms", !known(study.all, "layerTime").length);
 }
 
 function recipeRow([recipe, own]) {
@@ -47,7 +54,7 @@ function recipeRow([recipe, own]) {
     number(decibels(lowest ? lowest.output : NaN)),
     html("td", {}, lowest ? nameOf(lowest.layer) : "–"),
     number(lowest ? `${own.filter((item) => item.bad).length} of ${done.length}` : "–"),
-    number(duration(median(done, "time"))));
+    timeCells(haveLayerTimes(done) ? median(done, "layerTime") : NaN, median(done, "gemmTime")));
 }
 
 function panel(family, kind, content) {
@@ -140,9 +147,10 @@ function showChosen() {
   showHeat(families, items);
   showReasons(items);
   const hasError = (item) => Number.isFinite(item.output);
-  const hasBoth = (item) => hasError(item) && Number.isFinite(item.time) && item.time > 0;
+  const time = TIMES[find("#clock").selectedIndex];
+  const hasBoth = (item) => hasError(item) && item[time.figure] > 0;
   showCharts("#depth", families, depthChart, hasError);
-  showCharts("#time", families, timeChart, hasBoth);
+  showCharts("#time", families, timeChart.bind(null, time), hasBoth);
 }
 
 function showTip(event) {
@@ -159,7 +167,7 @@ function showTip(event) {
 showHeader();
 fill("#recipes tbody", [...groupBy(study.items, (item) => item.recipe)].map(recipeRow));
 showChosen();
-find("#figure").addEventListener("change", showChosen);
+for (const menu of ["#figure", "#clock"]) find(menu).addEventListener("change", showChosen);
 window.addEventListener("resize", showChosen);
 document.body.addEventListener("pointermove", showTip);
 document.body.addEventListener("pointerdown", showTip);

@@ -1,7 +1,8 @@
 // The data, and how it is grouped. Names are the user's text: they are keys only of Maps, and reach
 // the document only as text nodes and attribute values.
 
-const FIGURES = ["output", "gaussian", "weight", "input", "token", "expert", "time"];
+const FIGURES = ["output", "gaussian", "weight", "input", "token", "expert",
+                 "layerTime", "gemmTime", "launches"];
 const MOST_FAMILIES = 12;
 
 // An absent figure becomes NaN, and "Infinity" a number. Only finished items' figures count.
@@ -63,6 +64,13 @@ function familiesOf(items) {
   });
 }
 
+// Rows of release 0.1.0 have only the GEMM's time, and a resumed result may have both kinds.
+const haveLayerTimes = (items) =>
+  known(items, "layerTime").length > 0 &&
+  known(items, "gemmTime").every((item) => !Number.isNaN(item.layerTime));
+
+const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
 function decibels(value) {
   if (Number.isNaN(value)) return "–";
   if (Number.isFinite(value)) return value.toFixed(1);
@@ -80,7 +88,9 @@ function describe(item) {
                    token: "worst token", expert: "worst expert" };
   const figures = Object.keys(labels).filter((figure) => Number.isFinite(item[figure]))
     .map((figure) => `${labels[figure]} ${decibels(item[figure])} dB`);
-  if (Number.isFinite(item.time)) figures.push(duration(item.time));
+  const launches = item.launches > 0 ? ` in ${counted(item.launches, "kernel")}` : "";
+  if (Number.isFinite(item.layerTime)) figures.push(`layer ${duration(item.layerTime)}${launches}`);
+  if (Number.isFinite(item.gemmTime)) figures.push(`GEMM ${duration(item.gemmTime)}`);
   const state = item.status === "done" ? figures.join(", ") : item.status;
   return [item.layer, item.recipe, state, item.reason].filter(Boolean).join("\n");
 }
