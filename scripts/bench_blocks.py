@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import fp4run.nn
 
@@ -37,7 +38,7 @@ OURS: dict[str, dict[str, Any]] = {
 }
 NVFP4 = {"group_size": 16, "scale_dtype": "float8e4m3", "scale_2_type": "tensor"}
 MXFP4 = {"group_size": 32, "scale_dtype": "float8e8m0"}
-HUMMING = {
+HUMMING: dict[str, dict[str, Any]] = {
     "humming_nvfp4_a16": {"weight_config": {"dtype": "float4e2m1", **NVFP4}},
     "humming_mxfp4_a8": {
         "weight_config": {"dtype": "float4e2m1", **MXFP4},
@@ -47,7 +48,7 @@ HUMMING = {
 BYTES_PER_S, FLOPS_16, FLOPS_8 = 3.0e12, 800e12, 1400e12  # what an H100 SXM reaches
 TURNS, REPEATS = 8, 5
 
-Tensor = torch.Tensor
+
 Launch = Callable[[int], Tensor]
 
 

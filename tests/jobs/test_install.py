@@ -122,7 +122,9 @@ def test_completion(tree):
 def test_the_tarball_holds_the_tree(tree, tmp_path):
     output("cpack", "-G", "TGZ", "-B", tmp_path, cwd=BUILD)
     with tarfile.open(*tmp_path.glob("fp4run-*.tar.gz")) as archive:
-        assert {own.name.split("/", 1)[1] for own in archive if not own.isdir()} == files_below(tree)
+        assert {own.name.split("/", 1)[1] for own in archive if not own.isdir()} == files_below(
+            tree
+        )
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-shlibdeps"), reason="no dpkg-dev")

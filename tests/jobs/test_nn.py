@@ -67,11 +67,16 @@ def tokens_with_outliers(seed, count, k=HIDDEN):
 
 
 class Block:
-    def __init__(self, device, recipe="nvfp4", inputs=None, activation="silu", biases=False, **more):
+    def __init__(
+        self, device, recipe="nvfp4", inputs=None, activation="silu", biases=False, **more
+    ):
         self.device, self.inputs, self.gated = device, inputs or recipe, ACTIVATIONS[activation]
         self.gate_up = gaussian(1, EXPERTS, 2 * WIDTH, HIDDEN, size=0.1)
         self.down = gaussian(2, EXPERTS, HIDDEN, WIDTH, size=0.1)
-        self.biases = gaussian(3, EXPERTS, 2 * WIDTH) * biases, gaussian(4, EXPERTS, HIDDEN) * biases
+        self.biases = (
+            gaussian(3, EXPERTS, 2 * WIDTH) * biases,
+            gaussian(4, EXPERTS, HIDDEN) * biases,
+        )
         self.maxima = more.get("input_amax"), more.get("middle_amax")
         if biases:
             more["gate_up_bias"], more["down_bias"] = (tensor(b, device) for b in self.biases)
@@ -207,7 +212,9 @@ def test_torch_compile_takes_them_whole(device):
     def model(x, ids, shares):
         return linear(block.module(x * 2, ids, shares)) * 2
 
-    compiled = torch.compile(model, fullgraph=True, backend="aot_eager" if device == "cpu" else "inductor")
+    compiled = torch.compile(
+        model, fullgraph=True, backend="aot_eager" if device == "cpu" else "inductor"
+    )
     for count in 5, 9, 40:
         routed = block.on_device(*batch_of(count, count))
         assert torch.equal(compiled(*routed), model(*routed))
