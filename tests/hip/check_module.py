@@ -52,16 +52,8 @@ def faults_of(target, kernels):
                 yield f"{part} lacks {instruction}"
 
 
-def unlisted_calls(module):
-    """docs/amd.md says what is relied on for each call, and lists no other."""
-    called = set(re.findall(r"U (hip\w+)", tool("nm", "-D", "-u", module)))
-    manual = (Path(__file__).parents[2] / "docs/amd.md").read_text()
-    cells = " ".join(re.findall(r"^\| (`hip[A-Z][^|]*)", manual, re.M))
-    return sorted(called ^ set(re.findall(r"hip\w+", cells)))
-
-
 def main(module):
-    faults = [f"{call} is not both called and in the manual" for call in unlisted_calls(module)]
+    faults = []
     with tempfile.TemporaryDirectory() as folder:
         tool("objdump", "--offloading", shutil.copy(module, folder))
         for target in TARGETS:

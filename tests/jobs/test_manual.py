@@ -41,7 +41,7 @@ def test_links_and_paths_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text_of(page)):
         target = (ROOT / page).parent / path if path else ROOT / page
         assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
-    folders = "configs|scripts|slurm|tests|quant|kernels|io|runner|docs"
+    folders = "configs|scripts|slurm|tests|quant|kernels|layers|io|runner|python|docs"
     for path in re.findall(rf"(?<![\w/.-])(?:{folders})/[\w/.*-]*[\w/*]", text_of(page)):
         assert any(ROOT.glob(path)), path
 
@@ -126,7 +126,7 @@ def test_running_a_job_and_reading_its_result(study):
 def test_the_recipes(study):
     flags = ["--set", blocks("docs/recipes.md")[0].replace(" = ", "=", 1).rstrip(";\n")]
     flags += ["--set", "calibration=x:/tokens", "--only", "ffn0"]
-    assert "3 done" in study.folder.run(*flags).stdout
+    assert "4 done" in study.folder.run(*flags).stdout
 
 
 def test_storing_bits(reader):
@@ -135,6 +135,14 @@ def test_storing_bits(reader):
     reader.folder.job('name = "a"; op = "gemm"; input = "t:w"; weight = "t:w";')
     reader.folder.run("--set", "inputs.t=weights.h5")
     assert all(row["sqnr_db"] > 10 and not row["notes"] for row in reader.folder.rows())
+
+
+def test_the_pytorch_modules(reader):
+    """Two NVFP4 operands of 20.4 dB each leave 17.4 dB, which is an error of 0.135."""
+    pytest.importorskip("torch")
+    reader.env["PYTHONPATH"] = str(ROOT / "python")
+    error, block = reader.run_python("docs/library.md").splitlines()
+    assert float(error.split()[-1]) == pytest.approx(0.135, abs=0.011) and "[16, 256]" in block
 
 
 def test_the_readme(reader):

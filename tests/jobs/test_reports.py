@@ -270,12 +270,12 @@ def test_reasons(cpu, figures, reason):
 def test_gaussian_data_meets_its_yardstick(cpu, operands):
     recipes = """recipes = ("nvfp4", "mxfp4", "fp8",
         { name = "w4a16"; base = "nvfp4"; inputs = "none"; },
-        { name = "w4a8"; base = "mxfp4"; inputs = "fp8"; });"""
+        { name = "w4a8"; base = "mxfp4"; inputs = "fp8"; }, "fp8-token");"""
     weights = operands.format("random:512x512")
     cpu.job(f'name = "a"; input = "random:256x512"; {weights}', top=recipes)
     cpu.run()
-    rows = as_json(cpu, "--worst", 5)
-    assert len(rows) == 5
+    rows = as_json(cpu, "--worst", 6)
+    assert len(rows) == 6
     for row in rows:
         assert row["sqnr_db"] == pytest.approx(row["gaussian_sqnr_db"], abs=0.4)
         assert row["reason"] == "within 1 dB of Gaussian: the format's own error"
