@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* Raise it when anything in this header, or in one that it includes, changes shape. */
-#define FP4_BACKEND_ABI 4
+#define FP4_BACKEND_ABI 5
 
 /* Asks a kernel for the variant that it expects to be fastest. */
 enum { FP4_BEST_VARIANT = -1 };
@@ -47,6 +47,8 @@ typedef struct {
     int index;                       /* by which it was opened */
     struct fp4_allocator *allocator; /* see kernels/pool.h */
     struct fp4_trials *trials;       /* see kernels/check/trial.h */
+    /* If set, the cpu back end calls it from any thread as long work advances. */
+    void (*on_progress)(void);
 } fp4_device;
 
 /* Where work is queued: a stream of a device. One thread uses it at a time. Queueing cannot fail

@@ -19,6 +19,9 @@
  * leaves nothing to free. No call prints, exits, or changes the thread's current device. Any thread
  * may make any call, also on objects that others are using, except that which destroys an object.
  * Destroy layers before their weights and weights before their context, once all runs have ended.
+ *
+ * The cpu back end runs on OpenMP and OpenBLAS. If those find no memory or no thread for their own
+ * use, as under `ulimit -v`, they exit or try again for ever.
  */
 #ifndef FP4RUN_H
 #define FP4RUN_H

@@ -125,6 +125,7 @@ static fp4_status time_work(fp4_queue *queue, const fp4_timed *work, double *sam
         clock_gettime(CLOCK_MONOTONIC, &end);
         const int64_t ns = (end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec;
         if (sample >= 0) samples_us[sample] = (double)ns / 1e3 / work->turns;
+        fp4_cpu_note_progress(queue);
     }
     return FP4_OK;
 }

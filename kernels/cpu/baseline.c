@@ -5,6 +5,9 @@
 
 #include "kernels/cpu/cpu.h"
 
+/* Enough for OpenBLAS's full speed, and few enough that a huge product shows progress. */
+enum { ROWS_PER_CALL = 8192 };
+
 static const char *refuses(const fp4_device *device, const fp4_problem *problem)
 {
     for (int g = 0; problem && g < problem->group_count; g++) {
@@ -66,9 +69,12 @@ static void multiply(const fp4_call *call)
         const fp4_group *group = &problem->groups[g];
         const int m = (int)group->m, n = (int)(problem->sides * group->n), k = (int)group->k;
         if (m == 0) continue;
-        if (n > 0 && k > 0)
-            cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, input, k, weights, k,
-                        0, input + group->m * k, n);
+        for (int64_t row = 0; n > 0 && k > 0 && row < m; row += ROWS_PER_CALL) {
+            cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans,
+                        (int)fp4_min(ROWS_PER_CALL, m - row), n, k, 1, input + row * k, k, weights,
+                        k, 0, input + group->m * k + row * n, n);
+            fp4_cpu_note_progress(call->queue);
+        }
         weights += (int64_t)n * k;
         input += scratch_floats(problem, group);
     }

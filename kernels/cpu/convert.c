@@ -2,7 +2,7 @@
 #include "kernels/converted.h"
 #include "kernels/cpu/cpu.h"
 
-enum { CHUNK = FP4_MOST_HADAMARD };
+enum { CHUNK = FP4_MOST_HADAMARD, ROWS_PER_PROGRESS = 256 };
 
 /* What lies outside the matrix reads as zero. */
 FP4_VECTORIZED static void load(const fp4_matrix *from, int64_t row, int64_t column, int hadamard,
@@ -82,7 +82,10 @@ void fp4_cpu_convert(fp4_queue *queue, const fp4_operand *from, const fp4_operan
         }
         const task work = {&source, &result, hadamard};
 #pragma omp parallel for num_threads(fp4_cpu_threads(queue, source.rows *source.k))
-        for (int64_t row = 0; row < source.rows; row++) convert_row(&work, row);
+        for (int64_t row = 0; row < source.rows; row++) {
+            convert_row(&work, row);
+            if (row % ROWS_PER_PROGRESS == 0) fp4_cpu_note_progress(queue);
+        }
     }
 }
 
@@ -101,6 +104,7 @@ void fp4_cpu_measure(fp4_queue *queue, const fp4_operand *from, const fp4_operan
                     fp4_measure_span(&result, row, column + first, x + first, &sum);
             }
             rows[result.first_row + row] = sum;
+            if (row % ROWS_PER_PROGRESS == 0) fp4_cpu_note_progress(queue);
         }
     }
 }

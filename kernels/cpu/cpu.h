@@ -17,6 +17,12 @@ static inline int fp4_cpu_threads(const fp4_queue *queue, int64_t elements)
     return elements >= 1 << 16 ? queue->device->processors : 1;
 }
 
+/* One call may take hours here, so whatever is much slower than copying reports its progress. */
+static inline void fp4_cpu_note_progress(const fp4_queue *queue)
+{
+    if (queue->device->on_progress) queue->device->on_progress();
+}
+
 int64_t fp4_cpu_memory(void);
 
 void fp4_cpu_route(const fp4_router *router);

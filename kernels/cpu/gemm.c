@@ -127,6 +127,7 @@ static void do_tile(const fp4_call *call, int64_t slot, int64_t column, panels *
     const int64_t stride = fp4_output_stride(groups, &group);
     sum_tile(&input, weights, call->problem->sides, own);
     store_tile(call, &input, weights, own, group.output + row * stride + column, stride);
+    fp4_cpu_note_progress(call->queue);
 }
 
 static int64_t tiles_across(const fp4_problem *problem)
