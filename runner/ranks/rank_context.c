@@ -11,6 +11,7 @@
 #include "quant/alloc.h"
 #include "runner/ranks/launch.h"
 #include "runner/ranks/placement.h"
+#include "runner/ranks/signals.h"
 
 static const char *const gpu_backends[] = {"cuda", "hip"};
 
@@ -102,6 +103,7 @@ static fp4_status open_device(fp4_rank_context *rank_ctx, const char *name, fp4_
                 world->rank);
     rank_ctx->threads = choose_threads(world, own);
     if (status) return status;
+    rank_ctx->device.on_progress = fp4_note_activity;
     fp4_on_trial_failure(&rank_ctx->device, fp4_say);
     fp4_allocator_cache_blocks(&rank_ctx->device);
     const fp4_kernel *kernel;

@@ -218,18 +218,10 @@ void fp4_pipeline_go(fp4_pipeline *pipeline)
     sem_post(&pipeline->go);
 }
 
-/* One GEMM on the CPU may take any time, but unlike a wait for a GPU it never spins in vain. */
 fp4_activity fp4_pipeline_activity(fp4_pipeline *pipeline)
 {
-    fp4_activity activity = {fp4_activity_count(),
-                             pipeline->unended > 0 && !pipeline->waiting ? pipeline->latest : -1};
-    clockid_t clock;
-    struct timespec used;
-    if (fp4_device_is_host(&pipeline->rank_ctx->device) &&
-        pthread_getcpuclockid(pipeline->threads[COMPUTER], &clock) == 0 &&
-        clock_gettime(clock, &used) == 0)
-        activity.activity_count += used.tv_sec * 1000 + used.tv_nsec / 1000000;
-    return activity;
+    return (fp4_activity){fp4_activity_count(),
+                          pipeline->unended > 0 && !pipeline->waiting ? pipeline->latest : -1};
 }
 
 fp4_result_message *fp4_pipeline_next_message(fp4_pipeline *pipeline, long microseconds)

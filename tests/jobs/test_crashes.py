@@ -4,6 +4,7 @@ import subprocess
 import time
 
 import pytest
+from conftest import BUILD
 from whole_runs import LAYERS, assert_done_items_equal, tensors
 
 
@@ -56,6 +57,17 @@ def test_a_rank_that_hangs_is_named_and_the_others_lose_nothing(fake, fault, ran
     assert any(row["status"] == "done" for row in fake.rows())
     fake.call("report", "out.h5", "--status", status=3)
     fake.run()
+
+
+def test_a_rank_that_spins_on_the_cpu_hangs_and_a_slow_product_does_not(cpu):
+    layer = 'name = "a"; op = "gemm"; input = "random:5120x32"; weight = "random:8x32";'
+    cpu.job(layer, top="accuracy = false;")  # one product of ten tiles
+    flags = ["--hang-timeout", 1.5]
+    cpu.env |= {"LD_PRELOAD": str(BUILD / "libslow-blas.so"), "OMP_NUM_THREADS": "1"}
+    assert "with no progress" in cpu.run(*flags, status=3, BLAS_SECONDS=60).stderr
+    assert "hangs" in cpu.rows()[0]["error"]
+    cpu.run(*flags, BLAS_SECONDS=0.25)
+    assert cpu.rows()[0]["gemm_us"] > 2e6
 
 
 def test_rank_0_is_watched_too(fake):

@@ -3,11 +3,13 @@
 Each sweep tries FP4RUN_FAILURES values of n, evenly spread, or with "all" every one."""
 
 import os
+import re
 import resource
 import shutil
 import subprocess
 
 import h5py
+import numpy as np
 import pytest
 from conftest import BUILD
 from reference import gaussian
@@ -17,6 +19,7 @@ TRIES = os.environ.get("FP4RUN_FAILURES", "8")
 RUN = ["run", "job.cfg", "--backend", "cpu"]
 SHARDS = ["out.shard-0-of-2.h5", "out.shard-1-of-2.h5"]
 SANITIZED = b"__asan_init" in (BUILD / "fp4run").read_bytes()
+OWN_ALLOCATOR = pytest.mark.skipif(SANITIZED, reason="the sanitizer has its own allocator")
 
 
 def new_run(folder):
@@ -54,6 +57,10 @@ def finished_items(path):
     with h5py.File(path) as file:
         done = [row["layer"].decode() for row in file["results"][()] if row["status"] == b"done"]
     return {name: data for name, data in tensors(path).items() if name.split("/")[1] in done}
+
+
+def numbers(count):
+    return range(count, 0, -1 if TRIES == "all" else -max(count // int(TRIES), 1))
 
 
 class Sweep:
@@ -127,15 +134,65 @@ def test_any_call_may_fail(cpu, scenario, kind):
     sweep = Sweep(cpu, scenario)
     count = sweep.count(kind)
     assert count > 0 or (scenario, kind) == (resume_in_place, "name")
-    step = 1 if TRIES == "all" else max(count // int(TRIES), 1)
     # The first failed malloc() ends the process, so "always" would add nothing.
     for how in ["once"] if kind == "alloc" else ["once", "always"]:
-        for n in range(count, 0, -step):
+        for n in numbers(count):
             try:
                 sweep.fail(kind, how, n)
             except AssertionError as failure:
                 raise AssertionError(f"{kind} {n} of {count} failed {how}") from failure
     print(f"{scenario.__name__}: {count} calls of kind {kind}")
+
+
+ROUTED = """name = "a"; op = "mlp"; input = "t:x"; calibration = "t:x"; topk_ids = "t:ids";
+    gate_up = "random:2x64x32"; gate_up_order = "interleaved"; down = "random:2x32x32";
+    down_bias = "random:2x32"; save = ["output", "quantized"];"""
+CALIBRATED = """recipes = ({ name = "r"; base = "nvfp4"; hadamard = 16;
+    input_amax = "calibrated"; middle_amax = "calibrated"; });"""
+
+
+@OWN_ALLOCATOR
+@pytest.mark.parametrize("flags", [[], ["--device-memory", "8M"]], ids=["whole", "in pieces"])
+def test_any_tensor_of_a_block_of_experts_may_find_no_memory(cpu, flags):
+    tokens = 9000 if flags else 8
+    cpu.put({"x": gaussian(1, tokens, 32)})
+    with h5py.File(cpu.path / "in.h5", "a") as file:
+        file["ids"] = np.arange(2 * tokens).reshape(-1, 2) % 2
+    cpu.job(ROUTED, top=CALIBRATED)
+    cpu.with_faulty_disk()
+    cpu.env |= {"FAIL_KIND": "alloc", "FAIL_FROM": "libfp4run-cpu"}
+    cpu.run(*flags, FAIL_COUNT="count")
+    whole = finished_items(cpu.out)
+    assert bool(cpu.rows()[0]["pieces"]) == bool(flags)
+    for n in numbers(int((cpu.path / "count").read_text())):
+        for how in "once", "always":
+            env = {"FAIL_AT": n, "FAIL_HOW": how}
+            if cpu.run(*flags, "--fresh", status=[0, 1], **env).returncode == 0:
+                assert finished_items(cpu.out) == whole, env
+            else:
+                assert cpu.rows()[0]["failure"] == "memory", env
+
+
+@OWN_ALLOCATOR
+def test_the_library_reports_a_failed_allocation_and_goes_on(cpu):
+    """Unlike the program's, its malloc() can return NULL."""
+    cpu.with_faulty_disk()
+    cpu.program = BUILD / "library-user"
+    cpu.env |= {"FAIL_KIND": "alloc", "FAIL_FROM": "libfp4run"}
+    right = cpu.call(FAIL_COUNT="count").stdout
+    count = int((cpu.path / "count").read_text())
+    assert count > 0
+    for n in range(1, count + 1):
+        done = cpu.call(FAIL_AT=n)
+        assert done.stdout.endswith(right) and not done.stderr, n
+        assert done.stdout == right or "memory" in done.stdout, n
+
+
+def test_the_library_imports_nothing_that_prints_or_ends_the_process():
+    modules = [BUILD / "libfp4run.so", BUILD / "libfp4run-cpu.so"]
+    imports = subprocess.check_output(["nm", "--dynamic", "--undefined-only", *modules], text=True)
+    banned = "abort|_?exit|assert_fail|v?f?printf|f?puts|perror|stdout|stderr"
+    assert not re.findall(rf" (?:__)?({banned})(?:_chk)?@", imports)
 
 
 @pytest.mark.skipif(SANITIZED, reason="the sanitizer needs terabytes of addresses")

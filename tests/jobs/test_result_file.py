@@ -132,7 +132,7 @@ def test_a_link_to_the_output_is_followed(folder):
 
 
 def reader_list(user):
-    """A POSIX access list in the kernel's layout: owner rw, `user` r, no group, mask r, no others."""
+    """A POSIX access list in the kernel's layout: owner rw, `user` r, mask r, and no one else."""
     entries = [(1, 6, -1), (2, 4, user), (4, 0, -1), (16, 4, -1), (32, 0, -1)]
     return struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
 

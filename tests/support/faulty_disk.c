@@ -18,9 +18,11 @@
  *   FAIL_KIND    "write", "sync", "name" or "alloc"; see the calls at the end of this file
  *   FAIL_AT      n, from 1
  *   FAIL_HOW     "once", "always" for all later calls too, or "kill" to die at the call
+ *   FAIL_FROM    counts only the allocations of libraries that have this in their file's name
  *   FAIL_COUNT   a file that gets the number of such calls at exit
  *
  * A failure leaves the file "failed" in the working directory. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -193,29 +195,38 @@ void *__libc_realloc(void *ptr, size_t size);
 void *__libc_memalign(size_t alignment, size_t size);
 /* NOLINTEND(bugprone-reserved-identifier) */
 
+static bool allocation_fails(const void *caller)
+{
+    const char *from = getenv("FAIL_FROM");
+    Dl_info about;
+    if (from && !(dladdr(caller, &about) && strstr(basename(about.dli_fname), from))) return false;
+    return fails("alloc", ENOMEM);
+}
+
 EXPORTED void *malloc(size_t size)
 {
-    return fails("alloc", ENOMEM) ? NULL : __libc_malloc(size);
+    return allocation_fails(__builtin_return_address(0)) ? NULL : __libc_malloc(size);
 }
 
 EXPORTED void *calloc(size_t nmemb, size_t size)
 {
-    return fails("alloc", ENOMEM) ? NULL : __libc_calloc(nmemb, size);
+    return allocation_fails(__builtin_return_address(0)) ? NULL : __libc_calloc(nmemb, size);
 }
 
 EXPORTED void *realloc(void *ptr, size_t size)
 {
-    return size && fails("alloc", ENOMEM) ? NULL : __libc_realloc(ptr, size);
+    return size && allocation_fails(__builtin_return_address(0)) ? NULL : __libc_realloc(ptr, size);
 }
 
 EXPORTED void *memalign(size_t alignment, size_t size)
 {
-    return fails("alloc", ENOMEM) ? NULL : __libc_memalign(alignment, size);
+    return allocation_fails(__builtin_return_address(0)) ? NULL : __libc_memalign(alignment, size);
 }
 
 EXPORTED int posix_memalign(void **memptr, size_t alignment, size_t size)
 {
-    *memptr = memalign(alignment, size);
+    *memptr =
+        allocation_fails(__builtin_return_address(0)) ? NULL : __libc_memalign(alignment, size);
     return *memptr ? 0 : ENOMEM;
 }
 #endif
