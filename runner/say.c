@@ -1,16 +1,21 @@
 #include "runner/say.h"
 
 #include <stdarg.h>
+#include <stdlib.h>
 #include <time.h>
+
+#include "quant/alloc.h"
 
 void fp4_say(const char *format, ...)
 {
-    char text[2 * sizeof(fp4_error)];
+    char *text;
     va_list args;
     va_start(args, format);
-    vsnprintf(text, sizeof text, format, args);
+    const int length = vasprintf(&text, format, args);
     va_end(args);
+    if (length < 0) fp4_no_memory();
     fprintf(stderr, "fp4run: %s\n", fp4_make_printable(text));
+    free(text);
 }
 
 fp4_exit fp4_exit_for(fp4_status status)

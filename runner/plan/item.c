@@ -1,5 +1,7 @@
 #include "runner/plan/item.h"
 
+#include <assert.h>
+
 #include "runner/plan/plan.h"
 
 typedef struct {
@@ -112,6 +114,34 @@ char *fp4_dataset_path(const fp4_item *item, const fp4_dataset *dataset)
     }
 }
 
+enum { LONGEST_CONVERSION = sizeof "calibration rounded to bf16 from nvfp4" };
+
+static const char note_texts[FP4_NOTE_COUNT][50] = {
+    [FP4_NOTE_PRE_QUANT_SCALE] = "input multiplied by pre_quant_scale",
+    [FP4_NOTE_UNUSED_INPUT_SCALE] = "the checkpoint's input scale is not used",
+    [FP4_NOTE_UNUSED_DOWN_SCALE] = "the checkpoint's input scale for down is not used",
+    [FP4_NOTE_OTHER_KERNEL] = "the requested kernel does not take these values",
+    [FP4_NOTE_PIECES] = "ran in pieces, for want of memory",
+    [FP4_NOTE_DYNAMIC_FALLBACK] = "dynamic scale where calibration was empty",
+};
+
+static_assert(FP4_ROLE_COUNT * (LONGEST_CONVERSION + sizeof ";") +
+                      FP4_NOTE_COUNT * (sizeof *note_texts + sizeof ";") <=
+                  sizeof(fp4_result_row){0}.notes,
+              "`notes` must have room for all notes at once");
+
+static void append_note(fp4_result_row *row, const char *text, int most_bytes)
+{
+    const size_t used = strlen(row->notes);
+    snprintf(row->notes + used, sizeof row->notes - used, "%s%.*s", used ? "; " : "", most_bytes,
+             text);
+}
+
+void fp4_row_note(fp4_result_row *row, fp4_note note)
+{
+    append_note(row, note_texts[note], sizeof *note_texts);
+}
+
 static const char *conversion_note(const fp4_layer_plan *layer, const fp4_named_recipe *recipe,
                                    fp4_role role, fp4_stored stored)
 {
@@ -132,25 +162,19 @@ static void write_notes(const fp4_layer_plan *layer, const fp4_named_recipe *rec
             stored = a->tensors[t].stored;
         const bool stays_fp32 = role > FP4_CALIBRATION && stored != FP4_STORED_BITS;
         if (stored == FP4_STORED_BF16 || stays_fp32 || a->second) continue;
-        char note[64];
+        char note[LONGEST_CONVERSION];
         snprintf(note, sizeof note, "%s %s %s", a->setting,
                  conversion_note(layer, recipe, role, stored), fp4_stored_name(stored));
-        fp4_row_note(row, note);
+        append_note(row, note, sizeof note);
     }
     if (layer->arguments[FP4_INPUT].tensors->column_factors)
-        fp4_row_note(row, "input multiplied by pre_quant_scale");
+        fp4_row_note(row, FP4_NOTE_PRE_QUANT_SCALE);
     if (layer->gemms[0].stored_amax > 0 && !recipe->input_amax &&
         fp4_recipe_scales_tensors(recipe->inputs))
-        fp4_row_note(row, "the checkpoint's input scale is not used");
+        fp4_row_note(row, FP4_NOTE_UNUSED_INPUT_SCALE);
     if (layer->gemms[1].stored_amax > 0 && !recipe->middle_amax &&
         fp4_recipe_scales_tensors(recipe->inputs))
-        fp4_row_note(row, "the checkpoint's input scale for down is not used");
-}
-
-void fp4_row_note(fp4_result_row *row, const char *note)
-{
-    const size_t used = strlen(row->notes);
-    snprintf(row->notes + used, sizeof row->notes - used, "%s%s", used ? "; " : "", note);
+        fp4_row_note(row, FP4_NOTE_UNUSED_DOWN_SCALE);
 }
 
 static void write_sizes(const fp4_layer_plan *layer, fp4_result_row *row)

@@ -49,7 +49,19 @@ char *fp4_dataset_path(const fp4_item *item, const fp4_dataset *dataset);
 /* Fills in the item's pending row, with its fingerprint. */
 void fp4_item_row(const fp4_item *item, fp4_result_row *row);
 
-void fp4_row_note(fp4_result_row *row, const char *note);
+/* What a row's `notes` can say, besides how each tensor was converted. */
+typedef enum {
+    FP4_NOTE_PRE_QUANT_SCALE,
+    FP4_NOTE_UNUSED_INPUT_SCALE,
+    FP4_NOTE_UNUSED_DOWN_SCALE,
+    FP4_NOTE_OTHER_KERNEL,
+    FP4_NOTE_PIECES,
+    FP4_NOTE_DYNAMIC_FALLBACK,
+    FP4_NOTE_COUNT,
+} fp4_note;
+
+/* A row has room for every note, once. */
+void fp4_row_note(fp4_result_row *row, fp4_note note);
 
 /* --- Hashes that tell whether a saved result is still valid, and whether ranks agree. */
 

@@ -63,15 +63,15 @@ static void record_choices(const fp4_pass *pass, fp4_result_row *row)
     if (pass->totals.kernel) FP4_SET_TEXT(row->kernel, pass->totals.kernel->name);
     if (row->requested_kernel[0] && pass->totals.kernel &&
         strcmp(row->kernel, row->requested_kernel))
-        fp4_row_note(row, "the requested kernel does not take these values");
+        fp4_row_note(row, FP4_NOTE_OTHER_KERNEL);
     if (fp4_is_chunked(pass->loaded)) row->pieces = pass->totals.gemms;
-    if (fp4_is_chunked(pass->loaded)) fp4_row_note(row, "ran in pieces, for want of memory");
+    if (fp4_is_chunked(pass->loaded)) fp4_row_note(row, FP4_NOTE_PIECES);
     FP4_SET_TEXT(row->tiling, pass->totals.tiling);
     const float *amax = pass->recipe->input_amax ? pass->inputs[0].amax : NULL;
     for (int i = 0; amax && i < pass->loaded->input.values.count; i++)
         row->input_amax = fmax(row->input_amax, amax[i]);
     if (pass->fell_back && pass->recipe->may_fall_back)
-        fp4_row_note(row, "dynamic scale where calibration was empty");
+        fp4_row_note(row, FP4_NOTE_DYNAMIC_FALLBACK);
 }
 
 static fp4_timing_totals start_totals(const fp4_timing *timing, fp4_outcome *outcome)
