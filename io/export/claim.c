@@ -54,6 +54,22 @@ static fp4_status check_layout(const fp4_export *plan, const fp4_studied_weight 
                     fp4_dims_format(&weight->dims).text);
 }
 
+static fp4_status check_input_scale(const fp4_export_layer *layer, const fp4_studied_weight *weight,
+                                    fp4_error *err)
+{
+    const bool is_down = strcmp(weight->role, "down") == 0;
+    const bool was_static = is_down ? layer->static_middle : layer->row->input_amax > 0;
+    if (was_static && !layer->scheme.static_inputs)
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "it has `middle_amax` and no `input_amax`, and loaders give the FP8 inputs "
+                        "of a block one kind of scale; give both, or neither");
+    if (was_static || !layer->scheme.static_inputs || !layer->random_input) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT,
+                    "its input scale would come from %s; run on captured activations, give "
+                    "`%s_amax`, or export MXFP4 or a recipe with inputs = \"none\"",
+                    layer->random_input, is_down ? "middle" : "input");
+}
+
 static fp4_status check_weight(const fp4_export *plan, const fp4_export_layer *layer,
                                const fp4_studied_weight *weight, const fp4_tensor *tensor,
                                fp4_error *err)
@@ -74,13 +90,7 @@ static fp4_status check_weight(const fp4_export *plan, const fp4_export_layer *l
                         "%s is %s, and loaders need K to be a whole number of blocks of %d; give "
                         "the layer the recipe `none`",
                         weight->name, fp4_dims_format(&tensor->dims).text, block);
-    if (layer->random_input && layer->scheme.static_inputs &&
-        (strcmp(weight->role, "down") == 0 || !(layer->row->input_amax > 0)))
-        return fp4_fail(err, FP4_ERR_INPUT,
-                        "its input scale would come from %s; run on captured activations, or "
-                        "export MXFP4 or a recipe with inputs = \"none\"",
-                        layer->random_input);
-    return FP4_OK;
+    return check_input_scale(layer, weight, err);
 }
 
 static fp4_status claim_member(fp4_export *plan, const fp4_export_layer *layer,

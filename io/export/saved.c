@@ -93,6 +93,9 @@ static fp4_status read_layer(fp4_export *plan, fp4_export_layer *layer, fp4_erro
     if (layer->spared)
         FP4_NOTE(plan, "%s stays unquantized: %.2f dB", row->layer, row->metrics.sqnr_db);
     fp4_status status = layer->spared ? FP4_OK : read_weights(plan, layer, err);
+    char *middle = fp4_operand_path(row, "middle", -1);
+    layer->static_middle = fp4_saved_is_static(&plan->result.reader, middle);
+    free(middle);
     if (status || layer->spared || !layer->scheme.static_inputs) return status;
     fp4_saved_operand input;
     status = describe(plan, row, "input", has_operand(plan, row, "input", 0) ? 0 : -1, &input, err);

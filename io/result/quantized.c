@@ -52,6 +52,14 @@ float fp4_saved_number(const fp4_result_reader *reader, const char *path, int64_
     return number_in(reader->file, path, group);
 }
 
+bool fp4_saved_is_static(const fp4_result_reader *reader, const char *path)
+{
+    const hid_t group = H5Gopen2(reader->file, path, H5P_DEFAULT);
+    const bool is_static = fp4_hdf5_read_integer(group, "static", 0) > 0;
+    fp4_hdf5_close(group);
+    return is_static;
+}
+
 /* An operand in FP8 has the attribute `shape` in place of codes. */
 static bool read_shape(hid_t group, fp4_dims *dims)
 {

@@ -20,6 +20,9 @@ void fp4_saved_limit_cache(const fp4_result_reader *reader);
  * NaN if there is none. */
 float fp4_saved_number(const fp4_result_reader *reader, const char *path, int64_t group);
 
+/* Whether the middle at `path` was quantized under a static maximum. */
+bool fp4_saved_is_static(const fp4_result_reader *reader, const char *path);
+
 /* Describes the operand at `path`. The caller frees its `source` whatever the status. */
 fp4_status fp4_saved_describe(const fp4_result_reader *reader, const char *path,
                               fp4_saved_operand *saved, fp4_error *err);

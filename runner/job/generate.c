@@ -33,8 +33,10 @@ static bool has_entry(const fp4_model_block *block, entry_kind which)
     if (block->linear || fp4_is_routed(block)) return which == (block->linear ? BACK : WHOLE);
     const fp4_model_weight *front = first_weight(block, FRONT), *down = first_weight(block, BACK);
     const bool packed = !fp4_stored_size(front->stored) || !fp4_stored_size(down->stored);
-    const bool split =
-        block->has_middle || down->has_pre_quant_scale || (packed && front->stored != down->stored);
+    const bool alike =
+        front->stored == down->stored &&
+        (down->stored != FP4_STORED_NVFP4 || front->has_input_scale == down->has_input_scale);
+    const bool split = block->has_middle || down->has_pre_quant_scale || (packed && !alike);
     return split != (which == WHOLE);
 }
 
@@ -77,15 +79,20 @@ static void put_weights(FILE *out, const fp4_model_layout *layout, const fp4_mod
 
 /* Weights in FP4 run with their own bytes. NVFP4 is served with the input scale beside the weight
  * or, for want of one, with inputs in bf16. */
-static void put_own_recipe(FILE *out, const fp4_model_weight *weight)
+static void put_own_recipe(FILE *out, const fp4_model_block *block, entry_kind which)
 {
+    const fp4_model_weight *weight = first_weight(block, which);
     if (fp4_stored_size(weight->stored) > 0) return;
     fputs("\n    # Already quantized: these run with their own bytes.\n    recipes = ", out);
-    if (weight->stored == FP4_STORED_MXFP4)
+    if (weight->stored == FP4_STORED_MXFP4) {
         fputs("[\"mxfp4\"];", out);
-    else
-        fprintf(out, "( { name = \"nvfp4\"; base = \"nvfp4\"; %s; } );",
-                weight->has_input_scale ? "input_amax = \"checkpoint\"" : "inputs = \"none\"");
+        return;
+    }
+    fprintf(out, "( { name = \"nvfp4\"; base = \"nvfp4\"; %s;",
+            weight->has_input_scale ? "input_amax = \"checkpoint\"" : "inputs = \"none\"");
+    if (which == WHOLE && weight->has_input_scale && first_weight(block, BACK)->has_input_scale)
+        fputs("\n                  middle_amax = \"checkpoint\";", out);
+    fputs(" } );", out);
 }
 
 /* The settings of a layer apart from its name and `each`, which the caller frees. Returns NULL if
@@ -102,7 +109,7 @@ static char *layer_body(const fp4_model_layout *layout, const fp4_model_block *b
     if (which != BACK) fprintf(out, " activation = \"%s\";", layout->model.activation);
     put_inputs(out, layout, block, which);
     put_weights(out, layout, block, which);
-    put_own_recipe(out, first_weight(block, which));
+    put_own_recipe(out, block, which);
     fp4_close_text(out);
     return text;
 }

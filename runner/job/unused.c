@@ -57,8 +57,8 @@ static const struct {
 } rules[] = {
     {"activation", is_gated, "no layer has a gate"},
     {"gate_up_order", is_fused, "it orders only `gate_up` and `gate_up_bias`"},
-    {"calibration", is_calibrated, "none of the layer's recipes has input_amax = \"calibrated\""},
-    {"fallback", is_calibrated, "the recipe does not have input_amax = \"calibrated\""},
+    {"calibration", is_calibrated, "none of the layer's recipes has a \"calibrated\" maximum"},
+    {"fallback", is_calibrated, "the recipe has no \"calibrated\" maximum"},
     {"middle_amax", has_middle, "only an `mlp` has a middle"},
     {"shared_scale", has_two_scales, "it takes a gate and an up, in a format with a tensor scale"},
     {"save", can_save, "no recipe has quantized weights or 4-bit inputs to save as \"quantized\""},

@@ -38,7 +38,8 @@ fp4_status fp4_foresee_export(const fp4_job_plan *plan, fp4_export *wish, fp4_er
     }
     if (fp4_export_choose(wish, rows, plan->item_count, err)) return FP4_ERR_INPUT;
     for (fp4_export_layer *own = wish->layers; own < wish->layers + wish->layer_count; own++) {
-        const fp4_layer_plan *from = plan->items[own->row - rows].layer;
+        const fp4_item *item = &plan->items[own->row - rows];
+        const fp4_layer_plan *from = item->layer;
         const char *folder = fp4_exportable_folder(from);
         if (!wish->checkpoint_path) wish->checkpoint_path = folder;
         if (!folder || folder != wish->checkpoint_path)
@@ -47,6 +48,7 @@ fp4_status fp4_foresee_export(const fp4_job_plan *plan, fp4_export *wish, fp4_er
                             "folder of the one model",
                             own->row->layer);
         describe_layer(wish, from, own);
+        own->static_middle = from->gemm_count > 1 && item->recipe->middle_amax;
     }
     return fp4_export_assess(wish, err);
 }

@@ -27,6 +27,13 @@ static void describe_operand(fp4_file_builder *builder, const fp4_item *item, fp
     free(codes);
 }
 
+static void mark_static(fp4_file_builder *builder, const char *amax)
+{
+    char *group = fp4_folder_of(amax);
+    fp4_builder_set_integer(builder, group, "static", 1);
+    free(group);
+}
+
 static void reserve_item(fp4_result_file *file, fp4_file_builder *builder, int64_t index)
 {
     const fp4_item *item = &file->plan->items[index];
@@ -36,6 +43,8 @@ static void reserve_item(fp4_result_file *file, fp4_file_builder *builder, int64
     for (int i = 0; i < count; i++) {
         char *path = fp4_dataset_path(item, &datasets[i]);
         offsets[i] = fp4_builder_add(builder, path, datasets[i].element, &datasets[i].dims, NULL);
+        if (datasets[i].kind == FP4_DATASET_MIDDLE_AMAX && item->recipe->middle_amax)
+            mark_static(builder, path);
         free(path);
     }
     free(datasets);

@@ -172,6 +172,28 @@ def test_a_published_model_runs_with_its_input_scales(cpu):
     assert [(row["recipe"], row["input_amax"]) for row in cpu.rows()] == [("nvfp4", 5.25)] * 3
 
 
+@pytest.mark.parametrize("family", ["llama", "qwen3-moe"])
+@pytest.mark.parametrize("down_has_one", [True, False])
+def test_a_published_block_runs_with_the_input_scale_of_its_down(cpu, family, down_has_one):
+    save_model(family, cpu.path / "model")
+    tensors = load_tensors(cpu.path / "model")
+    for name in [name for name in tensors if re.search("(gate|up|down)_proj", name)]:
+        tensors |= pack("modelopt-nvfp4", name, tensors.pop(name))
+        if down_has_one or "down" not in name:
+            amax = 1.75 if "down" in name else 5.25
+            tensors[name.removesuffix("weight") + "input_scale"] = torch.tensor(amax / 2688)
+    save_tensors(cpu.path / "model", tensors)
+    assert "warning" not in init(cpu)
+    assert "warning" not in cpu.run("-o", "out.h5", "--set", "save=quantized").stderr
+    rows = {row["layer"]: row for row in cpu.rows()}
+    if family == "llama" and not down_has_one:
+        assert rows["ffn1"]["input_amax"] == 5.25 and rows["down1"]["input_recipe"] == "none"
+        return
+    layer = "mlp1" if family == "llama" else "moe0"
+    assert rows[layer]["input_amax"] == 5.25 and "not used" not in rows[layer]["notes"]
+    assert (cpu.read(f"quantized/{layer}/nvfp4/middle/amax") == 1.75) == down_has_one
+
+
 def test_weights_that_cannot_be_joined_get_their_own_layers(cpu):
     packed_attention(cpu, [1, 2, 1])
     assert "3 sets of weights that a server fuses had to be split" in init(cpu)

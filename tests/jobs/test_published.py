@@ -181,6 +181,43 @@ def test_a_missing_input_scale_is_named(cpu):
     assert "c:a.weight has no positive input_scale" in refusal(cpu, layer)
 
 
+MLP = """name = "a"; op = "mlp"; input = "t:many";
+    gate = "c:gate.weight"; up = "c:up.weight"; down = "c:down.weight";"""
+
+
+def save_mlp(folder, tokens, **maxima):
+    tensors = {f"{name}.input_scale": torch.tensor(amax / 2688) for name, amax in maxima.items()}
+    for seed, name in enumerate(["gate", "up", "down"]):
+        tensors |= pack("modelopt-nvfp4", f"{name}.weight", weight(seed, (64, 64)))
+    save(folder, tensors)
+    folder.put({"many": gaussian(3, tokens, 64)})
+
+
+@pytest.mark.parametrize("flags", [[], ["--device-memory", "8M"]], ids=["whole", "in pieces"])
+def test_the_input_scale_of_down_is_that_of_the_middle(anywhere, flags):
+    save_mlp(anywhere, 12_000 if flags else 5, gate=1.75, up=1.75, down=5.25)
+    own = '{{ name = "{}"; base = "nvfp4"; input_amax = "checkpoint"; {} }}'.format
+    middles = {"dynamic": "", "served": 'middle_amax = "checkpoint";'}
+    middles["stated"] = "middle_amax = 5.25;"
+    recipes = ", ".join(own(*pair) for pair in middles.items())
+    job(anywhere, MLP, top=f"recipes = ({recipes}); {EXACT}")
+    anywhere.run(*flags)
+    dynamic, served, stated = anywhere.rows()
+    assert anywhere.read("quantized/a/served/middle/amax") == 5.25
+    assert anywhere.read("quantized/a/dynamic/middle/amax") > 5.25  # so it clips
+    assert served["checksum"] == stated["checksum"] != dynamic["checksum"]
+    assert "input scale for down is not used" in dynamic["notes"]
+    assert "scale" not in served["notes"] and bool(served["pieces"]) == bool(flags)
+
+
+def test_a_missing_input_scale_of_down_is_named_and_a_gemm_needs_none(cpu):
+    save_mlp(cpu, 5, gate=1.75, up=1.75)
+    recipe = 'recipes = ({ name = "r"; base = "nvfp4"; middle_amax = "checkpoint"; });'
+    assert "middle_amax from the checkpoint, but c:down.weight has no" in refusal(cpu, MLP + recipe)
+    job(cpu, LAYER.replace("c:a", "c:down") + recipe)
+    assert "`middle_amax` has no effect" in cpu.run().stderr
+
+
 @pytest.mark.parametrize("flags", [[], ["--device-memory", "8M"]], ids=["whole", "in pieces"])
 def test_the_input_is_multiplied_by_pre_quant_scale(anywhere, flags):
     factors, x = (weight(2, (64,)).abs() + 0.1), gaussian(3, 40_000, 64)

@@ -119,6 +119,33 @@ def test_formats_are_chosen_by_pattern(cpu):
     )
 
 
+@pytest.mark.parametrize("weights", ["fp8-token", "fp8"])
+def test_fp8_has_a_scale_for_each_row_or_for_the_tensor(cpu, weights):
+    checkpoint(cpu, {"a.weight": A})
+    study(cpu, [GEMM], changed(weights, 'inputs = "fp8-token";'))
+    assert "FP8" in (said := export(cpu)) and "W8A8 by token" in said and "vLLM" not in said
+    new, (group,) = tensors_in(cpu.path / "new"), schemes(cpu)["config_groups"].values()
+    by_row = weights == "fp8-token"
+    scales = (abs(A).max(1, keepdims=True) if by_row else abs(A).max()[None]) / np.float32(448)
+    assert set(new) == {"a.weight", "a.weight_scale"}
+    assert np.array_equal(new["a.weight_scale"], scales)
+    codes = torch.tensor(A / scales).to(torch.float8_e4m3fn)
+    assert torch.equal(new["a.weight"].view(torch.uint8), codes.view(torch.uint8))
+    assert group["weights"]["strategy"] == ("channel" if by_row else "tensor")
+    assert group["input_activations"].items() >= {"strategy": "token", "dynamic": True}.items()
+
+
+def test_mxfp4_with_inputs_in_fp8_is_w4a8(cpu):
+    checkpoint(cpu, {"a.weight": A})
+    study(cpu, [GEMM], changed("mxfp4", 'inputs = "fp8-token";'))
+    assert "1 weight in MXFP4 W4A8" in export(cpu)
+    new, (group,) = tensors_in(cpu.path / "new"), schemes(cpu)["config_groups"].values()
+    assert set(new) == {"a.weight_packed", "a.weight_scale"}
+    assert_packed(new, "a", *quantize(A, "mxfp4")[:2])
+    wanted = {"num_bits": 8, "type": "float", "strategy": "token", "dynamic": True}
+    assert group["input_activations"].items() >= wanted.items()
+
+
 def test_the_config_claims_the_packed_modules_under_each_loaders_names(cpu):
     tail = "layers.1.mlp.down_proj"
     others = [f"vision_tower.transformer.{tail}", f"mtp.{tail}", f"model.{tail}_2"]
@@ -167,6 +194,26 @@ def test_stacked_experts_are_taken_apart(cpu, family, transposed, shared):
         assert_packed(new, f"{EXPERTS}.{e}.gate_proj", codes[:64], scales[:64])
         assert_packed(new, f"{EXPERTS}.{e}.up_proj", codes[64:], scales[64:])
         assert_packed(new, f"{EXPERTS}.{e}.down_proj", *quantize(DOWN[e], "nvfp4")[:2])
+
+
+@pytest.mark.parametrize("accuracy", ["true", "false"])
+@pytest.mark.parametrize("base", ["nvfp4", "fp8"])
+def test_down_gets_the_static_scale_of_the_middle_whatever_the_input_was(cpu, base, accuracy):
+    stacked(cpu, "qwen3_moe")
+    layer = MOE.replace("t:/x", "random:24x64") + f"accuracy = {accuracy};"
+    study(cpu, [layer], changed(base, "input_amax = 1.75; middle_amax = 7;"))
+    cpu.call("check", "job.cfg", "--export")
+    cpu.call("merge", "copy.h5", "out.h5")  # which must keep the mark of a static middle
+    (cpu.path / "copy.h5").rename(cpu.out)
+    export(cpu)
+    new = tensors_in(cpu.path / "new")
+    for expert in range(3):
+        for name, amax in ("gate", 1.75), ("up", 1.75), ("down", 7):
+            module = f"{EXPERTS}.{expert}.{name}_proj"
+            if base == "fp8":
+                assert new[f"{module}.input_scale"] == amax / 448
+            else:
+                assert new[f"{module}.input_global_scale"] == 2688 / amax
 
 
 def test_gpt_oss_gets_its_own_format(cpu):
@@ -224,6 +271,9 @@ ROTATED = changed("mxfp4", "hadamard = 32;")
         (MOE, ROTATED, "no loader rotates the inputs of experts"),
         (MOE, changed("fp8", 'inputs = "none";'), "FP8 experts only with inputs of the same"),
         (MOE + "transposed = true;", '"mxfp4"', "otherwise than a loader does"),
+        (MOE, changed("fp8", "middle_amax = 7;"), "give both, or neither"),
+        (MOE.replace("t:/x", "random:24x64"), changed("nvfp4", "input_amax = 7;"), "`middle_amax`"),
+        (GEMM, changed("nvfp4", 'inputs = "fp8-token";'), "which no loader multiplies"),
         (GEMM, ROTATED, "a layer with a bias"),
         (GEMM, changed("nvfp4", 'inputs = "fp8";'), "which no loader multiplies"),
         (GEMM.replace("t:/x", "random:4x64"), '"nvfp4"', "would come from random:4x64"),

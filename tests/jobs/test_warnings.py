@@ -8,6 +8,7 @@ from conftest import ROOT
 GEMM = 'name = "a"; op = "gemm"; input = "random:8x32"; weight = "random:8x32";'
 DUAL = 'name = "b"; op = "dual_gemm"; input = "random:8x32"; gate = "random:8x32";'
 DUAL += 'up = "random:8x32";'
+MLP = DUAL.replace("dual_gemm", "mlp") + 'down = "random:32x8";'
 FUSED = 'name = "c"; op = "dual_gemm"; input = "random:8x32"; gate_up = "random:8x32";'
 STORED = 'name = "d"; op = "gemm"; input = "t:x"; weight = "t:x";'
 CALIBRATION, CALIBRATED = 'calibration = "random:8x32";', 'input_amax = "calibrated";'
@@ -37,6 +38,16 @@ CASES = [
         "shared_scale",
         [recipe("nvfp4", "shared_scale = true;"), GEMM, DUAL + 'recipes = "nvfp4";'],
         ["", GEMM, DUAL + recipe("nvfp4", "shared_scale = true;")],
+    ),
+    (
+        "middle_amax",
+        [recipe("nvfp4", "middle_amax = 2;"), GEMM, DUAL],
+        [recipe("nvfp4", "middle_amax = 2;"), GEMM, MLP],
+    ),
+    (
+        "calibration",
+        ["", MLP + CALIBRATION],
+        [recipe("nvfp4", 'middle_amax = "calibrated";'), MLP + CALIBRATION],
     ),
     ("seed", ["seed = 1;", STORED], ["seed = 1;", STORED, GEMM]),
     ("accuracy", ["accuracy = false;", GEMM + "accuracy = true;"], ["accuracy = false;", GEMM]),

@@ -103,7 +103,7 @@ class Study:
     def check_transformers(self, said):
         if "leaves the inputs of experts unquantized" in said:
             self.recipes |= {
-                k: f"{v.removesuffix('-static')}-a16"
+                k: f"{re.sub('-(static|a8)$', '', v)}-a16"
                 for k, v in self.recipes.items()
                 if k.startswith("moe")
             }
@@ -185,6 +185,10 @@ def studies(tmp_path_factory):
         *('"nvfp4"', '"mxfp4"', '"fp8"', NV16, MX16, NO_TIES),
         recipe("fp8-a16", "fp8", 'inputs = "none";'),
         recipe("fp8-static", "fp8", "input_amax = 10.9375;"),  # transformers keeps it / 448 in bf16
+        '"fp8-token"',
+        recipe("fp8-token-a16", "fp8-token", 'inputs = "none";'),
+        recipe("mxfp4-a8", "mxfp4", 'inputs = "fp8-token";'),
+        recipe("nvfp4-static", "nvfp4", "input_amax = 11.1111; middle_amax = 0.7777;"),
         recipe("nvfp4-rotated", "nvfp4", "hadamard = 16;"),
         recipe("rotated-a16", "mxfp4", 'hadamard = 64; inputs = "none";'),
         recipe("fp8-rotated-a16", "fp8", 'hadamard = 32; inputs = "none";'),
@@ -199,6 +203,11 @@ MIXTURES = [
     ("phi3", "fp8-static down*=nvfp4", None),
     ("gemma3", "mxfp4-a16 *0=none ffn1=fp8-static", None),
     ("llama", "nvfp4-rotated o*=rotated-a16 down0=nvfp4 ffn1=fp8-rotated-a16", "not rotate"),
+    ("llama", "fp8-token", None),
+    ("llama", "mxfp4-a8 o*=fp8-token", None),
+    ("qwen3_moe", "fp8-token", "inputs of experts unquantized"),
+    ("qwen3_moe", "mxfp4-a8", "inputs of experts unquantized"),
+    ("qwen3_moe", "nvfp4-a16 moe*=nvfp4-static", "drops the global scales"),
     ("gemma3", "rotated-a16", "not rotate"),
     ("glm4_moe", "nvfp4 moe*=mxfp4-a16", None),
     ("qwen3_moe", "nvfp4-a16 moe*=none", "only if those of every layer"),
