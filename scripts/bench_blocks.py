@@ -61,6 +61,10 @@ class Batch:
     shares: Tensor
 
 
+def turned(ids: Tensor, experts: int) -> list[Tensor]:
+    return [((ids + turn * max(experts // TURNS, 1)) % experts).int() for turn in range(TURNS)]
+
+
 def make_batch(tokens: int, experts: int, top_k: int, hidden: int) -> Batch:
     """Experts are as popular as Zipf's law with exponent 0.5 has it. Tokens have Student's tails,
     channels of unlike sizes, and one channel in 256 that is 16 times larger."""
@@ -70,8 +74,7 @@ def make_batch(tokens: int, experts: int, top_k: int, hidden: int) -> Batch:
     shares, ids = (popularity - noise).topk(top_k)
     sizes = (0.5 * draw(hidden)).exp() * torch.where(torch.arange(hidden).cuda() % 256 == 7, 16, 1)
     x = draw(tokens, hidden) * draw(4, tokens, hidden).square().mean(0).rsqrt() * sizes / 2
-    turned = [((ids + turn * max(experts // TURNS, 1)) % experts).int() for turn in range(TURNS)]
-    return Batch(x.bfloat16(), turned, shares.softmax(-1))
+    return Batch(x.bfloat16(), turned(ids, experts), shares.softmax(-1))
 
 
 def to_fp8(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -132,9 +135,8 @@ def humming_gemm(layer: Any, ids: Tensor, experts: int) -> Any:
 
     table = get_heuristics_config(layer.humming_config, gemm_type="indexed")
     tuning = next(config for low, high, config in table if low < ids.numel() <= high)
-    order, owners, count = generate_moe_tensors(ids, experts, "indexed", tuning["block_shape"][0])[
-        2:
-    ]
+    tile_rows = tuning["block_shape"][0]
+    order, owners, count = generate_moe_tensors(ids, experts, "indexed", tile_rows)[2:]
     return functools.partial(
         layer,
         sorted_ids=order,
@@ -215,15 +217,44 @@ def limits_us(batch: Batch, expert_values: int) -> dict[str, float]:
     }
 
 
-def time_block(block: str, options: argparse.Namespace) -> dict[int, dict[str, float]]:
-    experts, top_k, hidden, width = BLOCKS[block]
+Block = tuple[Tensor, Tensor, dict[int, Batch]]  # gate_up, down, and a batch for each token count
+
+
+def random_block(name: str, counts: list[int]) -> Block:
+    experts, top_k, hidden, width = BLOCKS[name]
     torch.manual_seed(1)
     gate_up, down = (
         torch.randn(experts, *shape, device="cuda", dtype=torch.bfloat16) * 0.02
         for shape in ((2 * width, hidden), (hidden, width))
     )
-    batches = {tokens: make_batch(tokens, experts, top_k, hidden) for tokens in options.tokens}
-    figures = {tokens: limits_us(batch, 3 * hidden * width) for tokens, batch in batches.items()}
+    return gate_up, down, {tokens: make_batch(tokens, experts, top_k, hidden) for tokens in counts}
+
+
+def captured_block(path: str, counts: list[int]) -> Block:
+    import h5py
+
+    def read(dataset: Any) -> Tensor:
+        """As bits, since NumPy has no bf16."""
+        values = torch.empty(dataset.shape, dtype=torch.int16)
+        dataset.id.read(h5py.h5s.ALL, h5py.h5s.ALL, values.numpy(), mtype=dataset.id.get_type())
+        return values.view(torch.bfloat16).cuda()
+
+    with h5py.File(path) as file:
+        layer = file["layers/0"]
+        gate_up, down, x = (read(layer[name]) for name in ("gate_up", "down", "input"))
+        ids, shares = (torch.tensor(layer[f"topk_{n}"][()]).cuda() for n in ("ids", "weights"))
+    fitting = (n for n in counts if n <= len(x))
+    return (
+        gate_up,
+        down,
+        {n: Batch(x[-n:], turned(ids[-n:], len(down)), shares[-n:]) for n in fitting},
+    )
+
+
+def time_block(block: str, options: argparse.Namespace) -> dict[int, dict[str, float]]:
+    load = random_block if block in BLOCKS else captured_block
+    gate_up, down, batches = load(block, options.tokens)
+    figures = {tokens: limits_us(batch, 3 * down[0].numel()) for tokens, batch in batches.items()}
     for kind in options.kinds:
         launch_for = prepare(kind, block, gate_up, down)
         for tokens, batch in batches.items():
@@ -236,7 +267,8 @@ def time_block(block: str, options: argparse.Namespace) -> dict[int, dict[str, f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     kinds = [*OURS, "bf16", "fp8", *HUMMING]
-    parser.add_argument("--blocks", nargs="+", choices=BLOCKS, default=list(BLOCKS))
+    blocks = f"{', '.join(BLOCKS)}; or a file of capture.py's, for its first block of experts"
+    parser.add_argument("--blocks", nargs="+", default=list(BLOCKS), help=blocks)
     parser.add_argument("--kinds", nargs="+", choices=kinds, default=kinds)
     parser.add_argument("--tokens", nargs="+", type=int, default=[1, 16, 128, 1024, 8192])
     parser.add_argument("--seconds", type=float, default=0, help="of load before each timing")

@@ -222,10 +222,4 @@ fp4_reading fp4_gpu_sense(const fp4_device *device);
 /* Not const, or HIP would compile them for the device too. */
 extern fp4_kernel fp4_gpu_mma, fp4_gpu_fma, fp4_gpu_mixed;
 
-#include <stdlib.h>
-static inline bool fp4_x(int bit)
-{
-    const char *x = getenv("X");
-    return (x ? atoi(x) : 14) & bit;
-}
 #endif

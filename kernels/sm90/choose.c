@@ -1,11 +1,11 @@
 /* Each run's choice among the skinny kernel, the host's schedule, and the device's tilings. */
 #include "kernels/sm90/cost.h"
 #include "kernels/sm90/plan.h"
-#include <stdlib.h>
 
 enum {
     NARROWEST_FOR_MANY_TILES = 32,
     MOST_PARTS = 16,
+    LONGEST_FOR_FEW_BLOCKS = 4096,
     SPARE_ROUNDS = 8, /* of tiles, which narrower ones may add */
     SHARED_BYTES_FOR_TWO_BLOCKS = 113 << 10,
 };
@@ -212,7 +212,9 @@ static double skinny_ns(const fp4_call *call, double groups, int width)
                  idle = routed ? (double)rows * n_blocks - busy : 0;
     /* A second wave of blocks would leave memory idle while it quantizes. */
     if (routed && busy + idle > 2 * work.blocks) return INFINITY;
-    if (routed && call->groups.k > atoi(getenv("SK") ? getenv("SK") : "99999")) return INFINITY;
+    /* It cannot split K, and its short ring keeps too little in flight for a few blocks to stream
+     * long rows. */
+    if (busy < work.blocks && call->groups.k > LONGEST_FOR_FEW_BLOCKS) return INFINITY;
     const double segments =
         ceil(fp4_sm90_padded_k_blocks(work.path, call->groups.k) / 8.0); /* of a warp */
     const double passes = ceil((double)fp4_min(mean.group.m, width) * segments / 8);

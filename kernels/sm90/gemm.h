@@ -106,8 +106,7 @@ FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args)
         const int thread = fp4_fresh_thread_index() - 128;
         if (!Path::HAS_WIDE_TOKENS) cursor.await_factors();
         fp4_finish_task<Path>(args, cursor.slot(), thread, sums, turn);
-        fp4_warp_sync();
-        fp4_mbar_arrive_if(thread % FP4_WARP == 0, fp4_shared_address(&cursor.slot().empty));
+        fp4_mbar_arrive_if(true, fp4_shared_address(&cursor.slot().empty));
         cursor.advance();
     }
     if (!args.output_partials) return;

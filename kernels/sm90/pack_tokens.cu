@@ -20,30 +20,31 @@ struct arguments {
     int chained_spread;  /* the most that a token may have for that */
     unsigned rehearsing; /* blocks */
     fp4_pending pending;
-    bool gathers;
 };
 
 /* Where one of a token's copies goes. */
 struct destination {
     int64_t line = -1; /* its first k-block's; -1 if there is no such copy */
-    int group_rows, phase, row;
+    int place;         /* its group's rows times 8, plus its place in its tile modulo 8 */
+    int row;
 };
 
-/* Lane i of every warp looks up the token's slot `first` + i. */
+/* If it gathers, lane i of every warp looks up the token's slot `first` + i. */
+template <bool GATHERS>
 FP4_DEVICE destination find_destination(const arguments &args, int token, int first, int k_blocks)
 {
     const fp4_row_map &rows = args.rows;
     const int slot = first + int(threadIdx.x % FP4_WARP);
-    int row = slot == 0 ? token : -1;
-    if (args.gathers)
+    int row = token;
+    if (GATHERS)
         row = token >= 0 && slot < rows.top_k ? rows.slot_rows[token * rows.top_k + slot] : -1;
     if (row < 0) return {};
     int g = 0, start = 0, end = int(rows.count);
     if (rows.offsets) g = rows.row_groups[row], start = rows.offsets[g], end = rows.offsets[g + 1];
     const int64_t group =
         args.places ? args.places[g].tokens : int64_t{start} * k_blocks * FP4_SM90_LINE_BYTES;
-    return {group + int64_t{row - start} * FP4_SM90_LINE_BYTES, end - start, (row - start) % 8,
-            row};
+    return {group + int64_t{row - start} * FP4_SM90_LINE_BYTES,
+            (end - start) << 3 | (row - start) % 8, row};
 }
 
 /* The tensor scale of one input matrix, from the parts of its range if it has no static one. */
@@ -61,7 +62,7 @@ FP4_DEVICE float find_tensor_scale(const fp4_operand &inputs, int index)
 }
 
 /* One block's work. A token below 0 does not exist: it is read as zeros, and not written. */
-template <class Path, fp4_token_source SOURCE>
+template <class Path, fp4_token_source SOURCE, bool GATHERS>
 struct packer {
     using vector = fp4_token_vector<Path, SOURCE>;
     const arguments &args;
@@ -81,31 +82,40 @@ struct packer {
         return values;
     }
 
-    /* Stores vector `at` of each copy that the warp's lanes have a destination for. */
-    FP4_DEVICE void scatter(fp4_token_line line, int at, destination to, int copies) const
+    FP4_DEVICE destination find(int first) const
     {
-        const int packed = to.group_rows << 3 | to.phase;
-        line.transpose();
-#pragma unroll 1
-        for (int copy = 0; copy < copies; copy++) {
-            const int64_t first = fp4_shuffle(to.line, copy);
-            const int place = fp4_shuffle(packed, copy);
-            if (first >= 0 && at / 4 < k_blocks)
-                line.store(args.tokens + first +
-                               int64_t{at / 4} * (place >> 3) * FP4_SM90_LINE_BYTES,
-                           place & 7);
-        }
+        return find_destination<GATHERS>(args, token, first, k_blocks);
+    }
+
+    /* Stores vector `at` of one copy. */
+    FP4_DEVICE void store(const fp4_token_line &line, int at, int64_t first, int place) const
+    {
+        if (first < 0 || at / 4 >= k_blocks) return;
+        const int64_t down = int64_t{at / 4} * (place >> 3) * FP4_SM90_LINE_BYTES;
+        line.store(args.tokens + first + down, place & 7);
     }
 
     /* A token may have more slots than a warp has lanes. */
-    FP4_DEVICE void write(const fp4_token_line &line, int at, destination to, float factor) const
+    FP4_DEVICE void scatter(const fp4_token_line &line, int at, destination to, float factor) const
     {
-        const int copies = args.gathers ? args.rows.top_k : 1;
 #pragma unroll 1
-        for (int first = 0; first < copies; first += FP4_WARP) {
-            if (first > 0) to = find_destination(args, token, first, k_blocks);
+        for (int first = 0; first < args.rows.top_k; first += FP4_WARP) {
+            if (first > 0) to = find(first);
             if (at < FP4_WARP && to.line >= 0) args.factors[to.row] = factor;
-            scatter(line, at, to, min(copies - first, FP4_WARP));
+#pragma unroll 1
+            for (int copy = 0; copy < min(args.rows.top_k - first, FP4_WARP); copy++)
+                store(line, at, fp4_shuffle(to.line, copy), fp4_shuffle(to.place, copy));
+        }
+    }
+
+    FP4_DEVICE void write(fp4_token_line line, int at, destination to, float factor) const
+    {
+        line.transpose();
+        if constexpr (GATHERS) {
+            scatter(line, at, to, factor);
+        } else {
+            if (at == 0 && to.line >= 0) args.factors[token] = factor;
+            store(line, at, to.line, to.place);
         }
     }
 
@@ -147,9 +157,9 @@ struct packer {
     {
         const bool waits = args.pending == FP4_INPUTS_PENDING && token >= 0;
         destination to;
-        if (waits) to = find_destination(args, token, 0, k_blocks), fp4_pdl_wait();
+        if (waits) to = find(0), fp4_pdl_wait();
         const vector held = load(own);
-        if (!waits) to = find_destination(args, token, 0, k_blocks);
+        if (!waits) to = find(0);
         float factor = SOURCE == fp4_token_source::nvfp4 && token >= 0
                            ? find_tensor_scale(args.inputs, index)
                            : 1;
@@ -164,8 +174,9 @@ struct packer {
 /* Tokens go from the last to the first, since the end of what the previous kernel touched is still
  * in L2. A rehearsal without a token brings the code in, while that kernel still runs. The first
  * block holds the GEMM back until there is a schedule. */
-template <class Path, fp4_token_source SOURCE>
-__global__ __launch_bounds__(MOST_THREADS, 3) void pack(const __grid_constant__ arguments args)
+template <class Path, fp4_token_source SOURCE, bool GATHERS>
+__global__ __launch_bounds__(MOST_THREADS,
+                             GATHERS ? 3 : 4) void pack(const __grid_constant__ arguments args)
 {
     const bool is_first = blockIdx.x + blockIdx.y == 0;
     if (!is_first || args.pending == FP4_INPUTS_PENDING) fp4_pdl_trigger();
@@ -173,7 +184,7 @@ __global__ __launch_bounds__(MOST_THREADS, 3) void pack(const __grid_constant__ 
         if (!rehearses && args.pending == FP4_ALL_PENDING) fp4_pdl_wait(), fp4_pdl_trigger();
         const int token = rehearses ? -1 : int(gridDim.x - 1 - blockIdx.x);
         if (rehearses || !args.inputs.used_rows || token < *args.inputs.used_rows)
-            packer<Path, SOURCE>{args, token}.pack();
+            packer<Path, SOURCE, GATHERS>{args, token}.pack();
         if (!rehearses) break;
     }
     if (!is_first) return;
@@ -183,12 +194,13 @@ __global__ __launch_bounds__(MOST_THREADS, 3) void pack(const __grid_constant__ 
 }
 
 struct choice {
-    void (*kernel)(arguments);
+    void (*kernels[2])(arguments); /* the second gathers */
     bool needs_row;
 };
 
 template <class Path, fp4_token_source SOURCE>
-constexpr choice CHOICE = {pack<Path, SOURCE>, fp4_token_vector<Path, SOURCE>::NEEDS_ROW};
+constexpr choice CHOICE = {{pack<Path, SOURCE, false>, pack<Path, SOURCE, true>},
+                           fp4_token_vector<Path, SOURCE>::NEEDS_ROW};
 
 choice packer_for(fp4_sm90_path path, const fp4_operand &inputs)
 {
@@ -229,13 +241,13 @@ fp4_launch_shape shape_of(fp4_sm90_path path, const fp4_call *call, bool needs_r
 
 void fp4_sm90_preload_token_packer(fp4_sm90_path path, fp4_queue *queue, const fp4_operand &inputs)
 {
-    fp4_gpu_preload(queue, packer_for(path, inputs).kernel);
+    for (const auto kernel : packer_for(path, inputs).kernels) fp4_gpu_preload(queue, kernel);
 }
 
 void fp4_sm90_pack_tokens(fp4_sm90_path path, const fp4_call *call)
 {
     const fp4_sm90_state &at = *fp4_sm90_state_of(call);
-    const auto [kernel, needs_row] = packer_for(path, call->inputs);
+    const auto [kernels, needs_row] = packer_for(path, call->inputs);
     const int processors = call->queue->device->processors;
     const arguments args = {.inputs = call->inputs,
                             .rows = call->groups.rows,
@@ -250,8 +262,7 @@ void fp4_sm90_pack_tokens(fp4_sm90_path path, const fp4_call *call)
                                 call->needs_schedule && call->pending != FP4_SCHEDULE_PENDING
                                     ? unsigned(processors)
                                     : 0,
-                            .pending = call->pending,
-                            .gathers = call->gathers};
-    fp4_gpu_launch_pdl(call->queue, "packing the tokens", kernel, shape_of(path, call, needs_row),
-                       args);
+                            .pending = call->pending};
+    fp4_gpu_launch_pdl(call->queue, "packing the tokens", kernels[call->gathers],
+                       shape_of(path, call, needs_row), args);
 }

@@ -93,6 +93,11 @@ struct fp4_task_cursor {
         return slot().task.stages;
     }
 
+    FP4_DEVICE void await_empty() const
+    {
+        fp4_mbar_wait(fp4_shared_address(&slot().empty), phase ^ 1);
+    }
+
     FP4_DEVICE void fetch(const fp4_sm90_task *task) const
     {
         const uint32_t barrier = fp4_shared_address(&slot().has_task);
@@ -116,16 +121,17 @@ FP4_DEVICE void fp4_start_barriers(const fp4_sm90_arguments &args)
     if (thread - 64 < FP4_TASK_SLOTS) {
         fp4_task_slot &slot = front.slots[thread - 64];
         fp4_mbar_init(fp4_shared_address(&slot.has_task), 1);
-        fp4_mbar_init(fp4_shared_address(&slot.has_factors), 2);
-        fp4_mbar_init(fp4_shared_address(&slot.empty), WARPS);
+        fp4_mbar_init(fp4_shared_address(&slot.has_factors), FP4_WARP + 1);
+        fp4_mbar_init(fp4_shared_address(&slot.empty), FP4_SM90_CONSUMERS);
         fp4_mbar_publish();
-        if (thread == 64) fp4_task_cursor().fetch(args.tasks + blockIdx.x);
     } else if (thread < FP4_SM90_MOST_STAGES) {
         fp4_mbar_init(fp4_shared_address(&front.stage_barriers[thread][0]), 2);
         fp4_mbar_init(fp4_shared_address(&front.stage_barriers[thread][1]), WARPS);
         if (thread == 0) fp4_mbar_init(fp4_shared_address(&front.wants_task), 1), front.amax = 0;
         fp4_mbar_publish();
     }
+    fp4_warp_sync();
+    if (thread == 64) fp4_task_cursor().fetch(args.tasks + blockIdx.x);
     __syncthreads();
 }
 
@@ -143,7 +149,7 @@ FP4_DEVICE void fp4_load_tasks(const fp4_sm90_arguments &args)
             index += blockIdx.x, round_start += gridDim.x;
         }
         cursor.advance();
-        fp4_mbar_wait(fp4_shared_address(&cursor.slot().empty), cursor.phase ^ 1);
+        cursor.await_empty();
         cursor.fetch(args.tasks + index);
     }
 }
@@ -202,7 +208,8 @@ FP4_DEVICE void fp4_load_tokens(const fp4_sm90_arguments &args)
     }
 }
 
-/* A whole warp runs this. */
+/* A whole warp runs this. Every thread that touches a slot's factors also waits and arrives itself,
+ * since racecheck does not follow an order that another thread passes on. */
 template <class Path, bool TALL>
 FP4_DEVICE void fp4_load_factors(const fp4_sm90_arguments &args)
 {
@@ -221,6 +228,7 @@ FP4_DEVICE void fp4_load_factors(const fp4_sm90_arguments &args)
         const float *from = args.token_factors + slot.task.first_row + lane;
         const int count = slot.task.token_count - lane;
         uint32_t bits[EACH], all = 0;
+        cursor.await_empty();
         fp4_pdl_wait();
 #pragma unroll
         for (int i = 0; i < EACH; i++)
@@ -231,8 +239,7 @@ FP4_DEVICE void fp4_load_factors(const fp4_sm90_arguments &args)
         if (MARK) all = fp4_warp_or(all);
         if (MARK && lane == 0)
             slot.may_chain = !(all & MARK), slot.has_wide_tokens = int(all >> 31);
-        fp4_warp_sync();
-        fp4_mbar_arrive_if(lane == 0, barrier);
+        fp4_mbar_arrive_if(true, barrier);
     }
 }
 

@@ -29,7 +29,6 @@ struct arguments {
     int group_count, groups_for_a_thread;
     int blocks; /* of a GEMM */
     bool routes;
-    int x;
 };
 
 /* What comes before a group. */
@@ -168,7 +167,7 @@ struct scheduler {
     /* Every block of the GEMM ends at one of the empty tasks that follow the others. */
     FP4_DEVICE void write_tasks(int block) const
     {
-        const int WIDEST_ALIKE = args.x; /* memory bounds all such tiles */
+        constexpr int WIDEST_ALIKE = 48; /* memory bounds all such tiles */
         int widest;
         const int tiles = number_groups(widest) * own.n_tiles;
         const bool alike = args.group_count == 1 || widest <= WIDEST_ALIKE;
@@ -240,8 +239,7 @@ void fp4_sm90_queue_schedules(const fp4_call *const *calls, int count, bool rout
                             groups,
                             int(fp4_ceil_div(groups, THREADS)),
                             first->queue->device->processors,
-                            routes,
-                            fp4_x(8) && fp4_sm90_state_of(first)->path == FP4_SM90_FP8 ? 96 : 48};
+                            routes};
     const int blocks = args.gemms[0].schedulers + args.gemms[1].schedulers +
                        (routes ? fp4_router_blocks(args.router) : 0);
     fp4_gpu_launch_pdl(first->queue, "scheduling", schedule, {unsigned(blocks), THREADS}, args);

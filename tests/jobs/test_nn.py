@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import os
 
 import numpy as np
 import pytest
@@ -32,6 +33,7 @@ ACTIVATIONS = {
     "swiglu_clamped": swiglu_clamped,
 }
 EXPERTS, HIDDEN, WIDTH, TOP_K = 6, 192, 160, 3
+REPLAYS = int(os.environ.get("FP4RUN_REPLAYS", 100))  # fewer under racecheck, which is slow
 
 
 @pytest.fixture
@@ -173,15 +175,15 @@ def test_a_token_with_nan_gets_nan_and_disturbs_no_other(device, recipe, inputs)
 
 
 @pytest.mark.parametrize("recipe, inputs", [PAIRS[0], PAIRS[1], PAIRS[2], PAIRS[5]])
-def test_one_graph_replays_with_100_routings(cuda, recipe, inputs):
+def test_one_graph_replays_with_any_routing(cuda, recipe, inputs):
     block = Block(cuda, recipe, inputs)
     static, graph = block.on_device(*batch_of(0, 90)), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         output = block.module(*static)
-    for seed in range(100):
+    for seed in range(REPLAYS):
         x, ids, shares = batch_of(seed, 90)
-        if seed in (10, 20):
-            ids[:] = 4 if seed == 10 else -1
+        if seed in (1, 3):
+            ids[:] = 4 if seed == 1 else -1
         for old, new in zip(static, block.on_device(x, ids, shares), strict=True):
             old.copy_(new)
         graph.replay()
@@ -195,7 +197,7 @@ def test_two_streams_share_one_set_of_weights(cuda, recipe):
     batches = [batch_of(seed, 20) for seed in range(2)]
     routed, outputs = [block.on_device(*batch) for batch in batches], [[], []]
     torch.cuda.synchronize()
-    for turn in range(60):
+    for turn in range(REPLAYS):
         with torch.cuda.stream(streams[turn % 2]):
             if turn < 2:
                 torch.cuda._sleep(10**7)  # so that both queues fill
