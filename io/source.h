@@ -90,8 +90,7 @@ void fp4_apply_column_factors(const fp4_tensor *tensor, int64_t first, int64_t c
  * scales->column_factors whatever the status. */
 fp4_status fp4_examine_weight(const fp4_tensor *weight, fp4_input_scales *scales, fp4_error *err);
 
-/* Whether two weights of `k` columns want their input multiplied by the same factors, or by none.
- */
+/* Whether two weights of `k` columns want the same factors on their input, or both none. */
 bool fp4_same_factors(const float *a, const float *b, int64_t k);
 
 int fp4_stored_size(fp4_stored stored); /* in bytes; 0 for a 4-bit type */

@@ -113,8 +113,7 @@ static inline const int32_t *fp4_gathered_rows(const fp4_call *call)
     return call->gathers ? call->groups.rows.row_tokens : NULL;
 }
 
-/* For a kernel with fixed sizes: its flags come from the scan, which MXFP4 needs for nothing else.
- */
+/* For a kernel with fixed sizes. Its flags come from the scan, which MXFP4 could else skip. */
 static inline void fp4_scan_only_if_needed(fp4_call *call)
 {
     call->skips_scan = !call->flags && call->inputs.format == FP4_MXFP4;

@@ -25,8 +25,7 @@ typedef struct {
 
 typedef struct {
     const fp4_conversion *weights;
-    /* Its inputs are bf16 with the rule that they are to get, and its K is padded for the rotation.
-     */
+    /* Its inputs are bf16, with the rule that they will get. K is padded for the rotation. */
     fp4_problem problem;
     int hadamard;
     fp4_scaling *input_scalings; /* static ones, or NULL */

@@ -8,8 +8,7 @@
 /* The runner makes its own, round a device that it has opened. */
 struct fp4_context {
     const fp4_device *device;
-    /* The caller keeps the bf16 of weights as long as the weights, and looks at their conversion.
-     */
+    /* The caller keeps the weights' bf16 as long as them, and looks at their conversion. */
     bool observed;
     fp4_device own;
 };

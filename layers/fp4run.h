@@ -42,8 +42,7 @@ typedef struct fp4_context fp4_context;
 typedef struct fp4_weights fp4_weights;
 typedef struct fp4_layer fp4_layer;
 
-/* A cudaStream_t or a hipStream_t. The cpu back end ignores it, and has finished when it returns.
- */
+/* A cudaStream_t or a hipStream_t. The cpu back end ignores it, and returns when it is done. */
 typedef void *fp4_stream;
 
 /* As "0.1.0". */
@@ -90,8 +89,7 @@ typedef struct {
     const fp4_weight_matrix *matrices; /* [groups], on the host; the gates if there is `up` */
     const fp4_weight_matrix *up;       /* likewise, of the same shapes; or NULL */
 
-    /* Recipes have the names that a job gives them. With stored codes, `recipe` names the format.
-     */
+    /* Recipes are named as in a job. With stored codes, `recipe` names the format. */
     const char *recipe; /* for the weights; NULL means "nvfp4" */
     const char *inputs; /* for the tokens; NULL takes the same, and "none" leaves them bf16 */
     int hadamard;       /* 0, or the size of a rotation of both: 16, 32, 64 or 128 */
@@ -134,8 +132,7 @@ typedef struct {
      * and gfx950 need it. */
     const int64_t *group_rows;
 
-    /* Static maxima for NVFP4's tensor scales, which save a pass. With 0, each run finds its own.
-     */
+    /* Static maxima for NVFP4's tensor scales, which save a pass. With 0, a run finds its own. */
     float input_amax, middle_amax;
     /* In their place, on the host, one for each separate input. These may be NULL. */
     const float *input_amaxes, *middle_amaxes;

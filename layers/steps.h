@@ -1,6 +1,5 @@
-/* How a layer is computed: a list of steps, written down once. fp4_layer_run() queues them all, and
- * the runner's timer also queues some at a time. A step that a layer does not need queues nothing.
- */
+/* How a layer is computed: a list of steps, written down once. fp4_layer_run() queues them all,
+ * and the runner's timer some at a time. A step that a layer does not need queues nothing. */
 #ifndef FP4_LAYERS_STEPS_H
 #define FP4_LAYERS_STEPS_H
 

@@ -48,8 +48,7 @@ static fp4_status fetch_codes(const fp4_device *device, const fp4_matrix *matrix
     return status;
 }
 
-/* Plain operands are quantized here, by the reference, so that the device's quantizer is checked.
- */
+/* The reference quantizes plain operands here, so that the device's quantizer is checked. */
 static fp4_status fetch_row(const fp4_conversion *operand, int index, int64_t row, double *values,
                             fp4_error *err)
 {

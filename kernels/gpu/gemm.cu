@@ -255,8 +255,7 @@ fp4_kernel fp4_gpu_fma = {
     .multiply = multiply<false>,
 };
 
-/* No trial covers this kernel, and every error figure rests on it, so it keeps clear of the MFMA.
- */
+/* Every error figure rests on this kernel, and no trial covers it, so it avoids the MFMA. */
 #ifdef __HIP__
 constexpr bool MIXED_ON_MMA = false;
 #else

@@ -29,7 +29,8 @@ endif()
 # The family's code runs on sm_100 and sm_103, so each kernel is compiled once. A file needs
 # several gigabytes, so Ninja is told to compile one at a time.
 set_property(GLOBAL APPEND PROPERTY JOB_POOLS fp4_cutlass=1)
-add_library(fp4_cutlass OBJECT sm100/cutlass/mxfp4.cu sm100/cutlass/nvfp4.cu sm100/cutlass/kernels.cu)
+add_library(fp4_cutlass OBJECT sm100/cutlass/mxfp4.cu sm100/cutlass/nvfp4.cu
+  sm100/cutlass/kernels.cu)
 set_target_properties(fp4_cutlass PROPERTIES CUDA_ARCHITECTURES OFF JOB_POOL_COMPILE fp4_cutlass)
 target_compile_options(fp4_cutlass PRIVATE -gencode=arch=compute_100f,code=sm_100f
   --expt-relaxed-constexpr -Xptxas=--warn-on-spills)

@@ -11,8 +11,7 @@ typedef struct {
     double tensor;
 } stage_cost;
 
-/* Fitted to fp4run-calibrate's times on an H100 SXM. Pairs are for short tiles and for tall ones.
- */
+/* Fitted to fp4run-calibrate's times on an H100 SXM. Pairs are for short and for tall tiles. */
 static const struct {
     stage_cost stages[3][2];
     line store, partial, reduce;

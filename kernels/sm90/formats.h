@@ -120,8 +120,7 @@ struct fp4_path_bf16 {
     }
 
     /* NVFP4's is the scale's bits as a float, from the least E4M3 number up, and decodes to it
-     * times 2^118. MXFP4's is the exponent of a bf16, and decodes to 2^126 for the row's largest.
-     */
+     * times 2^118. MXFP4's is a bf16's exponent, and decodes to 2^126 for the row's largest. */
     static FP4_DEVICE uint32_t store_scale(fp4_format format, uint32_t byte, uint32_t top)
     {
         if (format == FP4_MXFP4) return min(max(253 - int(top - byte), 0), 253);

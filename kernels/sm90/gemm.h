@@ -115,8 +115,7 @@ FP4_DEVICE void fp4_consume(const fp4_sm90_arguments &args)
         args.output_partials[blockIdx.x] = {fp4_to_bf16(fp4_float(fp4_front().amax))};
 }
 
-/* It triggers the next kernel only after its wait, so that one may take all earlier ones as ended.
- */
+/* It triggers the next kernel only after its wait, so that one may take all earlier as ended. */
 template <class Path, bool TALL>
 __global__ __maxnreg__(FP4_SM90_REGISTERS<TALL>) void fp4_sm90_gemm(
     const __grid_constant__ fp4_sm90_arguments args)

@@ -79,8 +79,7 @@ FP4_HOST_DEVICE int64_t fp4_sm90_group_bytes(fp4_sm90_path path, int sides, int6
            FP4_SM90_PARAMETER_BYTES;
 }
 
-/* Where a group's operands begin, in bytes. Groups with shapes of their own have a table of these.
- */
+/* Where a group's operands begin, in bytes. Groups of differing shapes have a table of these. */
 typedef struct {
     int64_t weights, tokens;
 } fp4_sm90_place;

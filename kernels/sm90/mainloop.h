@@ -117,8 +117,7 @@ FP4_DEVICE void fp4_multiply_stages(fp4_consumer<Path> &self, int stages, float 
     }
 }
 
-/* Finds the loop for a number of tokens by halving the range of widths, which are multiples of 8.
- */
+/* Finds the loop for a number of tokens by bisecting the widths, which are multiples of 8. */
 template <fp4_promotion PROMOTION, int LEAST, int MOST, class Path, class Sums>
 FP4_DEVICE void fp4_mainloop(int tokens, fp4_consumer<Path> &self, int stages, Sums &sums)
 {

@@ -59,8 +59,7 @@ static int64_t place_groups(fp4_sm90_path path, const fp4_problem *problem, fp4_
            FP4_SM90_LINE_BYTES;
 }
 
-/* Routed tokens never get one, so that they have the same bits with or without a promise of rows.
- */
+/* Routed tokens never get one, so that a promise of rows does not change their bits. */
 static bool wants_static_schedule(const fp4_sm90_work *work, const fp4_problem *problem)
 {
     const int64_t tiles =

@@ -67,8 +67,7 @@ int64_t fp4_sm90_most_tiles(const fp4_problem *problem, int64_t rows, fp4_sm90_t
 int64_t fp4_sm90_most_tasks(const fp4_device *device, const fp4_problem *problem, int64_t rows,
                             int variant);
 
-/* The skinny kernel's shared memory, behind its front. It has no stages if its tokens do not fit.
- */
+/* The skinny kernel's shared memory behind its front, with no stages if its tokens do not fit. */
 typedef struct {
     int pitch; /* tokens in a tile */
     int token_bytes, stages;

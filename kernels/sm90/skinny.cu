@@ -1,11 +1,11 @@
 /* The sm90 GEMM for few tokens, in one launch. Separate launches for routing, the schedule and the
  * tokens would take as long as all of such a GEMM does.
  *
- * Blocks    one for each n-block, and each 8 or 16 tokens of one group or each slot of routed
- * tokens. An expert's first slot takes the others along, whose blocks then end at once. Warps     8
- * streams the weights through a ring. 0-7 quantize the block's tokens, and then multiply. Tokens
- * all of K is in shared memory, with only as many lines in a k-block as there can be tokens. wgmma
- * reads on into the next k-block's, for sums that are dropped.
+ * Blocks  one for each n-block, and each 8 or 16 tokens of one group or each slot of routed
+ *         tokens. An expert's first slot takes the others along, whose blocks then end at once.
+ * Warps   8 streams the weights through a ring. 0-7 quantize the block's tokens, then multiply.
+ * Tokens  all of K is in shared memory, with only as many lines in a k-block as there can be
+ *         tokens. wgmma reads on into the next k-block's, for sums that are dropped.
  *
  *   shared memory: | front | tokens | stages of two units | */
 #include "kernels/sm90/fragments.h"
@@ -58,8 +58,7 @@ FP4_DEVICE tile dense_tile(const arguments &args)
     return {0, first, min(args.width, rows - first), rows};
 }
 
-/* Each warp works it out for itself, with two slots to a lane. Rows are as the router sorts them.
- */
+/* Each warp works it out alone, with two slots to a lane. Rows are as the router sorts them. */
 FP4_DEVICE tile routed_tile(const arguments &args)
 {
     const fp4_router &router = args.router;

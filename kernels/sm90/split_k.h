@@ -81,8 +81,7 @@ FP4_DEVICE bool fp4_reduce_partials(const fp4_sm90_arguments &args, const fp4_sm
     const bool leader = thread % 128 == 0;
     uint32_t *counter = args.counters + 1 + 2 * task.first_slot + warpgroup;
     float4 *slots = args.partial_sums + int64_t{task.first_slot} * args.slot_vectors + thread;
-    /* The first addition commutes, so either of the first two parts can start from its registers.
-     */
+    /* The first addition commutes, so the first two parts can each start from registers. */
     const bool from_registers = part < 2;
 
     bool last = from_registers && fp4_uniform(task.comes_last) &&

@@ -1,6 +1,5 @@
-/* What a block of the sm90 GEMM does at a time. Tasks come from one of two schedulers: the host's
- * (static_schedule.h) where the groups' rows are fixed, and otherwise the device's (schedule.cu).
- */
+/* What a block of the sm90 GEMM does at a time. Tasks come from the host's scheduler
+ * (static_schedule.h) where the groups' rows are fixed, or from the device's (schedule.cu). */
 #ifndef FP4_KERNELS_SM90_TASK_H
 #define FP4_KERNELS_SM90_TASK_H
 
@@ -11,8 +10,7 @@
  * remaining tile to one block, and the tail of its K to a block that has none. */
 enum { FP4_SM90_STREAM_K = 0, FP4_SM90_SPLIT_TAILS = -1 };
 
-/* A group's tiles are in bands of so many down M, whose tokens stay in L2 while the weights go by.
- */
+/* Tiles are in bands of so many down M, whose tokens stay in L2 while the weights go by. */
 enum { FP4_SM90_BAND = 8 };
 
 typedef struct {

@@ -217,8 +217,7 @@ ON_EACH_BACKEND(bad_ids_and_nan_raise_flags_and_harm_nothing_else)
     }
 }
 
-/* Row 0 begins with the codes for 1.5 and -4 under a scale of 2, and row 1 ends with 6 under 1/2.
- */
+/* Row 0 begins with the codes for 1.5 and -4 under a scale of 2. Row 1 ends with 6 under 1/2. */
 ON_EACH_BACKEND(stored_codes_are_taken_as_they_are)
 {
     uint8_t codes[N][K / 2] = {{0xE3}, {[K / 2 - 1] = 0x70}}, e4m3[N][K / 16], e8m0[N][K / 32];

@@ -19,11 +19,18 @@ void expect_pass(const fp4_model::conformance &what)
 
 } // namespace
 
-// clang-format off
-Test(small_tier, w4a4) { expect_pass({{&fp4_sm90_nvfp4, &fp4_sm90_mxfp4, &fp4_sm90_mxfp4_bf16}, 1}); }
-Test(small_tier, w4a8) { expect_pass({{&fp4_sm90_mxfp4_a8}, 1}); }
-Test(small_tier, w4a16) { expect_pass({{&fp4_sm90_nvfp4_a16, &fp4_sm90_mxfp4_a16}}); }
-// clang-format on
+Test(small_tier, w4a4)
+{
+    expect_pass({{&fp4_sm90_nvfp4, &fp4_sm90_mxfp4, &fp4_sm90_mxfp4_bf16}, 1});
+}
+Test(small_tier, w4a8)
+{
+    expect_pass({{&fp4_sm90_mxfp4_a8}, 1});
+}
+Test(small_tier, w4a16)
+{
+    expect_pass({{&fp4_sm90_nvfp4_a16, &fp4_sm90_mxfp4_a16}});
+}
 
 /* The output is poisoned first, so a stage that no task covers shows, as does one that two do. */
 Test(scheduler, covers_skewed_groups_on_any_number_of_workers)

@@ -39,42 +39,106 @@ enum class fp4_wgmma_kind : uint8_t { bf16, fp16, e5m2, e5m2_e4m3 };
 void fp4_run_wgmma(fp4_wgmma_kind kind, int width, bool add, float *d, const uint32_t *a,
                    uint64_t b);
 
-// clang-format off
 template <int WIDTH>
 struct fp4_wgmma {
-#define KIND(kind) template <int ADD> static void kind(float *d, const uint32_t *a, uint64_t b) \
-    { fp4_run_wgmma(fp4_wgmma_kind::kind, WIDTH, ADD, d, a, b); }
+#define KIND(kind)                                                                                 \
+    template <int ADD>                                                                             \
+    static void kind(float *d, const uint32_t *a, uint64_t b)                                      \
+    {                                                                                              \
+        fp4_run_wgmma(fp4_wgmma_kind::kind, WIDTH, ADD, d, a, b);                                  \
+    }
     KIND(bf16) KIND(fp16) KIND(e5m2) KIND(e5m2_e4m3)
 #undef KIND
 };
 
-inline uint64_t fp4_wgmma_descriptor(uint32_t at) { return at >> 4; }
-inline void fp4_warp_sync() { fp4_shuffle(0, 0); }
-inline uint32_t fp4_take_ticket(uint32_t *at, uint32_t last) { const uint32_t own = *at; return *at = own < last ? own + 1 : 0, own; }
-inline void fp4_warpgroup_sync(int warpgroup) { fp4_model::barrier(warpgroup + 1, 128); }
-inline void fp4_consumers_sync() { fp4_model::barrier(3, 256); }
-inline int fp4_fresh_thread_index() { return int(threadIdx.x); }
-inline uint32_t fp4_counter_read(const uint32_t *counter) { return *counter; }
-inline uint32_t fp4_counter_raise(uint32_t *counter) { return atomicAdd(counter, 1); }
-inline void fp4_store_to_l2(float4 *to, float4 value) { *to = value; }
-inline float4 fp4_load_from_l2(const float4 *from) { return *from; }
-inline float fp4_pinned_product(float a, float b) { return a * b; }
-inline void fp4_set_if(bool chosen, float &sum, float value) { sum = chosen ? value : sum; }
-inline uint32_t fp4_mul_bf16x2(uint32_t a, uint32_t b) { return fp4_fma_bf16x2(a, b, 0x80008000); }
-inline uint32_t fp4_select_bits(uint32_t mask, uint32_t a, uint32_t b) { return (a & mask) | (b & ~mask); }
-inline float fp4_fast_sigmoid(float x) { return 1 / (1 + expf(-x)); }
+inline uint64_t fp4_wgmma_descriptor(uint32_t at)
+{
+    return at >> 4;
+}
+inline void fp4_warp_sync()
+{
+    fp4_shuffle(0, 0);
+}
+inline uint32_t fp4_take_ticket(uint32_t *at, uint32_t last)
+{
+    const uint32_t own = *at;
+    return *at = own < last ? own + 1 : 0, own;
+}
+inline void fp4_warpgroup_sync(int warpgroup)
+{
+    fp4_model::barrier(warpgroup + 1, 128);
+}
+inline void fp4_consumers_sync()
+{
+    fp4_model::barrier(3, 256);
+}
+inline int fp4_fresh_thread_index()
+{
+    return int(threadIdx.x);
+}
+inline uint32_t fp4_counter_read(const uint32_t *counter)
+{
+    return *counter;
+}
+inline uint32_t fp4_counter_raise(uint32_t *counter)
+{
+    return atomicAdd(counter, 1);
+}
+inline void fp4_store_to_l2(float4 *to, float4 value)
+{
+    *to = value;
+}
+inline float4 fp4_load_from_l2(const float4 *from)
+{
+    return *from;
+}
+inline float fp4_pinned_product(float a, float b)
+{
+    return a * b;
+}
+inline void fp4_set_if(bool chosen, float &sum, float value)
+{
+    sum = chosen ? value : sum;
+}
+inline uint32_t fp4_mul_bf16x2(uint32_t a, uint32_t b)
+{
+    return fp4_fma_bf16x2(a, b, 0x80008000);
+}
+inline uint32_t fp4_select_bits(uint32_t mask, uint32_t a, uint32_t b)
+{
+    return (a & mask) | (b & ~mask);
+}
+inline float fp4_fast_sigmoid(float x)
+{
+    return 1 / (1 + expf(-x));
+}
 
 /* These order or place what the model does at once. */
 inline void fp4_mbar_publish() {}
-inline uint64_t fp4_l2_policy(bool) { return 0; }
+inline uint64_t fp4_l2_policy(bool)
+{
+    return 0;
+}
 inline void fp4_publish_to_wgmma() {}
-template <int> void fp4_give_up_registers() {}
-template <int> void fp4_take_registers() {}
+template <int>
+void fp4_give_up_registers()
+{
+}
+template <int>
+void fp4_take_registers()
+{
+}
 inline void fp4_wgmma_fence() {}
 inline void fp4_wgmma_commit() {}
-template <int> void fp4_wgmma_wait() { fp4_warp_sync(); }
-template <int> void fp4_pin(float *) {}
+template <int>
+void fp4_wgmma_wait()
+{
+    fp4_warp_sync();
+}
+template <int>
+void fp4_pin(float *)
+{
+}
 inline void fp4_pin_fragments(uint32_t (&)[4][4]) {}
-// clang-format on
 
 #endif
