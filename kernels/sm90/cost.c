@@ -68,8 +68,8 @@ double fp4_sm90_reduce_ns(bool tall, int width, int others)
 double fp4_sm90_memory_ns(const fp4_sm90_work *work, const fp4_group *group)
 {
     const double n_blocks = group->m > 0 ? fp4_sm90_n_blocks(group->n, work->sides) : 0;
-    const double k_block_bytes =
-        n_blocks * FP4_SM90_UNIT_BYTES(work->path) + (double)group->m * FP4_SM90_LINE_BYTES;
+    const int unit_bytes = FP4_SM90_UNIT_BYTES(work->path);
+    const double k_block_bytes = n_blocks * unit_bytes + (double)group->m * FP4_SM90_LINE_BYTES;
     return (k_block_bytes * fp4_sm90_k_blocks(work->path, group->k) +
             2 * (double)group->m * (double)group->n) /
            model.bytes_per_ns;
