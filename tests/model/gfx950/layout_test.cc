@@ -60,7 +60,7 @@ void expect_packed(fp4_shape shape, fp4_bf16 (*weight)(int64_t row, int64_t colu
     cr_assert(!fp4_instance_open(&own, &queue, &quantized, &fp4_gfx950_lds, 0, &err));
     const fp4_gemm_run run = fp4_gemm_bind(&own.gemm, &own.args);
     fp4_gemm_pack_weights(&own.gemm, &queue, own.args.weights);
-    fp4_gemm_quantize(&run, false);
+    fp4_gemm_quantize(&run, FP4_ALL_PENDING);
     cr_assert(!device.backend->finish(&queue, &err), "%s", err.text);
     expect_shuffled(run.call.weights, weights, shape.n, shape.k);
     expect_shuffled(run.call.scratch, data.inputs.host[0], shape.m, shape.k);
