@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("FP4RUN_BUILD", ROOT / "build")).resolve()
 os.environ["FP4RUN_LIBRARY"] = str(BUILD / "libfp4run.so")
 MPIRUN = ["mpirun", "--oversubscribe", "--allow-run-as-root", "--bind-to", "none"]
+MPIRUN += ["--mca", "pml", "ob1"]  # which spares each start the search for a fast network
 BOTH = 'recipes = ["nvfp4", "mxfp4"];'
 
 
