@@ -28,7 +28,7 @@ FP4_DEVICE fp4_slice rows_of(const unpacked &source, const fp4_gfx950_group &gro
 {
     if (sides == 0) return source.inputs_of(group);
     const int index = fp4_weight_index(int(gridDim.y), int(blockIdx.y), side % sides);
-    return {fp4_matrix_at(&source.operand, index), 0, group.n};
+    return {fp4_matrix_at(&source.operand, fp4_per_lane(index)), 0, group.n};
 }
 
 __global__ __launch_bounds__(THREADS) void pack(const fp4_gfx950_group *groups,

@@ -90,6 +90,7 @@ FP4_RECIPES(RULE)
 auto kernel_for(fp4_rule rule)
 {
 #define KERNEL(rule, name, format, rows, ...) convert<format, rows, rule_##rule>,
+    /* NOLINTNEXTLINE(misc-const-correctness): it asks for const functions */
     void (*kernels[])(fp4_operand, fp4_operand, int) = {FP4_RECIPES(KERNEL)};
     kernels[FP4_RULE_NV] = convert_plainly<FP4_NVFP4>;
     kernels[FP4_RULE_MX] = convert_plainly<FP4_MXFP4>;

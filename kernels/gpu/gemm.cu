@@ -88,7 +88,7 @@ FP4_DEVICE tile find_tile(const arguments &args)
     const auto slots = unsigned(args.slots), across = gridDim.x / slots;
     const unsigned top = blockIdx.x / (BAND * across) * BAND, height = min(BAND, slots - top);
     const unsigned within = blockIdx.x - top * across, slot = top + within % height;
-    const int index = fp4_group_of_tile_slot(&args.groups, slot, TILE_M);
+    const int index = fp4_per_lane(fp4_group_of_tile_slot(&args.groups, slot, TILE_M));
     return {index, fp4_group_at(&args.groups, index),
             (slot - fp4_first_tile_slot(&args.groups, index, TILE_M)) * TILE_M,
             int64_t{within / height} * (TILE_ROWS / args.sides)};

@@ -8,6 +8,7 @@ constexpr int THREADS = 256;
 
 __global__ __launch_bounds__(THREADS) void map(const fp4_map what, int64_t across)
 {
+    across = fp4_per_lane(across);
     for (int64_t item = blockIdx.x; item < what.rows * across; item += gridDim.x) {
         const int64_t column = item % across * THREADS + threadIdx.x;
         if (column < what.columns) fp4_map_at(&what, item / across, column);

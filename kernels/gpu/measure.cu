@@ -22,8 +22,8 @@ __global__ __launch_bounds__(FP4_SPAN_THREADS) void measure(const fp4_operand so
                                                             const fp4_operand result, int hadamard,
                                                             fp4_errors *rows)
 {
-    const fp4_matrix from = fp4_matrix_at(&source, blockIdx.y),
-                     to = fp4_matrix_at(&result, blockIdx.y);
+    const int index = fp4_per_lane(int(blockIdx.y));
+    const fp4_matrix from = fp4_matrix_at(&source, index), to = fp4_matrix_at(&result, index);
     for (int64_t row = fp4_warp_index(); row < to.rows; row += fp4_warp_count()) {
         fp4_errors sum = {};
         for (int64_t first = 0; first < to.k; first += FP4_WARP_COLUMNS) {

@@ -95,6 +95,17 @@ void fp4_gpu_launch_pdl(fp4_queue *queue, const char *name, void (*kernel)(Param
 #endif
 }
 
+/* AMD keeps what all lanes agree on in some 100 scalar registers, which a few matrices' addresses
+ * overflow. What is derived from the result of this goes to the vector registers instead. */
+template <class Integer>
+FP4_DEVICE Integer fp4_per_lane(Integer value)
+{
+#ifdef __HIP_DEVICE_COMPILE__
+    asm("" : "+v"(value));
+#endif
+    return value;
+}
+
 /* Until this returns, the stream's previous kernel may still be running. */
 FP4_DEVICE void fp4_pdl_wait()
 {

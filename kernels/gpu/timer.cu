@@ -18,11 +18,13 @@ void queue_turns(const fp4_timed *work)
 /* HIP does not promise to launch an empty graph, and a step that is fused away leaves one. */
 bool can_launch(fp4_queue *queue, FP4_GPU(Graph_t) graph)
 {
-    size_t nodes = 1;
 #ifdef __HIP__
+    size_t nodes = 1;
     fp4_gpu_check(queue, hipGraphGetNodes(graph, nullptr, &nodes), "capturing a graph");
-#endif
     return nodes > 0;
+#else
+    return true;
+#endif
 }
 
 /* Null after a failure, or if there is nothing to launch. */

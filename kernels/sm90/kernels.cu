@@ -42,7 +42,7 @@ fp4_status count_marked_tokens(const fp4_call *call, token_counts &counts, fp4_e
 void write_tiling(fp4_sm90_variant variant, bool chained, int64_t wide, char text[48])
 {
     const fp4_sm90_tiling tiling = variant.tiling;
-    const char *kinds[] = {" fused", " queued", ""};
+    const char *const kinds[] = {" fused", " queued", ""};
     char cut[16] = "", loop[24] = "";
     if (variant.kind == FP4_SM90_STATIC && tiling.parts < 1)
         snprintf(cut, sizeof cut, tiling.parts == FP4_SM90_STREAM_K ? " balanced" : " helped");

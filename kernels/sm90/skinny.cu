@@ -170,7 +170,7 @@ struct skinny {
 #pragma unroll 1
         for (unsigned first = warp; first < items; first += IN_FLIGHT * WARPS) {
             vector values[IN_FLIGHT];
-            int rows[IN_FLIGHT];
+            int rows[IN_FLIGHT] = {};
 #pragma unroll
             for (int i = 0; i < IN_FLIGHT; i++) {
                 const unsigned item = first + i * WARPS;

@@ -97,7 +97,7 @@ struct fp4_token_vector {
         /* These two keep their own size in the sums, where fp32's range must hold them. */
         if ((SOURCE == from::values || wide) && amax != 0 && !(amax > 0x1p-100f && amax < 0x1p100f))
             row.flags = FP4_FLAG_EXTREME;
-        if (found.largest >= FP4_BF16_INF || factor != factor)
+        if (found.largest >= FP4_BF16_INF || isnan(factor))
             row.factor = NAN, row.flags = FP4_FLAG_NOT_FINITE;
         return row;
     }
@@ -131,7 +131,7 @@ struct fp4_token_vector {
         own.add(amax());
         fp4_token_row row = conclude(own, factor);
         encode(row, out);
-        if (row.factor != row.factor) out[0] = 0x7FFF7FFF; /* NaN in all four types */
+        if (isnan(row.factor)) out[0] = 0x7FFF7FFF; /* NaN in all four types */
         row.factor = IS_NVFP4 ? Path::factor(FORMAT, factor, 0) : factor;
         return row;
     }

@@ -66,7 +66,7 @@ def test_a_block_takes_at_most_seven_launches(hopper):
 
 
 @pytest.mark.parametrize(
-    "outlier, loop", [(1, " chained"), (2.0**12, ""), (2.0**40, ", 2 wide")], ids=str
+    "outlier, loop", [(1, " chained"), (2.0**12, ""), (2.0**32, ", 2 wide")], ids=str
 )
 def test_outliers_change_the_loop_and_keep_the_kernel_and_the_bound(hopper, outlier, loop):
     x, w = gaussian(1, 96, 2048), gaussian(2, 1024, 2048)
