@@ -184,15 +184,3 @@ fp4_status fp4_reserve(int fd, const char *path, fp4_error *err)
         return fp4_disk_failure(path, "reserve space for", err);
     return FP4_OK;
 }
-
-fp4_status fp4_publish(const char *temporary, const char *path, fp4_error *err)
-{
-    const int fd = open(temporary, O_WRONLY | O_CLOEXEC);
-    if (fd < 0) return fp4_disk_failure(path, "reopen", err);
-    fp4_status status = fp4_reserve(fd, path, err);
-    if (!status) status = fp4_sync(fd, path, err);
-    close(fd);
-    if (status) return status;
-    if (rename(temporary, path) != 0) return fp4_disk_failure(path, "rename", err);
-    return fp4_sync_name(path, err);
-}

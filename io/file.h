@@ -57,9 +57,6 @@ fp4_status fp4_check_absent(const char *path, fp4_error *err);
 /* FP4_ERR_INPUT unless a new file could be made at `path`. */
 fp4_status fp4_check_can_create(const char *path, fp4_error *err);
 
-/* Reserves the disk space of a finished file and gives it its real name, durably. */
-fp4_status fp4_publish(const char *temporary, const char *path, fp4_error *err);
-
 /* Recognizes files that are often mistaken for HDF5 or safetensors by their first bytes. Returns a
  * sentence on what the file is and what to do about it, or NULL. */
 const char *fp4_explain_foreign(const char *path);

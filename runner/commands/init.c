@@ -45,7 +45,7 @@ static fp4_status write_new(const char *path, const char *text, fp4_error *err)
     if (fd < 0) return fp4_disk_failure(path, "create", err);
     fp4_status status = fp4_write_at(fd, path, text, (int64_t)strlen(text), 0, err);
     if (!status) status = fp4_sync(fd, path, err);
-    close(fd);
+    status = fp4_close(fd, path, status, err);
     if (status) unlink(path);
     return status;
 }

@@ -1,12 +1,11 @@
 #include "runner/report/report.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "io/file.h"
+#include "io/partial.h"
 #include "runner/report/view.h"
 
 /* From page/Embed.cmake: the page up to its data, and after it. */
@@ -130,15 +129,10 @@ static bool may_replace(const char *path)
 
 static fp4_status write_whole(const char *path, const char *text, size_t size, fp4_error *err)
 {
-    char *temporary = fp4_text("%s.%d.partial", path, getpid());
-    const int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    fp4_status status = fd < 0 ? fp4_disk_failure(temporary, "create", err)
-                               : fp4_write_at(fd, path, text, (int64_t)size, 0, err);
-    if (fd >= 0) close(fd);
-    if (!status) status = fp4_publish(temporary, path, err);
-    if (status && fd >= 0) unlink(temporary);
-    free(temporary);
-    return status;
+    fp4_partial file;
+    fp4_status status = fp4_partial_begin(&file, path, NULL, err);
+    if (!status) status = fp4_write_at(file.fd, path, text, (int64_t)size, 0, err);
+    return fp4_partial_end(&file, status, err);
 }
 
 fp4_status fp4_write_page(const fp4_view *view, const char *title, const char *path, fp4_error *err)

@@ -2,6 +2,7 @@
 
 Each sweep tries FP4RUN_FAILURES values of n, evenly spread, or with "all" every one."""
 
+import itertools
 import os
 import re
 import resource
@@ -19,6 +20,8 @@ TRIES = os.environ.get("FP4RUN_FAILURES", "8")
 RUN = ["run", "job.cfg", "--backend", "cpu"]
 SHARDS = ["out.shard-0-of-2.h5", "out.shard-1-of-2.h5"]
 SANITIZED = b"__asan_init" in (BUILD / "fp4run").read_bytes()
+# HDF5 leaks its own record of a file that it fails to close.
+NO_LEAK_CHECK = "verify_asan_link_order=0:detect_leaks=0"
 OWN_ALLOCATOR = pytest.mark.skipif(SANITIZED, reason="the sanitizer has its own allocator")
 
 
@@ -109,8 +112,8 @@ class Sweep:
         # A tensor that finds no memory fails its item, or makes its layer run in pieces.
         statuses = [0, 1, 3] if kind == "alloc" else [0, 3]
         env = {"FAIL_KIND": kind, "FAIL_HOW": how, "FAIL_AT": n}
-        if kind == "sync":  # HDF5 leaks its own record of a file that it fails to close
-            env["ASAN_OPTIONS"] = "verify_asan_link_order=0:detect_leaks=0"
+        if kind == "sync":
+            env["ASAN_OPTIONS"] = NO_LEAK_CHECK
         done = self.folder.call(*self.command, status=statuses, **env)
         left = set(os.listdir(self.folder.path)) - self.names
         if done.returncode == 0:  # threads make the number of calls vary
@@ -142,6 +145,35 @@ def test_any_call_may_fail(cpu, scenario, kind):
             except AssertionError as failure:
                 raise AssertionError(f"{kind} {n} of {count} failed {how}") from failure
     print(f"{scenario.__name__}: {count} calls of kind {kind}")
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["report out.h5 --html new", "synth new x=8x32", "init model -o new"],
+    ids=lambda command: command.split()[0],
+)
+def test_the_other_commands_that_write_notice_any_failure(cpu, command):
+    names = [f"model.layers.0.mlp.{name}_proj" for name in ("gate", "up", "down")]
+    write_checkpoint(cpu.path / "model", dict.fromkeys(names, np.ones((32, 32))))
+    config = '{"model_type": "llama", "hidden_act": "silu", "hidden_size": 32}'
+    (cpu.path / "model/config.json").write_text(config)
+    cpu.job('name = "a"; op = "gemm"; input = "random:8x32"; weight = "random:8x32";')
+    cpu.run()
+    cpu.with_faulty_disk()
+    before, new, failed = set(cpu.path.iterdir()), cpu.path / "new", cpu.path / "failed"
+    cpu.call(*command.split())
+    size = new.stat().st_size
+    for kind in "write", "sync", "name":
+        for n in itertools.count(1):
+            new.unlink(missing_ok=True)
+            env = {"FAIL_KIND": kind, "FAIL_AT": n, "ASAN_OPTIONS": NO_LEAK_CHECK}
+            done = cpu.call(*command.split(), status=[0, 3], **env)
+            assert (done.returncode == 3) == failed.exists(), env
+            assert set(cpu.path.iterdir()) <= before | {new, failed}
+            assert not new.exists() or new.stat().st_size == size
+            if done.returncode == 0:
+                break
+            failed.unlink()
 
 
 ROUTED = """name = "a"; op = "mlp"; input = "t:x"; calibration = "t:x"; topk_ids = "t:ids";
