@@ -31,6 +31,8 @@ static fp4_status time_planned(fp4_queue *queue, fp4_gemm *gemm, const void *inp
     launches work = {fp4_gemm_bind(gemm, &args)};
     fp4_gemm_pack_weights(gemm, queue, args.weights);
     fp4_gemm_quantize(&work.run, FP4_ALL_PENDING);
+    status = queue->device->backend->finish(queue, err);
+    if (status) return status;
     fp4_gemm_multiply(&work.run);
     status = fp4_copy_weights(&work.run, 1, timing, &gemm->pool, &work.copies, err);
     if (status) return status;
