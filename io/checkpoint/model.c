@@ -108,6 +108,47 @@ static fp4_left_out *list_left_out(fp4_model_layout *layout)
     return list;
 }
 
+static bool has_text(const json_t *object, const char *name, const char *text)
+{
+    const char *own = json_string_value(json_object_get(object, name));
+    return own && strcmp(own, text) == 0;
+}
+
+static bool is_float(const json_t *operand, int bits)
+{
+    return has_text(operand, "type", "float") &&
+           json_integer_value(json_object_get(operand, "num_bits")) == bits;
+}
+
+static bool is_mxfp4(const json_t *operand)
+{
+    return is_float(operand, 4) && json_integer_value(json_object_get(operand, "group_size")) == 32;
+}
+
+/* Our recipe for a group's `input_activations`, or NULL. */
+static const char *recipe_for(const json_t *inputs)
+{
+    if (!json_is_object(inputs)) return "none";
+    if (is_mxfp4(inputs)) return "mxfp4";
+    return is_float(inputs, 8) && has_text(inputs, "strategy", "token") ? "fp8-token" : NULL;
+}
+
+/* Only a config in compressed-tensors' form says what the inputs are. */
+static const char *mxfp4_inputs(const fp4_checkpoint *checkpoint)
+{
+    const char *name, *found = NULL;
+    json_t *group;
+    json_object_foreach(json_object_get(fp4_quantization_config(checkpoint), "config_groups"), name,
+                        group)
+    {
+        if (!is_mxfp4(json_object_get(group, "weights"))) continue;
+        const char *own = recipe_for(json_object_get(group, "input_activations"));
+        if (!own || (found && strcmp(own, found) != 0)) return NULL;
+        found = own;
+    }
+    return found ? found : "mxfp4";
+}
+
 fp4_status fp4_layout_read(fp4_model_layout *layout, const char *folder, const char *activations,
                            fp4_error *err)
 {
@@ -115,6 +156,7 @@ fp4_status fp4_layout_read(fp4_model_layout *layout, const char *folder, const c
     if (fp4_model_source(folder, &layout->weights, err)) return FP4_ERR_INPUT;
     const fp4_checkpoint *all = fp4_checkpoint_of(layout->weights);
     layout->used = fp4_arena_array(&layout->arena, all->count, sizeof *layout->used);
+    layout->mxfp4_inputs = mxfp4_inputs(all);
     fp4_status status = fp4_read_model_config(all->config, &layout->model, err);
     if (status) fp4_error_prefix(err, "%s/config.json", folder);
     if (!status && activations) status = fp4_source_open(activations, &layout->activations, err);

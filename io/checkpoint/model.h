@@ -53,6 +53,8 @@ typedef struct {
     fp4_model_block *blocks;
     int block_count;
     bool has_feed_forward;
+    /* The recipe for the inputs of MXFP4 weights; NULL if config.json's differ or are unknown. */
+    const char *mxfp4_inputs;
     bool *used;             /* for each of the checkpoint's entries, whether a block uses it */
     fp4_left_out *left_out; /* ends with a NULL name */
     fp4_mishap unrecorded;  /* a block was left out, because no input was captured for it */

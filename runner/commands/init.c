@@ -67,6 +67,9 @@ static void say_warnings(const fp4_model_layout *layout)
         fp4_say(
             "warning: a %s model clamps gate and up to its `swiglu_limit`, and the job does not",
             model->type);
+    if (!layout->mxfp4_inputs)
+        fp4_say("warning: the job gives MXFP4 weights MXFP4 inputs, and config.json gives some of "
+                "them others; set `inputs` in those layers' recipes");
     if (!model->family)
         fp4_say("warning: %s is not a known model type; check that its blocks are "
                 "down(%s(gate(x)) * up(x))",

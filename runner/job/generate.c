@@ -77,15 +77,24 @@ static void put_weights(FILE *out, const fp4_model_layout *layout, const fp4_mod
                 block->transposed ? "true" : "false");
 }
 
+static void put_mxfp4_recipe(FILE *out, const char *inputs)
+{
+    if (inputs && strcmp(inputs, "mxfp4") != 0)
+        fprintf(out, "( { name = \"mxfp4\"; base = \"mxfp4\"; inputs = \"%s\"; } );", inputs);
+    else
+        fputs("[\"mxfp4\"];", out);
+}
+
 /* Weights in FP4 run with their own bytes. NVFP4 is served with the input scale beside the weight
  * or, for want of one, with inputs in bf16. */
-static void put_own_recipe(FILE *out, const fp4_model_block *block, entry_kind which)
+static void put_own_recipe(FILE *out, const fp4_model_layout *layout, const fp4_model_block *block,
+                           entry_kind which)
 {
     const fp4_model_weight *weight = first_weight(block, which);
     if (fp4_stored_size(weight->stored) > 0) return;
     fputs("\n    # Already quantized: these run with their own bytes.\n    recipes = ", out);
     if (weight->stored == FP4_STORED_MXFP4) {
-        fputs("[\"mxfp4\"];", out);
+        put_mxfp4_recipe(out, layout->mxfp4_inputs);
         return;
     }
     fprintf(out, "( { name = \"nvfp4\"; base = \"nvfp4\"; %s;",
@@ -109,7 +118,7 @@ static char *layer_body(const fp4_model_layout *layout, const fp4_model_block *b
     if (which != BACK) fprintf(out, " activation = \"%s\";", layout->model.activation);
     put_inputs(out, layout, block, which);
     put_weights(out, layout, block, which);
-    put_own_recipe(out, block, which);
+    put_own_recipe(out, layout, block, which);
     fp4_close_text(out);
     return text;
 }
@@ -169,6 +178,11 @@ static void put_caveats(FILE *out, const fp4_model_layout *layout)
         fputs("# The inputs are Gaussian and any routing is drawn, so only the weights' errors are "
               "the model's.\n# For real ones, which an export of NVFP4 needs, run "
               "scripts/capture.py with --activations-only.\n",
+              out);
+    if (!layout->mxfp4_inputs)
+        fputs("# These MXFP4 weights get MXFP4 inputs, but config.json gives some of them others.\n"
+              "# Give those a recipe such as\n"
+              "# { name = \"w4a8\"; base = \"mxfp4\"; inputs = \"fp8-token\"; }.\n",
               out);
     if (fp4_family_has(family, FP4_LIMITED))
         fputs("# The model clamps gate and up to its `swiglu_limit`, and these layers do not.\n# "

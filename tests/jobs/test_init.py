@@ -165,6 +165,35 @@ def packed_attention(folder, sizes, **beside):
     save_tensors(folder.path / "model", tensors)
 
 
+MXFP4 = {"num_bits": 4, "type": "float", "strategy": "group", "group_size": 32}
+BY_TOKEN = {"num_bits": 8, "type": "float", "strategy": "token", "dynamic": True}
+
+
+@pytest.mark.parametrize(
+    ("inputs", "recipe"),
+    [
+        ([BY_TOKEN, BY_TOKEN], "fp8-token"),
+        ([None], "none"),
+        ([MXFP4], "mxfp4"),
+        ([BY_TOKEN, None], None),
+        ([BY_TOKEN | {"type": "int"}], None),
+    ],
+)
+def test_mxfp4_weights_get_the_inputs_that_the_config_names(cpu, inputs, recipe):
+    save_model("llama", cpu.path / "model")
+    tensors = load_tensors(cpu.path / "model")
+    for name in [name for name in tensors if "o_proj" in name]:
+        tensors |= pack("compressed-tensors-mxfp4", name, tensors.pop(name))
+    save_tensors(cpu.path / "model", tensors)
+    groups = {f"g{i}": {"weights": MXFP4, "input_activations": x} for i, x in enumerate(inputs)}
+    groups["fp8"] = {"weights": BY_TOKEN, "input_activations": BY_TOKEN}
+    config = {"quant_method": "compressed-tensors", "config_groups": groups}
+    edit_config(cpu.path / "model", quantization_config=config)
+    assert ("warning" in init(cpu)) == (recipe is None)
+    cpu.run("-o", "out.h5", "--only", "o0")
+    assert [row["input_recipe"] for row in cpu.rows()] == [recipe or "mxfp4"]
+
+
 def test_a_published_model_runs_with_its_input_scales(cpu):
     packed_attention(cpu, [1, 1, 1], input_scale=torch.tensor(5.25 / 2688))
     assert "warning" not in init(cpu)
