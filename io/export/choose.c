@@ -1,5 +1,6 @@
 /* Chooses a recipe for each layer, by the user's --recipe RECIPE and --recipe PATTERN=RECIPE. */
 #include <fnmatch.h>
+#include <strings.h>
 
 #include "io/export/steps.h"
 
@@ -30,15 +31,44 @@ static void list_recipes(chooser *c, const fp4_result_row *rows, int64_t count)
     }
 }
 
+/* The recipe as the job spells it, or NULL. Case matters only between names that differ in it. */
+static const char *find_recipe(const chooser *c, const char *text)
+{
+    if (json_object_get(c->recipes, text)) return text;
+    const char *name;
+    json_t *unused;
+    json_object_foreach(c->recipes, name, unused)
+    {
+        if (strcasecmp(name, text) == 0) return FP4_PLAN_TEXT(c->plan, "%s", name);
+    }
+    return strcasecmp(text, NONE) == 0 ? NONE : NULL;
+}
+
 /* A recipe's own name may have a = in it. */
 static fp4_status parse_choice(const chooser *c, const char *text, choice *out, fp4_error *err)
 {
-    const char *equals = json_object_get(c->recipes, text) ? NULL : strchr(text, '=');
+    const char *equals = find_recipe(c, text) ? NULL : strchr(text, '=');
+    const char *name = equals ? equals + 1 : text;
     *out = (choice){equals ? FP4_PLAN_TEXT(c->plan, "%.*s", (int)(equals - text), text) : NULL,
-                    equals ? equals + 1 : text};
-    if (json_object_get(c->recipes, out->recipe) || strcmp(out->recipe, NONE) == 0) return FP4_OK;
-    return fp4_fail(err, FP4_ERR_INPUT, "it has no recipe \"%s\"; choose one of %s", out->recipe,
+                    find_recipe(c, name)};
+    if (out->recipe) return FP4_OK;
+    return fp4_fail(err, FP4_ERR_INPUT, "it has no recipe \"%s\"; choose one of %s", name,
                     c->known.text);
+}
+
+/* Warns if a choice replaces an earlier one for the same layers. The command line has done so for
+ * one that is repeated to the letter. */
+static void warn_if_repeated(const chooser *c, int later)
+{
+    const char *const *texts = c->plan->choices, *pattern = c->choices[later].pattern;
+    for (int i = later - 1; i >= 0; i--) {
+        const char *own = c->choices[i].pattern;
+        if (own && pattern ? strcmp(own, pattern) != 0 : own != pattern) continue;
+        if (strcmp(texts[i], texts[later]) != 0)
+            FP4_NOTE(c->plan, "warning: --recipe is given twice; %s counts, and %s has no effect",
+                     texts[later], texts[i]);
+        return;
+    }
 }
 
 /* The last pattern that matches the layer, else the last plain recipe, else NULL. */
@@ -124,6 +154,7 @@ fp4_status fp4_export_choose(fp4_export *plan, const fp4_result_row *rows, int64
     fp4_status status = FP4_OK;
     for (int i = 0; !status && i < plan->choice_count; i++)
         status = parse_choice(&c, plan->choices[i], &c.choices[i], err);
+    for (int i = 0; !status && i < plan->choice_count; i++) warn_if_repeated(&c, i);
     if (!status) status = choose_rows(&c, rows, count, err);
     json_decref(c.recipes);
     for (int i = 0; !status && i < plan->choice_count; i++)

@@ -11,6 +11,8 @@ static const char ANY_WRAPPER[] = "re:(model\\.|language_model\\.)*";
 /* Some loaders keep this name, and others call the block mlp. */
 static const char SPARSE_BLOCK[] = "block_sparse_moe";
 
+static const char BF16[] = "bfloat16";
+
 static const char *unwrapped(const char *name)
 {
     for (int i = 0; i < FP4_COUNT(wrappers); i++)
@@ -176,6 +178,35 @@ static json_t *compressed_tensors_config(const fp4_export *plan)
     return config;
 }
 
+/* Has a config, and those of its parts, name bf16. Returns whether any named another type. */
+static bool name_bf16(json_t *config)
+{
+    bool changed = false;
+    const char *key;
+    json_t *value;
+    json_object_foreach(config, key, value)
+    {
+        const bool is_type = strcmp(key, "dtype") == 0 || strcmp(key, "torch_dtype") == 0;
+        if (fp4_ends_with(key, "_config")) changed |= name_bf16(value);
+        if (!is_type || !json_is_string(value)) continue;
+        changed |= strcmp(json_string_value(value), BF16) != 0;
+        if (json_string_set(value, BF16)) fp4_no_memory();
+    }
+    return changed;
+}
+
+/* The study ran in bf16, and transformers unpacks FP4 to that whatever the model's type is. Where
+ * the config names no type, it would take that of the first tensor. */
+static void set_dtype(fp4_export *plan, json_t *config)
+{
+    if (name_bf16(config))
+        FP4_NOTE(plan, "the new config.json has the dtype %s, in which the study ran", BF16);
+    if (!json_is_string(json_object_get(config, "dtype")) &&
+        !json_is_string(json_object_get(config, "torch_dtype")) &&
+        json_object_set_new(config, "dtype", json_string(BF16)))
+        fp4_no_memory();
+}
+
 fp4_status fp4_export_write_config(fp4_export *plan, const fp4_new_folder *folder, fp4_error *err)
 {
     json_t *whole = json_deep_copy(plan->checkpoint->config);
@@ -186,6 +217,7 @@ fp4_status fp4_export_write_config(fp4_export *plan, const fp4_new_folder *folde
                          : compressed_tensors_config(plan);
     json_object_del(json_object_get(whole, "text_config"), "quantization_config");
     if (json_object_set_new(whole, "quantization_config", config)) fp4_no_memory();
+    set_dtype(plan, whole);
     const fp4_status status = fp4_folder_put_json(folder, "config.json", whole, err);
     json_decref(whole);
     return status;

@@ -31,6 +31,7 @@ typedef struct {
     fp4_studied_weight *weights;
     int weight_count;
     const char *random_input; /* the reference of its input, if that is random; or NULL */
+    const char *activation;   /* NULL if it has no gate, or the result does not say */
     bool static_middle;       /* it is an mlp whose recipe has `middle_amax` */
     bool spared;              /* it stays in bf16 */
 } fp4_export_layer;
@@ -98,7 +99,7 @@ fp4_status fp4_export_run(fp4_export *plan, const char *result_path, const char 
 void fp4_export_free(fp4_export *plan);
 
 /* --- For a job that has not run: choose among its pending rows, give each layer that is not spared
- * its `weights`, `random_input` and `static_middle`, and assess them. */
+ * its `weights`, `random_input`, `activation` and `static_middle`, and assess them. */
 
 fp4_status fp4_export_choose(fp4_export *plan, const fp4_result_row *rows, int64_t count,
                              fp4_error *err);

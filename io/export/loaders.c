@@ -29,17 +29,6 @@ static bool loader_has_rule(const char *recipe)
     return fp4_matches_any(recipe, alike);
 }
 
-static bool is_in_language_model(const char *module)
-{
-    static const char *const known[] = {"layers.*",
-                                        "model.layers.*",
-                                        "model.language_model.layers.*",
-                                        "language_model.model.layers.*",
-                                        "*lm_head",
-                                        NULL};
-    return fp4_matches_any(module, known);
-}
-
 static fp4_status check_module(const fp4_export *plan, const fp4_module *module, bool is_expert,
                                fp4_error *err)
 {
@@ -75,7 +64,7 @@ static void add_findings(const fp4_module *module, bool is_expert, findings *fou
     found->latent |= scheme->inputs && fp4_ends_with(module->name, ".kv_b_proj");
     if (!loader_has_rule(module->layer->row->input_recipe))
         found->input_rule = module->layer->row->input_recipe;
-    if (!is_in_language_model(module->name)) found->stray = module->name;
+    if (!fp4_is_in_language_model(module->name)) found->stray = module->name;
 }
 
 /* Whether some routed experts, stacked ones or single ones, stay in bf16. Those of a draft layer
@@ -87,7 +76,7 @@ static bool has_unpacked_experts(const fp4_export *plan, bool stacked)
     fp4_read_model_config(plan->checkpoint->config, &model, &unused);
     for (int i = 0; i < plan->checkpoint->count; i++) {
         const char *name = plan->checkpoint->entries[i].tensor->name;
-        if (plan->fates[i].layer || !is_in_language_model(name)) continue;
+        if (plan->fates[i].layer || !fp4_is_in_language_model(name)) continue;
         if (model.layers && strtol(name + strcspn(name, "0123456789"), NULL, 10) >= model.layers)
             continue;
         fp4_stack stack = {0};

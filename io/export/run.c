@@ -31,6 +31,7 @@ fp4_status fp4_export_assess(fp4_export *plan, fp4_error *err)
     if (!status) status = fp4_export_claim_weights(plan, err);
     if (!status) status = fp4_export_unite_fates(plan, err);
     if (!status) status = fp4_export_list_modules(plan, err);
+    if (!status) fp4_export_compare_blocks(plan);
     return status ? status : fp4_export_check_loaders(plan, err);
 }
 

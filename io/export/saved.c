@@ -46,6 +46,8 @@ static fp4_status read_weight(fp4_export *plan, fp4_export_layer *layer, const c
 {
     fp4_saved_operand saved;
     if (describe(plan, layer->row, role, group, &saved, err)) return FP4_ERR_INPUT;
+    if (saved.activation[0] && !layer->activation)
+        layer->activation = FP4_PLAN_TEXT(plan, "%s", fp4_make_printable(saved.activation));
     const char *colon = strchr(saved.source, ':'), *name = colon ? colon + 1 : saved.source;
     const int unmarked = layer->row->weight_checksum[0] ? 0 : -1; /* older rows mark nothing */
     fp4_studied_weight *gate = &layer->weights[fp4_max(group, 0)];

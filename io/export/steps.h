@@ -37,6 +37,17 @@ static inline int fp4_number_of(json_t *numbers, const char *key)
     return (int)json_integer_value(json_object_get(numbers, key));
 }
 
+static inline bool fp4_is_in_language_model(const char *name)
+{
+    static const char *const known[] = {"layers.*",
+                                        "model.layers.*",
+                                        "model.language_model.layers.*",
+                                        "language_model.model.layers.*",
+                                        "*lm_head",
+                                        NULL};
+    return fp4_matches_any(name, known);
+}
+
 /* --- The steps, in their order. */
 
 /* Checks the layers' rows, and reads from the result which weights they have. */
@@ -49,6 +60,10 @@ fp4_status fp4_export_claim_weights(fp4_export *plan, fp4_error *err);
 fp4_status fp4_export_unite_fates(fp4_export *plan, fp4_error *err);
 
 fp4_status fp4_export_list_modules(fp4_export *plan, fp4_error *err);
+
+/* Warns of layers that compute something other than the model does with their weights. */
+void fp4_export_compare_blocks(fp4_export *plan);
+
 fp4_status fp4_export_check_loaders(fp4_export *plan, fp4_error *err);
 
 /* Sets the maxima of the matrices and of the modules. */

@@ -9,7 +9,7 @@ static fp4_status refuse(const fp4_export *plan, const fp4_export_layer *layer, 
     return fp4_fail(
         err, FP4_ERR_INPUT,
         "%s: %s%s is not what layer %s quantized; name the checkpoint that was studied, "
-        "or run the job on this one",
+        "or run the job on this one with `run --verify`",
         plan->checkpoint_path, name, layer->weight_count > 1 ? ", or another weight," : "",
         layer->row->layer);
 }

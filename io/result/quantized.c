@@ -80,6 +80,8 @@ fp4_status fp4_saved_describe(const fp4_result_reader *reader, const char *path,
                                  .interleaved = fp4_hdf5_read_integer(group, "interleaved", 0) > 0};
     const bool whole = read_shape(group, &saved->dims) &&
                        fp4_hdf5_read_text(group, "source", source, sizeof source);
+    if (!fp4_hdf5_read_text(group, "activation", saved->activation, sizeof saved->activation))
+        saved->activation[0] = 0;
     saved->source = fp4_text("%s", source);
     fp4_hdf5_close(group);
     return whole ? FP4_OK : damaged(reader, path, err);

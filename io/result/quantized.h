@@ -10,6 +10,7 @@ typedef struct {
     char *source;                 /* alias:name */
     fp4_dims dims;                /* of its values, with K before padding */
     bool transposed, interleaved; /* how the source was read; release 0.1.0 did not record it */
+    char activation[32];          /* of a gate; empty where the result does not say */
 } fp4_saved_operand;
 
 /* For a pass over all operands. HDF5 would keep up to 32 MiB of their headers, and several times

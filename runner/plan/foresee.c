@@ -13,10 +13,19 @@ const char *fp4_exportable_folder(const fp4_layer_plan *layer)
     return saves && checkpoint && checkpoint->config ? source->path : NULL;
 }
 
+const char *fp4_layer_activation(const fp4_layer_plan *layer)
+{
+    static const char *const names[] = {[FP4_SILU] = "silu",
+                                        [FP4_GELU_TANH] = "gelu_tanh",
+                                        [FP4_SWIGLU_CLAMPED] = "swiglu_clamped"};
+    return layer->gemms[0].sides == 2 ? names[layer->settings->activation] : NULL;
+}
+
 static void describe_layer(fp4_export *wish, const fp4_layer_plan *from, fp4_export_layer *layer)
 {
     const fp4_argument *input = &from->arguments[FP4_INPUT];
     if (input->tensors->source == fp4_random_source()) layer->random_input = input->references[0];
+    layer->activation = fp4_layer_activation(from);
     layer->weights = fp4_arena_array(&wish->arena, from->group_count,
                                      (FP4_DOWN - FP4_INPUT) * sizeof *layer->weights);
     for (fp4_role role = FP4_GATE; role <= FP4_DOWN; role++) {

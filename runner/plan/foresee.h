@@ -13,4 +13,7 @@ const char *fp4_exportable_folder(const fp4_layer_plan *layer);
  * that whatever the status. */
 fp4_status fp4_foresee_export(const fp4_job_plan *plan, fp4_export *wish, fp4_error *err);
 
+/* The layer's activation as a job spells it, or NULL if it has no gate. */
+const char *fp4_layer_activation(const fp4_layer_plan *layer);
+
 #endif

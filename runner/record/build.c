@@ -1,6 +1,7 @@
 /* Builds a new result file for a run, with copies of what it keeps. */
 #include <xxhash.h>
 
+#include "runner/plan/foresee.h"
 #include "runner/plan/item.h"
 #include "runner/record/previous.h"
 
@@ -23,6 +24,8 @@ static void describe_operand(fp4_file_builder *builder, const fp4_item *item, fp
     if (argument->transposed) fp4_builder_set_integer(builder, group, "transposed", 1);
     if (argument->fused && item->layer->settings->gate_up_order == FP4_INTERLEAVED)
         fp4_builder_set_integer(builder, group, "interleaved", 1);
+    const char *activation = role == FP4_GATE ? fp4_layer_activation(item->layer) : NULL;
+    if (activation) fp4_builder_set_text(builder, group, "activation", activation);
     free(group);
     free(codes);
 }

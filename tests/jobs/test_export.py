@@ -74,14 +74,14 @@ def tensors_in(path):
     return {name: t for file in files for name, t in safetensors.load_file(file).items()}
 
 
-def random_model(folder, kind="Llama", shard="1GB", **settings):
+def random_model(folder, kind="Llama", shard="1GB", dtype=torch.bfloat16, **settings):
     transformers = pytest.importorskip("transformers")
     pytest.importorskip("compressed_tensors")
     torch.manual_seed(0)
     sizes = dict(vocab_size=99, hidden_size=64, intermediate_size=96, num_hidden_layers=2)
     heads = dict(num_attention_heads=2, num_key_value_heads=2)
     config = getattr(transformers, f"{kind}Config")(**sizes, **heads, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
     model.save_pretrained(folder.path / "model", max_shard_size=shard)
     return model
 
@@ -136,6 +136,25 @@ def test_transformers_loads_our_weights(cpu, base, settings, preset):
     for name, values in original.state_dict().items():
         if name.removesuffix(".weight") not in PLACES:
             assert torch.equal(model.state_dict()[name], values)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_a_model_of_another_type_loads_in_bf16(cpu, dtype):
+    random_model(cpu, dtype=dtype)
+    study(cpu, LLAMA)
+    assert "has the dtype bfloat16" in export(cpu)
+    assert load(cpu).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("top", ["torch_dtype", "dtype", None])
+def test_every_part_of_the_config_names_bf16(cpu, top):
+    config = {"text_config": {"dtype": "float16"}, "mamba_ssm_dtype": "float32"}
+    checkpoint(cpu, {"a.weight": A}, torch.float16, config | ({top: "float16"} if top else {}))
+    study(cpu, [GEMM])
+    assert "has the dtype bfloat16" in export(cpu)
+    new = json.loads((cpu.path / "new/config.json").read_text())
+    assert new[top or "dtype"] == new["text_config"]["dtype"] == "bfloat16"
+    assert new["mamba_ssm_dtype"] == "float32"
 
 
 def test_layers_under_the_limit_stay_as_they_are(cpu):
@@ -337,7 +356,7 @@ def test_a_failed_layer_is_refused(cpu):
 @pytest.mark.parametrize(
     ("tensors", "config", "words"),
     [
-        ({"a.weight": A + B / 400}, {}, "is not what layer a quantized"),
+        ({"a.weight": A + B / 400}, {}, "run the job on this one with `run --verify`"),
         (
             {"a.weight": np.where(abs(A) == abs(A).max(), 9 * A, A)},
             {},

@@ -186,7 +186,8 @@ def stacked(folder, family, gate_up=None, transposed=False, **others):
 def test_stacked_experts_are_taken_apart(cpu, family, transposed, shared):
     stacked(cpu, family, transposed=transposed)
     study(cpu, [MOE + f"transposed = {transposed}; shared_scale = {shared};"])
-    assert ("quantized 3 weights again" in export(cpu)) == (shared == "false")
+    assert ("quantized 3 weights again" in (said := export(cpu))) == (shared == "false")
+    assert "warning: layer" not in said
     new = tensors_in(cpu.path / "new")
     assert len(new) == 3 * 3 * 4
     for e in range(3):
@@ -299,6 +300,38 @@ def test_check_passes_on_what_export_would_warn_of(cpu):
         "needs save"
         in cpu.call("check", "job.cfg", "--set", "save=[]", "--recipe", "nvfp4", status=2).stderr
     )
+
+
+@pytest.mark.parametrize(
+    ("gate", "up", "activation", "words"),
+    [
+        ("0.mlp.up", "0.mlp.gate", "silu", "up_proj.weight as its `gate`"),
+        ("0.mlp.gate", "1.mlp.up", "silu", "which are of different blocks"),
+        ("0.mlp.gate", "0.mlp.up", "gelu", "the activation silu, but in config.json `hidden_act`"),
+        ("0.mlp.gate", "0.mlp.up", "gelu_new", "activation silu, and the model has gelu_tanh"),
+    ],
+)
+def test_a_layer_that_is_not_the_models_gets_a_warning(cpu, gate, up, activation, words):
+    names = [f"model.layers.{name}_proj.weight" for name in (gate, up)]
+    checkpoint(cpu, dict.fromkeys(names, A), config=LLAMA | {"hidden_act": activation})
+    study(cpu, [DUAL.replace("a.weight", names[0]).replace("b.weight", names[1])])
+    for said in cpu.call("check", "job.cfg", "--export").stderr, export(cpu):
+        assert re.search(f"warning: layer a has .*{words}", said)
+    if activation == "gelu_new":
+        cpu.run("--set", 'activation="gelu_tanh"')
+        assert "warning" not in cpu.call("export", "out.h5", "model", "mended").stderr
+
+
+def test_a_choice_that_a_later_one_replaces_gets_a_warning(cpu):
+    checkpoint(cpu, {"a.weight": A})
+    study(cpu, [GEMM], '"nvfp4", "mxfp4"')
+    choices = ["nvfp4", "NONE", "a=nvfp4", "a=nvfp4", "a=MXFP4"]
+    flags = [word for choice in choices for word in ("--recipe", choice)]
+    for said in cpu.call("check", "job.cfg", *flags).stderr, export(cpu, *flags):
+        assert "twice; NONE counts, and nvfp4 has no effect" in said
+        assert "twice; a=MXFP4 counts, and a=nvfp4 has no effect" in said
+        assert said.count("twice") == 3
+    assert "1 weight in MXFP4" in said
 
 
 def test_a_damaged_result_is_refused(cpu):
