@@ -58,5 +58,6 @@ static fp4_status try_once(void)
 
 int main(void)
 {
-    return try_once() && try_once();
+    if (try_once() == FP4_OK) return 0;
+    return try_once() != FP4_OK;
 }
