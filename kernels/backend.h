@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "kernels/elementwise.h"
+#include "kernels/fitting.h"
 #include "kernels/routing.h"
 #include "quant/error.h"
 #include "quant/metrics.h"
@@ -15,7 +16,7 @@ extern "C" {
 #endif
 
 /* Raise it when anything in this header, or in one that it includes, changes shape. */
-#define FP4_BACKEND_ABI 5
+#define FP4_BACKEND_ABI 6
 
 /* Asks a kernel for the variant that it expects to be fastest. */
 enum { FP4_BEST_VARIANT = -1 };
@@ -240,6 +241,9 @@ struct fp4_backend {
 
     /* Fills samples_us[repeats] by the device's own clock, and finishes. */
     fp4_status (*time)(fp4_queue *queue, const fp4_timed *work, double *samples_us, fp4_error *err);
+
+    /* Solves a GPTQ problem, and finishes. NULL in a back end that leaves that to the CPU. */
+    fp4_status (*fit)(fp4_queue *queue, fp4_fitting *fitting, fp4_error *err);
 };
 
 __attribute__((visibility("default"))) const fp4_backend *fp4_backend_table(void);

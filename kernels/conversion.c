@@ -81,14 +81,14 @@ bool fp4_conversion_is_plain(const fp4_conversion *conversion)
 {
     const fp4_rule rule = conversion->source.rule;
     return (fp4_rule_is_plain(rule) || rule == FP4_RULE_NONE) && !conversion->hadamard &&
-           !conversion->stored;
+           !conversion->stored && !conversion->fitted;
 }
 
 static void queue_conversion(const fp4_conversion *conversion, fp4_queue *queue)
 {
     const fp4_backend *backend = queue->device->backend;
     const fp4_operand *result = &conversion->result;
-    if (!conversion->stored)
+    if (!conversion->stored && !conversion->fitted)
         backend->convert(queue, &conversion->source, result, conversion->hadamard);
     for (int i = 0; conversion->stored && i < result->count; i++) {
         const fp4_matrix to = fp4_host_matrix(result, i);

@@ -11,12 +11,13 @@ typedef struct {
     float tensor_scale;
 } fp4_stored_codes;
 
-/* The caller sets the first four fields, and the conversion owns what they point to on the host. */
+/* The caller sets the first five fields, and the conversion owns what they point to on the host. */
 typedef struct {
     fp4_operand source; /* bf16, with the rule to apply; it may lack data if codes are stored */
     int hadamard;
     fp4_stored_codes *stored; /* NULL, or for each matrix the bytes to take as they are */
     fp4_pool pool;
+    bool fitted; /* the caller fills in the result, which fp4_convert() only makes room for */
 
     fp4_range *ranges;      /* of each matrix, after the rotation */
     fp4_scaling *scalings;  /* likewise; see fp4_conversion_set_maxima() */

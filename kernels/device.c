@@ -1,9 +1,16 @@
 #include "kernels/device.h"
 
+#include <sched.h>
 #include <stdio.h>
 
 #include "kernels/check/trial.h"
 #include "kernels/pool.h"
+
+int fp4_usable_threads(void)
+{
+    cpu_set_t own;
+    return sched_getaffinity(0, sizeof own, &own) == 0 ? CPU_COUNT(&own) : 1;
+}
 
 fp4_status fp4_device_open(const fp4_backend *backend, int index, int threads, fp4_device *device,
                            fp4_error *err)

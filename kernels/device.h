@@ -4,6 +4,9 @@
 
 #include "kernels/modules.h"
 
+/* As many as the calling thread has CPUs. */
+int fp4_usable_threads(void);
+
 /* Opens device `index`, and makes it the thread's current one. The CPU back end computes on
  * `threads` threads. */
 fp4_status fp4_device_open(const fp4_backend *backend, int index, int threads, fp4_device *device,

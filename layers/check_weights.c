@@ -1,7 +1,6 @@
-/* What makes a description of weights wrong, and the messages for that. */
-#include <inttypes.h>
+#include "layers/check_weights.h"
 
-#include "layers/weights.h"
+#include <inttypes.h>
 
 static bool is_size(int64_t size)
 {
@@ -89,6 +88,23 @@ static fp4_status check_stored(const fp4_weights_desc *desc, const fp4_recipe *r
     return FP4_OK;
 }
 
+static fp4_status check_calibration(const fp4_weight_matrix *own, bool is_fitted, fp4_error *err)
+{
+    const int64_t rows = own->calibration_rows;
+    if (!is_fitted && rows == 0) return FP4_OK;
+    if (!is_fitted)
+        return fp4_refuse(err, "only `values` under a GPTQ recipe take a calibration; remove it, "
+                               "or give \"nvfp4-gptq\" or \"mxfp4-gptq\"");
+    if (own->k > FP4_MOST_FITTED_COLUMNS)
+        return fp4_refuse(err, "k is %" PRId64 ", and GPTQ takes up to %d; choose another recipe",
+                          own->k, FP4_MOST_FITTED_COLUMNS);
+    if (rows < 0 || rows > FP4_MAX_ELEMENTS / fp4_max(own->k, 1))
+        return fp4_refuse(err, "calibration_rows is %" PRId64 "; give 0 to 2^44 elements", rows);
+    if ((rows * own->k > 0 && !own->calibration) || (uintptr_t)own->calibration % sizeof(fp4_bf16))
+        return fp4_refuse(err, "`calibration` is NULL, or not aligned to the size of its elements");
+    return FP4_OK;
+}
+
 fp4_status fp4_find_recipes(const fp4_weights_desc *desc, const fp4_recipe **weights,
                             const fp4_recipe **inputs, fp4_error *err)
 {
@@ -97,5 +113,7 @@ fp4_status fp4_find_recipes(const fp4_weights_desc *desc, const fp4_recipe **wei
     if (!status) status = find_recipe(desc->inputs ? desc->inputs : name, inputs, err);
     if (status) return status;
     *inputs = &fp4_recipes[(*inputs)->for_inputs];
-    return desc->matrices->codes ? check_stored(desc, *weights, err) : FP4_OK;
+    for (int i = 0; !status && i < fp4_matrices_in(desc); i++)
+        status = check_calibration(fp4_matrix_of(desc, i), fp4_needs_fitting(desc, *weights), err);
+    return !status && desc->matrices->codes ? check_stored(desc, *weights, err) : status;
 }

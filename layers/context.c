@@ -1,6 +1,5 @@
 #include "layers/context.h"
 
-#include <sched.h>
 #include <stdlib.h>
 
 #include "kernels/pool.h"
@@ -34,12 +33,6 @@ static fp4_status find_backend(const char *wanted, const fp4_backend **backend, 
                       wanted);
 }
 
-static int usable_threads(void)
-{
-    cpu_set_t own;
-    return sched_getaffinity(0, sizeof own, &own) == 0 ? CPU_COUNT(&own) : 1;
-}
-
 static fp4_status open_device(const fp4_context_options *options, fp4_device *device,
                               fp4_error *err)
 {
@@ -53,8 +46,9 @@ static fp4_status open_device(const fp4_context_options *options, fp4_device *de
     if (options->threads < 0)
         return fp4_refuse(err, "threads is %d; give 0 or more", options->threads);
     const int previous = backend->select(options->device);
-    status = fp4_device_open(backend, options->device,
-                             options->threads ? options->threads : usable_threads(), device, err);
+    status =
+        fp4_device_open(backend, options->device,
+                        options->threads ? options->threads : fp4_usable_threads(), device, err);
     backend->select(previous);
     return status;
 }

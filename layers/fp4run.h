@@ -81,6 +81,10 @@ typedef struct {
 
     float amax;        /* that the tensor scale of `values` comes from; 0 takes their own */
     const float *bias; /* [n], or NULL */
+
+    /* For a GPTQ recipe: tokens like those that the matrix will multiply. There may be none. */
+    const void *calibration; /* bf16 [calibration_rows][k] */
+    int64_t calibration_rows;
 } fp4_weight_matrix;
 
 typedef struct {
@@ -105,6 +109,9 @@ typedef struct {
 FP4_API fp4_status fp4_weights_pack(fp4_context *context, const fp4_weights_desc *desc,
                                     fp4_stream stream, fp4_weights **weights, fp4_error *err);
 FP4_API void fp4_weights_destroy(fp4_weights *weights);
+
+/* The FP4_FIT_ bits of all its matrices. */
+FP4_API uint32_t fp4_weights_fallbacks(const fp4_weights *weights);
 
 /* --- Layers */
 

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "layers/fit.h"
+
 static fp4_status take_matrices(fp4_weights *weights, const fp4_weights_desc *desc,
                                 const fp4_recipe *recipe, fp4_error *err)
 {
@@ -30,8 +32,8 @@ static fp4_status refuse_not_finite(const fp4_weights *weights, fp4_error *err)
     return FP4_OK;
 }
 
-static fp4_status examine(fp4_weights *weights, const fp4_weights_desc *desc, fp4_queue *queue,
-                          fp4_error *err)
+static fp4_status examine(fp4_weights *weights, const fp4_weights_desc *desc,
+                          const fp4_recipe *recipe, fp4_queue *queue, fp4_error *err)
 {
     fp4_conversion *conversion = &weights->conversion;
     fp4_status status = fp4_conversion_scan(conversion, queue, err);
@@ -42,6 +44,8 @@ static fp4_status examine(fp4_weights *weights, const fp4_weights_desc *desc, fp
     if (!status)
         status = fp4_conversion_set_maxima(conversion, maxima, desc->shared_scale && desc->up, err);
     free(maxima);
+    if (!status && fp4_needs_fitting(desc, recipe))
+        status = fp4_fit_weights(conversion, desc, queue, &weights->fallbacks, err);
     if (!status) status = fp4_conversion_examine(conversion, queue, err);
     return status ? status : refuse_not_finite(weights, err); /* stored scales are scanned last */
 }
@@ -118,7 +122,7 @@ static fp4_status fill(fp4_weights *weights, const fp4_weights_desc *desc, fp4_q
         if (!status) memcpy(weights->wanted_kernel, desc->kernel, strlen(desc->kernel) + 1);
     }
     if (!status) status = take_matrices(weights, desc, recipe, err);
-    if (!status) status = examine(weights, desc, queue, err);
+    if (!status) status = examine(weights, desc, recipe, queue, err);
     if (!status) status = copy_biases(weights, desc, queue, err);
     if (!status) status = pack(weights, queue, err);
     fp4_error later;
@@ -166,4 +170,9 @@ void fp4_weights_destroy(fp4_weights *weights)
     free(weights->wanted_kernel);
     free(weights);
     fp4_leave(&entry, FP4_OK);
+}
+
+uint32_t fp4_weights_fallbacks(const fp4_weights *weights)
+{
+    return weights ? weights->fallbacks : 0;
 }

@@ -10,6 +10,8 @@ const fp4_recipe fp4_recipes[] = {
     {"fp8", FP4_RULE_FP8, FP4_RULE_FP8, FP4_MXFP4, 448},
     {"fp8-token", FP4_RULE_FP8_TOKEN, FP4_RULE_FP8_TOKEN, FP4_MXFP4, 1},
     {"none", FP4_RULE_NONE, FP4_RULE_NONE, FP4_MXFP4, 1},
+    {"nvfp4-gptq", FP4_RULE_FOUR, FP4_RULE_NV, FP4_NVFP4, 1536, true},
+    {"mxfp4-gptq", FP4_RULE_MX, FP4_RULE_MX, FP4_MXFP4, 1, true},
     {0},
 };
 

@@ -9,9 +9,10 @@ typedef struct {
     fp4_rule rule, for_inputs;
     fp4_format format; /* if it is FP4 */
     float top;         /* what the tensor scale makes of the largest magnitude; 1 without one */
+    bool fitted;       /* by GPTQ. Its rule then gives only the tensor scale. */
 } fp4_recipe;
 
-/* In the order of their rules, and then a row whose name is NULL. */
+/* In the order of their rules; then the fitted ones, and a row whose name is NULL. */
 extern const fp4_recipe fp4_recipes[];
 
 /* NULL if there is none of that name. Letter case does not matter. */

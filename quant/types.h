@@ -33,4 +33,12 @@ enum {
     FP4_FLAG_EXTREME = 4,
 };
 
+/* What a GPTQ recipe can meet in some matrix's calibration, and what it does then. */
+enum {
+    FP4_FIT_NO_TOKENS = 1,     /* none, or only zeros: each weight is rounded on its own */
+    FP4_FIT_FEW_TOKENS = 2,    /* fewer than k: the Hessian is damped more */
+    FP4_FIT_DEAD_CHANNELS = 4, /* a column is always zero: its weights are rounded on their own */
+    FP4_FIT_NOT_FACTORED = 8,  /* the factorization failed: as without tokens */
+};
+
 #endif

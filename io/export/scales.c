@@ -130,6 +130,21 @@ static void note_changes(fp4_export *plan, const float *studied_inputs)
                  fp4_format_count(inputs, "input scale").text, input_example->name);
 }
 
+/* Only the run has the tokens that GPTQ would need under a new scale. */
+static fp4_status check_fitted(const fp4_export *plan, fp4_error *err)
+{
+    for (const fp4_module *own = plan->modules; own < plan->modules + plan->module_count; own++)
+        for (int i = 0; own->layer && own->layer->scheme.recipe->fitted && i < own->matrix_count;
+             i++)
+            if (own->matrices[i].amax != own->amax)
+                return fp4_fail(err, FP4_ERR_INPUT,
+                                "layer %s: GPTQ fitted %s under a scale of its own, and a server "
+                                "keeps one for all that it fuses; run the job with shared_scale = "
+                                "true, and with q, k and v joined as `fp4run init` does",
+                                own->layer->row->layer, own->name);
+    return FP4_OK;
+}
+
 fp4_status fp4_export_choose_scales(fp4_export *plan, fp4_error *err)
 {
     float *studied_inputs = fp4_arena_array(&plan->arena, plan->module_count, sizeof(float));
@@ -146,6 +161,7 @@ fp4_status fp4_export_choose_scales(fp4_export *plan, fp4_error *err)
     }
     widen(plan, as_studied);
     widen(plan, as_served);
+    if (check_fitted(plan, err)) return FP4_ERR_INPUT;
     note_changes(plan, studied_inputs);
     return FP4_OK;
 }

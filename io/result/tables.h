@@ -42,7 +42,7 @@ typedef struct {
     char layer[FP4_NAME_SIZE], recipe[FP4_NAME_SIZE], op[16];
     char requested_kernel[32], saved[24];
     int64_t replica, variant, groups, m, n, k;
-    char error[512], failure[8], notes[704];
+    char error[512], failure[8], notes[944];
     int64_t rank, attempts, pieces;
     char host[64], device[96], uuid[48], pci[24];
     char backend[8], kernel[32], tiling[48];

@@ -160,6 +160,7 @@ static const fp4_backend table = {
     .begin_range = begin_range,
     .end_range = end_range,
     .time = time_work,
+    .fit = fp4_cpu_fit,
 };
 
 const fp4_backend *fp4_backend_table(void)

@@ -42,6 +42,8 @@ void fp4_cpu_measure(fp4_queue *queue, const fp4_operand *from, const fp4_operan
 void fp4_cpu_compare(fp4_queue *queue, const float *exact, const void *got, fp4_type type,
                      int64_t count, int64_t columns, fp4_errors *rows);
 
+fp4_status fp4_cpu_fit(fp4_queue *queue, fp4_fitting *fitting, fp4_error *err);
+
 /* Two streams may share a word of flags. */
 static inline void fp4_cpu_raise(uint32_t *flags, uint32_t raised)
 {

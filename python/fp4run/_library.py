@@ -33,6 +33,8 @@ class WeightMatrix(Sized):
         ("tensor_scale", c_float),
         ("amax", c_float),
         ("bias", c_void_p),
+        ("calibration", c_void_p),
+        ("calibration_rows", c_int64),
     ]
 
 

@@ -16,26 +16,44 @@ from fp4run import _library as c
 TYPES = (torch.bfloat16, torch.float16, torch.float32)  # in the order of fp4_type
 
 
+def address(tensor: torch.Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
+
+
 @dataclass(frozen=True)
-class Matrices:
-    """bf16 [groups, n, k] whose rows are contiguous, and contiguous rows of fp32 [groups, n]."""
+class Matrix:
+    """As fp4_weight_matrix. Its tensors are contiguous."""
 
-    values: torch.Tensor
-    biases: torch.Tensor | None
+    values: torch.Tensor  # bf16 [n, k], or with `scales` the codes
+    scales: torch.Tensor | None = None
+    tensor_scale: float = 0
+    bias: torch.Tensor | None = None  # fp32
+    calibration: torch.Tensor | None = None
 
-    def describe(self) -> Any:
-        groups, n, k = self.values.shape
-        each = (
-            c.WeightMatrix(
-                n=n,
-                k=k,
-                values=self.values[g].data_ptr(),
-                stride=self.values.stride(1) if n > 1 else k,
-                bias=None if self.biases is None else self.biases[g].data_ptr(),
-            )
-            for g in range(groups)
+    @property
+    def shape(self) -> torch.Size:
+        n, width = self.values.shape
+        return torch.Size((n, width if self.scales is None else 2 * width))
+
+    def describe(self) -> c.WeightMatrix:
+        n, k = self.shape
+        return c.WeightMatrix(
+            n=n,
+            k=k,
+            **{"values" if self.scales is None else "codes": self.values.data_ptr()},
+            scales=address(self.scales),
+            tensor_scale=self.tensor_scale,
+            bias=address(self.bias),
+            calibration=address(self.calibration),
+            calibration_rows=0 if self.calibration is None else len(self.calibration),
         )
-        return (c.WeightMatrix * groups)(*each)
+
+
+Side = Sequence[Matrix]  # one for each group
+
+
+def describe(side: Side) -> Any:
+    return (c.WeightMatrix * len(side))(*(matrix.describe() for matrix in side))
 
 
 @functools.cache
@@ -71,11 +89,11 @@ class Packed:
     numbers = itertools.count()
 
     def __init__(
-        self, gemms: Sequence[Sequence[Matrices]], packing: dict[str, Any], layer: dict[str, Any]
+        self, gemms: Sequence[Sequence[Side]], packing: dict[str, Any], layer: dict[str, Any]
     ) -> None:
         """Each GEMM has one side, or a gate and an up. The two dicts have fields of fp4run.h."""
-        self.device = gemms[0][0].values.device
-        self.n = gemms[-1][0].values.shape[1]
+        self.device = gemms[0][0][0].values.device
+        self.n = gemms[-1][0][0].shape[0]
         self.layer_fields = layer
         self.weights: list[c_void_p] = []
         self.layers: dict[tuple[int, int], c_void_p] = {}
@@ -84,9 +102,9 @@ class Packed:
         weakref.finalize(self, destroy, self.layers, self.weights).atexit = False
         for first, *up in gemms:
             desc = c.WeightsDesc(
-                groups=len(first.values),
-                matrices=first.describe(),
-                up=up[0].describe() if up else None,
+                groups=len(first),
+                matrices=describe(first),
+                up=describe(up[0]) if up else None,
                 **packing,
             )
             stream = current_stream(self.device)
@@ -141,8 +159,8 @@ class Packed:
             args.topk_weights, args.topk_weights_type = shares.data_ptr(), TYPES.index(shares.dtype)
         layer = self.layer_for(tokens, 0 if ids is None else ids.shape[1])
         workspace = x.new_empty(c.library().fp4_layer_workspace_size(layer), dtype=torch.uint8)
-        address = c_void_p(workspace.data_ptr())
-        c.call("fp4_layer_run", layer, byref(args), address, current_stream(self.device))
+        room = c_void_p(workspace.data_ptr())
+        c.call("fp4_layer_run", layer, byref(args), room, current_stream(self.device))
         return output
 
 

@@ -7,12 +7,13 @@ to() does not move it. Bad arguments raise ValueError.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from fp4run._library import ACTIVATIONS
-from fp4run._packed import TYPES, Matrices, Packed, operator
+from fp4run._packed import TYPES, Matrix, Packed, Side, operator
 
 __all__ = ["Experts", "Linear"]
 
@@ -45,14 +46,27 @@ def _check_weights(name: str, weights: torch.Tensor, shape: Sequence[int | str])
         raise ValueError(f"{name} is on {weights.device}; move it to the CPU or a GPU")
 
 
-def _matrices(weights: torch.Tensor, name: str, bias: torch.Tensor | None) -> Matrices:
+def _side(
+    weights: torch.Tensor, name: str, bias: torch.Tensor | None, rows: slice = slice(None)
+) -> Side:
     if bias is not None:
         _check(name, bias, weights.shape[:-1], TYPES, weights.device)
         if not bias.isfinite().all():
             raise ValueError(f"{name} has NaN or Inf; replace them")
         bias = torch.atleast_2d(bias.detach().float()).contiguous()
-    values = weights.detach().contiguous()
-    return Matrices(values if values.dim() == 3 else values[None], bias)
+    return [
+        Matrix(values[rows].contiguous(), bias=None if bias is None else bias[g, rows])
+        for g, values in enumerate(weights.detach() if weights.dim() == 3 else [weights.detach()])
+    ]
+
+
+def _calibrated(matrix: Matrix, tokens: torch.Tensor | None) -> Matrix:
+    if tokens is None:
+        return matrix
+    leading = tokens.shape[:-1] if isinstance(tokens, torch.Tensor) else ()
+    k, device = matrix.shape[1], matrix.values.device
+    _check("calibration", tokens, [*leading, k], [torch.bfloat16], device)
+    return replace(matrix, calibration=tokens.detach().reshape(math.prod(leading), k).contiguous())
 
 
 def _text(name: str, value: str | None) -> bytes | None:
@@ -70,7 +84,7 @@ def _maximum(name: str, value: float | None) -> float:
 class _Layer(torch.nn.Module):  # type: ignore[misc]
     def __init__(
         self,
-        gemms: Sequence[Sequence[Matrices]],
+        gemms: Sequence[Sequence[Side]],
         recipe: str,
         inputs: str | None,
         kernel: str | None,
@@ -79,10 +93,12 @@ class _Layer(torch.nn.Module):  # type: ignore[misc]
     ) -> None:
         super().__init__()
         names = {"recipe": recipe, "inputs": inputs, "kernel": kernel}
+        if str(recipe).lower().endswith("-gptq") and gemms[0][0][0].calibration is None:
+            raise ValueError(f"recipe {recipe!r} needs the `calibration` of a Linear; give that")
         self._packed = Packed(gemms, {key: _text(key, name) for key, name in names.items()}, layer)
         self._number, self.device = self._packed.number, self._packed.device
         self.recipe, self.inputs = recipe, inputs
-        self.in_features, self.out_features = gemms[0][0].values.shape[2], self._packed.n
+        self.in_features, self.out_features = gemms[0][0][0].shape[1], self._packed.n
         #: The name of each GEMM's kernel.
         self.kernels = self._packed.kernels(top_k)
 
@@ -110,7 +126,8 @@ class Linear(_Layer):
 
     `recipe` quantizes the weight, and also x unless `inputs` names another recipe for that: "none"
     gives W4A16, and "fp8-token" W4A8. `input_amax` is a static maximum for NVFP4's tensor scale.
-    `kernel` names a kernel or its family, in place of the fastest.
+    `kernel` names a kernel or its family, in place of the fastest. `calibration` is bf16 [..., K]:
+    the tokens that a GPTQ recipe fits the weight to.
     """
 
     def __init__(
@@ -122,10 +139,12 @@ class Linear(_Layer):
         *,
         input_amax: float | None = None,
         kernel: str | None = None,
+        calibration: torch.Tensor | None = None,
     ) -> None:
         _check_weights("weight", weight, "NK")
         layer = {"input_amax": _maximum("input_amax", input_amax)}
-        super().__init__([[_matrices(weight, "bias", bias)]], recipe, inputs, kernel, layer, 0)
+        matrix = _calibrated(_side(weight, "bias", bias)[0], calibration)
+        super().__init__([[[matrix]]], recipe, inputs, kernel, layer, 0)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         self._check_input(x)
@@ -161,17 +180,14 @@ class Experts(_Layer):
         _check("down", down, [experts, hidden, rows // 2], [torch.bfloat16], gate_up.device)
         if activation not in ACTIVATIONS:
             raise ValueError(f"activation is {activation!r}; give one of {', '.join(ACTIVATIONS)}")
-        both = _matrices(gate_up, "gate_up_bias", gate_up_bias)
-        sides = [
-            Matrices(both.values[:, half], None if both.biases is None else both.biases[:, half])
-            for half in (slice(rows // 2), slice(rows // 2, rows))
-        ]
+        halves = slice(rows // 2), slice(rows // 2, rows)
+        sides = [_side(gate_up, "gate_up_bias", gate_up_bias, half) for half in halves]
         layer = {
             "activation": ACTIVATIONS.index(activation),
             "input_amax": _maximum("input_amax", input_amax),
             "middle_amax": _maximum("middle_amax", middle_amax),
         }
-        gemms = [sides, [_matrices(down, "down_bias", down_bias)]]
+        gemms = [sides, [_side(down, "down_bias", down_bias)]]
         super().__init__(gemms, recipe, inputs, kernel, layer, 1)
 
     def forward(

@@ -64,7 +64,7 @@ bool fp4_check_operands(fp4_diagnostics *diagnostics, const fp4_settings *layer)
     for (int r = 0; r < layer->recipe_count; r++)
         if ((layer->recipes[r].input_amax == FP4_CALIBRATED ||
              (layer->recipes[r].middle_amax == FP4_CALIBRATED && layer->op == FP4_MLP)) &&
-            !layer->calibration)
+            !layer->calibration && !layer->recipes[r].weights->fitted)
             fp4_diagnose(diagnostics, layer->source,
                          "recipe \"%s\" is calibrated; give the layer a `calibration` tensor",
                          layer->recipes[r].name);

@@ -76,7 +76,7 @@ const fp4_option fp4_options[] = {
     {"topk_weights", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(topk_weights),
      .help = "[tokens, k], or all 1. They stay fp32, and apply last."},
     {"calibration", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(calibration),
-     .help = "Activations whose maximum a calibrated recipe takes."},
+     .help = "Activations that GPTQ fits to, and that give a calibrated maximum."},
     {"groups", FP4_IN_LAYER, FP4_OPTION_INTEGER, AT(groups), .min = 1, .max = FP4_MAX_GROUPS,
      .help = "How many values `{g}` takes, where nothing else says."},
 

@@ -24,6 +24,11 @@ static bool is_calibrated(const fp4_settings *layer, const fp4_named_recipe *rec
            (recipe->middle_amax == FP4_CALIBRATED && layer->op == FP4_MLP);
 }
 
+static bool takes_calibration(const fp4_settings *layer, const fp4_named_recipe *recipe)
+{
+    return recipe->weights->fitted || is_calibrated(layer, recipe);
+}
+
 static bool has_middle(const fp4_settings *layer, const fp4_named_recipe *recipe)
 {
     return layer->op == FP4_MLP;
@@ -57,7 +62,8 @@ static const struct {
 } rules[] = {
     {"activation", is_gated, "no layer has a gate"},
     {"gate_up_order", is_fused, "it orders only `gate_up` and `gate_up_bias`"},
-    {"calibration", is_calibrated, "none of the layer's recipes has a \"calibrated\" maximum"},
+    {"calibration", takes_calibration,
+     "none of the layer's recipes has a \"calibrated\" maximum, or is GPTQ"},
     {"fallback", is_calibrated, "the recipe has no \"calibrated\" maximum"},
     {"middle_amax", has_middle, "only an `mlp` has a middle"},
     {"shared_scale", has_two_scales, "it takes a gate and an up, in a format with a tensor scale"},

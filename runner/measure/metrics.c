@@ -93,13 +93,15 @@ static void fill_metrics(const error_sums *total, fp4_metrics *metrics)
     metrics->flushed_blocks = (int64_t)(weights->flushed + input->flushed + total->middle.flushed);
 }
 
-/* `first` counts the rows of earlier groups. */
+/* `first` counts the rows of earlier groups. Rows that the weights were fitted to do not count. */
 static error_sums sum_group(const fp4_pass *pass, const fp4_errors *rows, int g, int64_t first,
                             fp4_metrics *metrics)
 {
     const fp4_layer_plan *layer = pass->loaded->layer;
-    const int64_t count = layer->gemms[0].groups[g].m, *tokens = layer->routing.row_tokens;
+    const int64_t fitted = fp4_fitted_rows(layer, pass->recipe, g);
+    const int64_t count = layer->gemms[0].groups[g].m - fitted, *tokens = layer->routing.row_tokens;
     error_sums total = {0};
+    first += fitted;
     for (int64_t row = first; row < first + count; row++)
         add_token(&total, pass, &rows[row], tokens ? tokens[row] : row, metrics);
     add(&total.middle, pass->inputs[1].errors, first, count);
@@ -111,6 +113,22 @@ static error_sums sum_group(const fp4_pass *pass, const fp4_errors *rows, int g,
         }
     fill_metrics(&total, metrics);
     return total;
+}
+
+/* Adds the output's rows, but for those that the weights were fitted to. */
+static void add_tokens(error_sums *total, const fp4_pass *pass, const fp4_errors *tokens,
+                       fp4_metrics *metrics)
+{
+    const fp4_layer_plan *layer = pass->loaded->layer;
+    for (int64_t t = fp4_fitted_tokens(layer, pass->recipe); t < layer->routing.tokens; t++)
+        add_token(total, pass, &tokens[t], t, metrics);
+    int64_t first = 0;
+    for (int g = 0; !layer->settings->topk_ids && g < layer->group_count; g++) {
+        const int64_t end = first + layer->gemms[0].groups[g].m;
+        for (int64_t t = first + fp4_fitted_rows(layer, pass->recipe, g); t < end; t++)
+            add_token(total, pass, &tokens[t], t, metrics);
+        first = end;
+    }
 }
 
 fp4_status fp4_measure_pass(fp4_pass *pass, const fp4_pass *exact, fp4_metrics *whole,
@@ -127,8 +145,7 @@ fp4_status fp4_measure_pass(fp4_pass *pass, const fp4_pass *exact, fp4_metrics *
         fp4_errors_merge(&total.weights, &own.weights);
         fp4_errors_merge(&total.middle, &own.middle);
     }
-    for (int64_t token = 0; token < loaded->input.values.rows; token++)
-        add_token(&total, pass, &errors.tokens[token], token, whole);
+    add_tokens(&total, pass, errors.tokens, whole);
     fill_metrics(&total, whole);
     return FP4_OK;
 }

@@ -123,6 +123,11 @@ static const char note_texts[FP4_NOTE_COUNT][50] = {
     [FP4_NOTE_OTHER_KERNEL] = "the requested kernel does not take these values",
     [FP4_NOTE_PIECES] = "ran in pieces, for want of memory",
     [FP4_NOTE_DYNAMIC_FALLBACK] = "dynamic scale where calibration was empty",
+    [FP4_NOTE_HELD_OUT] = "errors are of the last eighth of the tokens",
+    [FP4_NOTE_NO_TOKENS] = "nearest rounding where GPTQ had no tokens",
+    [FP4_NOTE_FEW_TOKENS] = "more damping where GPTQ had fewer tokens than K",
+    [FP4_NOTE_DEAD_CHANNELS] = "nearest rounding where GPTQ saw a dead channel",
+    [FP4_NOTE_NOT_FACTORED] = "nearest rounding where GPTQ could not factor",
 };
 
 static_assert(FP4_ROLE_COUNT * (LONGEST_CONVERSION + sizeof ";") +
@@ -175,6 +180,7 @@ static void write_notes(const fp4_layer_plan *layer, const fp4_named_recipe *rec
     if (layer->gemms[1].stored_amax > 0 && !recipe->middle_amax &&
         fp4_recipe_scales_tensors(recipe->inputs))
         fp4_row_note(row, FP4_NOTE_UNUSED_DOWN_SCALE);
+    if (fp4_holds_tokens_out(layer, recipe)) fp4_row_note(row, FP4_NOTE_HELD_OUT);
 }
 
 static void write_sizes(const fp4_layer_plan *layer, fp4_result_row *row)

@@ -57,6 +57,11 @@ typedef enum {
     FP4_NOTE_OTHER_KERNEL,
     FP4_NOTE_PIECES,
     FP4_NOTE_DYNAMIC_FALLBACK,
+    FP4_NOTE_HELD_OUT,
+    FP4_NOTE_NO_TOKENS, /* this and the next three are in the order of the FP4_FIT_ bits */
+    FP4_NOTE_FEW_TOKENS,
+    FP4_NOTE_DEAD_CHANNELS,
+    FP4_NOTE_NOT_FACTORED,
     FP4_NOTE_COUNT,
 } fp4_note;
 

@@ -120,6 +120,19 @@ fp4_stored fp4_gemm_stored_type(const fp4_layer_plan *layer, int gemm);
 /* Whether a GEMM's weights are stored quantized, in a format that the recipe can run unchanged. */
 bool fp4_runs_prequantized(const fp4_layer_plan *layer, int gemm, const fp4_named_recipe *recipe);
 
+/* Whether the recipe fits a GEMM's weights by GPTQ. */
+bool fp4_is_fitted(const fp4_layer_plan *layer, int gemm, const fp4_named_recipe *recipe);
+
+/* A layer without `calibration` is fitted to its first tokens, and its errors are those of the
+ * rest. This gives how many of the routed tokens are fitted to, and 0 for any other layer. */
+int64_t fp4_fitted_tokens(const fp4_layer_plan *layer, const fp4_named_recipe *recipe);
+
+/* Likewise for a group's rows, in any layer. */
+int64_t fp4_fitted_rows(const fp4_layer_plan *layer, const fp4_named_recipe *recipe, int g);
+
+/* Whether there is such a split. */
+bool fp4_holds_tokens_out(const fp4_layer_plan *layer, const fp4_named_recipe *recipe);
+
 /* --- What a layer will read, compute and hold. These are doubles, so that sums cannot overflow. */
 
 /* The bytes that the layer reads from files. */

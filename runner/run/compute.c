@@ -72,6 +72,8 @@ static void record_choices(const fp4_pass *pass, fp4_result_row *row)
         row->input_amax = fmax(row->input_amax, amax[i]);
     if (pass->fell_back && pass->recipe->may_fall_back)
         fp4_row_note(row, FP4_NOTE_DYNAMIC_FALLBACK);
+    for (fp4_note note = FP4_NOTE_NO_TOKENS; note <= FP4_NOTE_NOT_FACTORED; note++)
+        if (pass->gptq_fallbacks >> (note - FP4_NOTE_NO_TOKENS) & 1) fp4_row_note(row, note);
 }
 
 static fp4_timing_totals start_totals(const fp4_timing *timing, fp4_outcome *outcome)

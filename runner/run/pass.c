@@ -47,8 +47,15 @@ static fp4_weight_matrix describe_matrix(const fp4_pass *pass, int gemm, int who
     const float *biases = loaded->biases[loaded->layer->gemms[gemm].biases + whole_index / groups];
     const int64_t before =
         fp4_extent_of(&loaded->weights[gemm].values, whole_index % groups).first_row;
-    return (fp4_weight_matrix){sizeof(fp4_weight_matrix), own.rows, own.k, own.values,
-                               .bias = biases ? biases + before + first_row : NULL};
+    const fp4_calibration fitted =
+        pass->calibration ? pass->calibration[whole_index % groups] : (fp4_calibration){0};
+    return (fp4_weight_matrix){.size = sizeof(fp4_weight_matrix),
+                               .n = own.rows,
+                               .k = own.k,
+                               .values = own.values,
+                               .bias = biases ? biases + before + first_row : NULL,
+                               .calibration = fitted.tokens,
+                               .calibration_rows = fitted.rows};
 }
 
 fp4_status fp4_pass_pack(fp4_pass *pass, int gemm, const fp4_operand *values, fp4_part part,

@@ -14,6 +14,12 @@ typedef struct {
     fp4_operand bytes;           /* zeroed unless they are kept */
 } fp4_quantized;
 
+/* The tokens that one group's weights are fitted to, in device memory. */
+typedef struct {
+    const fp4_bf16 *tokens;
+    int64_t rows;
+} fp4_calibration;
+
 /* Set the first part, and do not move it. Its results last as long as the three kinds of memory. */
 typedef struct {
     const fp4_loaded *loaded;
@@ -31,6 +37,8 @@ typedef struct {
     fp4_queue queue;
     fp4_pool scratch;
     bool fell_back; /* a calibration tensor was empty, and the input's own maximum was taken */
+    const fp4_calibration *calibration; /* of each group, while a GEMM's weights are fitted */
+    uint32_t gptq_fallbacks;
     fp4_quantized inputs[2], weights[2]; /* of each GEMM */
     fp4_loaded_operand middle;
     void *rows;                 /* each group's, in fp32 if they are summed afterwards */

@@ -5,7 +5,13 @@
 
 fp4_status fp4_run_pass(fp4_pass *pass, fp4_error *err)
 {
+    const fp4_layer_plan *layer = pass->loaded->layer;
     fp4_pass_start(pass);
+    if (fp4_is_chunked(pass->loaded) &&
+        (fp4_is_fitted(layer, 0, pass->recipe) || fp4_is_fitted(layer, 1, pass->recipe)))
+        return fp4_fail(err, FP4_ERR_MEMORY,
+                        "the layer does not fit its device, and GPTQ cannot run in pieces; give it "
+                        "more memory, fewer tokens or another recipe");
     return fp4_is_chunked(pass->loaded) ? fp4_run_in_pieces(pass, err) : fp4_run_whole(pass, err);
 }
 

@@ -112,7 +112,9 @@ static fp4_status calibrate(fp4_pass *pass, int gemm, float *amax, fp4_error *er
 fp4_status fp4_take_static_maxima(fp4_pass *pass, int gemm, float *amax, fp4_error *err)
 {
     const double wanted = gemm ? pass->recipe->middle_amax : pass->recipe->input_amax;
-    if (wanted == FP4_CALIBRATED) return calibrate(pass, gemm, amax, err);
+    /* Only a GPTQ recipe may lack the tensor. The input, with its own maxima, stands in for it. */
+    if (wanted == FP4_CALIBRATED && pass->loaded->layer->settings->calibration)
+        return calibrate(pass, gemm, amax, err);
     for (int i = 0; wanted > 0 && i < pass->loaded->input.values.count; i++)
         amax[i] = (float)wanted;
     return FP4_OK;

@@ -1,5 +1,5 @@
 /* A pass over a layer that is whole on the device: one layer of libfp4run. */
-#include "runner/run/pass.h"
+#include "runner/run/calibration.h"
 
 typedef struct {
     fp4_pass *pass;
@@ -97,6 +97,25 @@ static fp4_status observe_inputs(whole_run *self, int gemm, bool repeats, fp4_er
                   : fp4_record(pass, &pass->inputs[gemm], values, conversion, (fp4_part){0}, err);
 }
 
+static fp4_status pack_weights(whole_run *self, int gemm, fp4_error *err)
+{
+    fp4_pass *pass = self->pass;
+    const fp4_layer_plan *layer = pass->loaded->layer;
+    const fp4_loaded_operand *weights = &pass->loaded->weights[gemm];
+    const bool as_stored = fp4_runs_prequantized(layer, gemm, pass->recipe);
+    fp4_pool tokens = {.device = pass->queue.device};
+    fp4_status status = FP4_OK;
+    if (fp4_is_fitted(layer, gemm, pass->recipe))
+        pass->calibration = fp4_find_calibration(pass, gemm, &tokens, &status, err);
+    if (!status)
+        status = fp4_pass_pack(pass, gemm, &weights->values, (fp4_part){0},
+                               as_stored ? weights->stored : NULL, NULL, &self->weights[gemm], err);
+    pass->gptq_fallbacks |= fp4_weights_fallbacks(self->weights[gemm]);
+    pass->calibration = NULL;
+    fp4_pool_release(&tokens);
+    return status;
+}
+
 static fp4_status run_and_observe(whole_run *self, fp4_error *err)
 {
     fp4_pass *pass = self->pass;
@@ -106,18 +125,16 @@ static fp4_status run_and_observe(whole_run *self, fp4_error *err)
     fp4_status status = pass->recipe->input_amax ? find_static_maxima(self, 0, err) : FP4_OK;
     if (!status && gemms > 1 && pass->recipe->middle_amax)
         status = find_static_maxima(self, 1, err);
-    for (int i = 0; !status && i < gemms; i++) {
-        const bool as_stored = fp4_runs_prequantized(loaded->layer, i, pass->recipe);
-        status = fp4_pass_pack(pass, i, &loaded->weights[i].values, (fp4_part){0},
-                               as_stored ? loaded->weights[i].stored : NULL, NULL,
-                               &self->weights[i], err);
-    }
+    for (int i = 0; !status && i < gemms; i++) status = pack_weights(self, i, err);
+    const double packing_us = pass->totals.weight_quantize_us;
     if (!status && has_gaps(self)) status = fill_gaps(self, err);
     if (!status) status = run_layer(self, err);
     for (int i = 0; !status && i < gemms; i++) status = observe_inputs(self, i, repeats, err);
     if (!status && repeats)
         status = fp4_time_repeats(&self->finished.run, self->inputs,
                                   loaded->layer->routing.row_tokens, &pass->totals, err);
+    /* Repeats leave the fitting out. */
+    if (pass->recipe->weights->fitted) pass->totals.weight_quantize_us = packing_us;
     for (int i = 0; !status && i < gemms; i++) {
         status = fp4_start_record(pass, i, true, err);
         if (!status)

@@ -177,5 +177,6 @@ const fp4_backend *fp4_backend_table(void)
     table.release = release;
     table.finish = finish;
     table.time = time_work;
+    table.fit = NULL;
     return &table;
 }
