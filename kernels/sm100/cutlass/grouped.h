@@ -2,6 +2,8 @@
 #ifndef FP4_KERNELS_SM100_CUTLASS_GROUPED_H
 #define FP4_KERNELS_SM100_CUTLASS_GROUPED_H
 
+/* CuTe makes an error of partial initializers, and leaves that on for all that follows. */
+#pragma GCC diagnostic push
 #include <cutlass/cutlass.h>
 
 #include <cutlass/epilogue/collective/collective_builder.hpp>
@@ -9,6 +11,7 @@
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 #include <cutlass/gemm/group_array_problem_shape.hpp>
 #include <cutlass/gemm/kernel/gemm_universal.hpp>
+#pragma GCC diagnostic pop
 
 #include "kernels/gpu/runtime.h"
 #include "kernels/sm100/cutlass/instance.h"
