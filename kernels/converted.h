@@ -13,6 +13,7 @@ FP4_HOST_DEVICE void fp4_store_words(fp4_format format, const fp4_matrix *to, in
     if (column >= to->k) return;
     const int64_t block = row * fp4_row_blocks(format, to->k) + column / size;
     uint64_t *codes = (uint64_t *)to->codes + block * (size / 16);
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): under an FP4 rule, `to` has codes
     for (int i = 0; i < size / 16; i++) codes[i] = words[2 * i] | (uint64_t)words[2 * i + 1] << 32;
     to->scales[block] = (uint8_t)scale;
 }

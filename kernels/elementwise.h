@@ -75,6 +75,7 @@ FP4_HOST_DEVICE int fp4_sign_at(const fp4_matrix *matrix, int64_t row, int64_t c
         return bits & FP4_BF16_MAGNITUDE ? 1 - (int)(bits >> 14 & 2) : 0;
     }
     const int64_t first = fp4_code_bytes(matrix->format, fp4_row_blocks(matrix->format, matrix->k));
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a matrix has values or codes
     const uint32_t code = matrix->codes[row * first + column / 2] >> column % 2 * 4;
     return code & 7 ? 1 - (int)(code >> 2 & 2) : 0;
 }

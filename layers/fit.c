@@ -4,14 +4,14 @@
 
 #include "kernels/host_fitting.h"
 
-/* Sets *result to the values as the recipe's rotation leaves them. Close `rotation` either way. */
-static fp4_status rotate(const fp4_operand *values, int hadamard, fp4_queue *queue,
-                         fp4_conversion *rotation, const fp4_operand **result, fp4_error *err)
+/* Replaces *values by their rotation, if the recipe has one. Close `rotation` either way. */
+static fp4_status rotate(const fp4_operand **values, int hadamard, fp4_queue *queue,
+                         fp4_conversion *rotation, fp4_error *err)
 {
-    *result = hadamard ? &rotation->result : values;
     if (!hadamard) return FP4_OK;
-    const fp4_status status = fp4_conversion_open(rotation, queue, values,
+    const fp4_status status = fp4_conversion_open(rotation, queue, *values,
                                                   &fp4_recipes[FP4_RULE_NONE], hadamard, NULL, err);
+    *values = &rotation->result;
     return status ? status : fp4_convert(rotation, queue, err);
 }
 
@@ -22,11 +22,11 @@ static fp4_status solve(const fp4_weight_matrix *first, int hadamard, fp4_queue 
     const fp4_backend *backend = queue->device->backend;
     fp4_operand tokens = {0};
     fp4_conversion rotation = {0};
-    const fp4_operand *rotated = NULL;
+    const fp4_operand *rotated = &tokens;
     fp4_status status = fp4_operand_start(&tokens, 1, &fp4_recipes[FP4_RULE_NONE], err);
     if (!status) {
         fp4_operand_add(&tokens, first->calibration, first->calibration_rows, first->k, first->k);
-        status = rotate(&tokens, hadamard, queue, &rotation, &rotated, err);
+        status = rotate(&rotated, hadamard, queue, &rotation, err);
     }
     if (!status) {
         fitting->tokens = fp4_host_matrix(rotated, 0);
@@ -73,12 +73,11 @@ fp4_status fp4_fit_weights(fp4_conversion *conversion, const fp4_weights_desc *d
                            fp4_queue *queue, uint32_t *fallbacks, fp4_error *err)
 {
     fp4_conversion rotation = {0};
-    const fp4_operand *values = NULL;
+    const fp4_operand *values = &conversion->source;
     const int count = fp4_matrices_in(desc);
     conversion->fitted = true;
     fp4_status status = fp4_convert(conversion, queue, err);
-    if (!status)
-        status = rotate(&conversion->source, desc->hadamard, queue, &rotation, &values, err);
+    if (!status) status = rotate(&values, desc->hadamard, queue, &rotation, err);
     fp4_fitted_matrix *matrices = fp4_host_array(count, sizeof *matrices, &status, err);
     for (int turn = 0; !status && turn < count; turn++) {
         const int i = index_at(desc, turn);

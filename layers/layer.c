@@ -9,10 +9,9 @@ static fp4_type gemm_output_type(const fp4_layer *layer, int index)
     return layer->grouping == FP4_TOP_K ? FP4_FP32 : layer->output_type;
 }
 
-static fp4_status start_gemm(fp4_layer *layer, const fp4_layer_desc *desc, int index,
-                             fp4_error *err)
+static fp4_status start_gemm(fp4_layer *layer, const fp4_layer_desc *desc,
+                             const fp4_weights *weights, int index, fp4_error *err)
 {
-    const fp4_weights *weights = index ? desc->down : desc->weights;
     const float amax = index ? desc->middle_amax : desc->input_amax;
     fp4_status status = FP4_OK;
     float *same = amax > 0 ? fp4_host_array(weights->groups, sizeof *same, &status, err) : NULL;
@@ -93,11 +92,11 @@ static void lay_out_workspace(fp4_layer *layer)
 static fp4_status build(fp4_layer *layer, const fp4_layer_desc *desc, fp4_queue *queue,
                         fp4_error *err)
 {
+    const fp4_weights *const weights[] = {desc->weights, desc->down, NULL};
     fp4_status status = FP4_OK;
-    for (int i = 0; !status && i < layer->gemm_count; i++) {
-        status = start_gemm(layer, desc, i, err);
-        if (!status)
-            status = plan_gemm(layer, i ? desc->down : desc->weights, &layer->gemms[i], queue, err);
+    for (int i = 0; !status && weights[i]; i++) {
+        status = start_gemm(layer, desc, weights[i], i, err);
+        if (!status) status = plan_gemm(layer, weights[i], &layer->gemms[i], queue, err);
     }
     if (!status && desc->group_rows && desc->grouping != FP4_TOP_K)
         status =

@@ -47,7 +47,8 @@ static const char *find_recipe(const chooser *c, const char *text)
 /* A recipe's own name may have a = in it. */
 static fp4_status parse_choice(const chooser *c, const char *text, choice *out, fp4_error *err)
 {
-    const char *equals = find_recipe(c, text) ? NULL : strchr(text, '=');
+    const char *equals = strchr(text, '=');
+    if (equals && find_recipe(c, text)) equals = NULL;
     const char *name = equals ? equals + 1 : text;
     *out = (choice){equals ? FP4_PLAN_TEXT(c->plan, "%.*s", (int)(equals - text), text) : NULL,
                     find_recipe(c, name)};

@@ -139,9 +139,8 @@ static void multiply(const fp4_call *call)
 {
     const int64_t across = tiles_across(call->problem);
     const int64_t count = fp4_tile_slots(&call->groups, TILE_M) * across;
-    const int workers = (int)(call->plan.scratch_bytes / (int64_t)sizeof(panels));
     call->queue->launches++;
-#pragma omp parallel for num_threads(workers) schedule(dynamic)
+#pragma omp parallel for num_threads(call->plan.scratch_bytes / sizeof(panels)) schedule(dynamic)
     for (int64_t i = 0; i < count; i++)
         do_tile(call, i / across, i % across * TILE_N,
                 (panels *)call->scratch + omp_get_thread_num());

@@ -36,8 +36,8 @@ static void scan_part(const fp4_matrix *matrix, int part, int parts, int hadamar
 void fp4_cpu_scan(fp4_queue *queue, const fp4_operand *operand, int hadamard)
 {
     const int parts = operand->partial_count;
-    const int64_t values = operand->blocks[FP4_NVFP4] * FP4_NVFP4_BLOCK;
-#pragma omp parallel for num_threads(fp4_cpu_threads(queue, values)) schedule(dynamic)
+#pragma omp parallel for schedule(dynamic)                                                         \
+    num_threads(fp4_cpu_threads(queue, operand->blocks[FP4_NVFP4] * FP4_NVFP4_BLOCK))
     for (int i = 0; i < operand->count * parts; i++) {
         const fp4_matrix matrix = fp4_matrix_at(operand, i / parts);
         scan_part(&matrix, i % parts, parts, hadamard, &operand->partials[i]);

@@ -39,6 +39,7 @@ typedef struct {
 static time_ratios slowdown(const pair *both)
 {
     const fp4_result_row *stored = both->rows[STORED], *new = both->rows[NEW];
+    if (!stored || !new) return (time_ratios){NAN, NAN};
     if (!is_done(stored) || !is_done(new) || !new->cache[0] ||
         strcmp(new->cache, stored->cache) != 0)
         return (time_ratios){NAN, NAN};
