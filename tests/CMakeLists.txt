@@ -15,6 +15,7 @@ target_link_libraries(untried-gpu PRIVATE fp4_kernels)
 add_library(faulty-disk MODULE support/faulty_disk.c)
 target_link_libraries(faulty-disk PRIVATE ${CMAKE_DL_LIBS})
 add_library(slow-blas MODULE support/slow_blas.c)
+add_library(failing-lapack MODULE support/failing_lapack.c)
 add_executable(library-user support/library_user.c)
 target_link_libraries(library-user PRIVATE libfp4run)
 

@@ -7,6 +7,7 @@ import os
 import numpy as np
 import pytest
 from reference import bf16, gaussian, gelu_tanh, rounded, silu, swiglu_clamped
+from reference_gptq import assert_fitted, correlated_tokens, gptq
 
 torch = pytest.importorskip("torch")
 from fp4run import nn  # noqa: E402
@@ -267,3 +268,14 @@ def route(ids, shares):
 def test_bad_arguments_raise_value_error(call, words):
     with pytest.raises(ValueError, match=words):
         call()
+
+
+def test_a_linear_layer_is_fitted_to_its_calibration():
+    tokens = correlated_tokens(5, 600)
+    weight = gaussian(1, 70, tokens.shape[1], size=0.05)
+    own, calibration = (torch.from_numpy(values).bfloat16() for values in (weight, tokens))
+    layer = nn.Linear(own, recipe="mxfp4-gptq", inputs="none", calibration=calibration)
+    got = layer(torch.eye(weight.shape[1]).bfloat16()).T.double().numpy()
+    assert_fitted(got, gptq(weight, tokens, "mxfp4"))
+    with pytest.raises(ValueError, match="needs the `calibration`"):
+        nn.Linear(own, recipe="nvfp4-gptq")
