@@ -40,5 +40,7 @@ install(DIRECTORY configs DESTINATION ${data_folder} FILES_MATCHING PATTERN *.cf
 install(DIRECTORY slurm DESTINATION ${data_folder} USE_SOURCE_PERMISSIONS)
 install(PROGRAMS scripts/capture.py scripts/demo scripts/perplexity.py
   DESTINATION ${data_folder}/scripts)
+install(DIRECTORY python DESTINATION ${data_folder} FILES_MATCHING PATTERN *.py
+  PATTERN __pycache__ EXCLUDE) # which capture.py imports
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DOCDIR})
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DOCDIR})

@@ -11,6 +11,12 @@
 #include "runner/commands/command.h"
 
 static const fp4_command commands[] = {
+    {"quantize", "MODEL TEXT NEW", 3, 3, "tokens context format spare launcher",
+     "Calibrate a model on a text, and write it as an FP4 checkpoint", fp4_command_python},
+    {"evaluate", "MODEL TEXT CANDIDATE...", 3, INT_MAX, "tokens context rank json-candidates",
+     "Hold checkpoints, or RESULT.h5:RECIPE, against the model, by KL", fp4_command_python},
+    {"capture", "MODEL TEXT NAME", 3, 3, "tokens context",
+     "Record the inputs of a model's layers, and write the job NAME.cfg", fp4_command_python},
     {"init", "CHECKPOINT_FOLDER", 1, 1, "job activations",
      "Write a job for a checkpoint's attention and feed-forward blocks", fp4_command_init},
     {"run", "JOB", 1, 1,
@@ -42,7 +48,7 @@ static void print_help(FILE *out)
         "usage: fp4run COMMAND [FLAG...] [ARGUMENT...]\n\n",
         out);
     for (const fp4_command *command = commands; command < commands + FP4_COUNT(commands); command++)
-        fprintf(out, "  %-8s %-22s %s\n", command->name, command->operands, command->summary);
+        fprintf(out, "  %-8s %-23s %s\n", command->name, command->operands, command->summary);
     fputs("\n`fp4run COMMAND --help` lists a command's flags, and `fp4run --version` gives the "
           "version.\n\n"
           "Exit status: 0 all done; 1 some item or rule failed; 2 bad usage, job or input, and\n"

@@ -22,8 +22,8 @@ typedef struct {
     fp4_ffn_kind kind;
     fp4_model_weight weights[FP4_PROJ_COUNT];
     bool transposed;
-    const char *captured; /* the subgroup of "/layers/I" in which scripts/capture.py records it */
-    bool has_middle, has_topk_weights; /* whether that has these */
+    const char *captured; /* the subgroup of "/layers/I" in which `fp4run capture` records it */
+    bool has_middle, has_topk_weights, has_calibration; /* whether that has these */
 } fp4_model_block;
 
 static inline bool fp4_is_routed(const fp4_model_block *block)

@@ -129,6 +129,7 @@ static fp4_status take_activations(fp4_model_layout *layout, fp4_model_block *bl
                         block->linear ? "K there" : "hidden_size", (long long)k);
     if (!fp4_is_routed(block)) {
         block->has_middle = !block->linear && is_recorded(layout, block, "middle", &other, &absent);
+        block->has_calibration = is_recorded(layout, block, "input_calibration", &other, &absent);
         return FP4_OK;
     }
     block->has_topk_weights = is_recorded(layout, block, "topk_weights", &other, &absent);

@@ -20,7 +20,10 @@ typedef struct {
     fp4_texts recipes; /* these three are for `export`, and for `check` with `for_export` */
     const char *min_sqnr;
     bool separate, for_export;
-    char *line; /* the whole command line, quoted for a shell */
+    const char *tokens, *context, *format, *spare, *launcher; /* Python reads these six again */
+    bool rank;
+    fp4_texts words; /* all of them, from the command's name on */
+    char *line;      /* the whole command line, quoted for a shell */
 } fp4_command_line;
 
 typedef struct {
@@ -41,6 +44,9 @@ fp4_exit fp4_command_selftest(const fp4_command_line *arguments);
 fp4_exit fp4_command_export(const fp4_command_line *arguments);
 fp4_exit fp4_command_merge(const fp4_command_line *arguments);
 fp4_exit fp4_command_compare(const fp4_command_line *arguments);
+
+/* For `capture`, `evaluate` and `quantize`. It returns only if Python cannot be started. */
+fp4_exit fp4_command_python(const fp4_command_line *arguments);
 
 /* --- Parses a command's flags. One table in flags.c drives both the parser and --help. */
 

@@ -26,7 +26,7 @@ static const flag flags[] = {
     {"job", "JOB", TEXT, AT(job.output), .letter = 'o',
      .help = "a new file for the job, in place of standard output"},
     {"activations", "FILE", TEXT, AT(activations),
-     .help = "what scripts/capture.py recorded, in place of random inputs"},
+     .help = "what `fp4run capture` recorded, in place of random inputs"},
     {"backend", BACKENDS, TEXT, AT(backend), .help = "auto takes a GPU where there is one"},
     {"kernel", "NAME", TEXT, AT(kernel),
      .help = "a kernel, or a family such as sm90, or all; see `fp4run devices`"},
@@ -75,6 +75,17 @@ static const flag flags[] = {
      .help = "let weights that a server fuses differ in scale and format"},
     {"min-sqnr", "DB", TEXT, AT(min_sqnr),
      .help = "leave the layers whose output SQNR is lower unquantized"},
+    {"tokens", "N", TEXT, AT(tokens), .help = "the first so many of TEXT, which must have them"},
+    {"context", "N", TEXT, AT(context), .help = "tokens in each window (default 512)"},
+    {"rank", "", SWITCH, AT(rank), .help = "also measure the KL that each layer costs alone"},
+    {"json", "", SWITCH, AT(json), .key = "json-candidates",
+     .help = "print an array with an object for each candidate"},
+    {"format", "nvfp4|nvfp4a16|mxfp4", TEXT, AT(format),
+     .help = "W4A4 in NVFP4 (the default), W4A16 in it, or W4A4 in MXFP4"},
+    {"spare", "SHARE", TEXT, AT(spare),
+     .help = "keep up to that share of the weights in bf16, where they cost most"},
+    {"launcher", "COMMAND", TEXT, AT(launcher),
+     .help = "start the job's ranks with it, as in 'srun --mpi=pmix'"},
     {"help", "", SWITCH, AT(help), .letter = 'h', .help = "print this"},
 };
 
@@ -188,7 +199,8 @@ static char *command_line(int argc, char **argv)
 fp4_status fp4_parse_command_line(const fp4_command *command, int argc, char **argv,
                                   fp4_command_line *arguments, fp4_error *err)
 {
-    *arguments = (fp4_command_line){.backend = "auto", .line = command_line(argc, argv)};
+    *arguments = (fp4_command_line){
+        .backend = "auto", .words = {(const char **)argv, argc}, .line = command_line(argc, argv)};
     const fp4_status status = read_flags(command, argc, argv, arguments, err);
     const fp4_texts *operands = &arguments->operands;
     if (status || arguments->help) return status;

@@ -52,8 +52,11 @@ static void put_inputs(FILE *out, const fp4_model_layout *layout, const fp4_mode
         if (routed) fprintf(out, " rows = { groups = %d; skew = 1.0; };", model->experts);
         return;
     }
-    fprintf(out, "\n    input = \"x:/layers/{i}%s/%s\";", block->captured,
-            is_middle ? "middle" : "input");
+    const char *tensor = is_middle ? "middle" : "input";
+    fprintf(out, "\n    input = \"x:/layers/{i}%s/%s\";", block->captured, tensor);
+    if (block->has_calibration)
+        fprintf(out, "\n    calibration = \"x:/layers/{i}%s/%s_calibration\";", block->captured,
+                tensor);
     if (block->kind == FP4_FFN_PER_EXPERT) fprintf(out, " groups = %d;", model->experts);
     if (routed) fputs("\n    topk_ids = \"x:/layers/{i}/topk_ids\";", out);
     if (block->has_topk_weights) fputs(" topk_weights = \"x:/layers/{i}/topk_weights\";", out);
@@ -177,7 +180,7 @@ static void put_caveats(FILE *out, const fp4_model_layout *layout)
     if (!layout->activations)
         fputs("# The inputs are Gaussian and any routing is drawn, so only the weights' errors are "
               "the model's.\n# For real ones, which an export of NVFP4 needs, run "
-              "scripts/capture.py with --activations-only.\n",
+              "`fp4run capture`.\n",
               out);
     if (!layout->mxfp4_inputs)
         fputs("# These MXFP4 weights get MXFP4 inputs, but config.json gives some of them others.\n"

@@ -4,10 +4,11 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import time
 
 import pytest
-from conftest import ROOT
+from conftest import BUILD, ROOT
 from whole_runs import LAYERS, SAVE_ALL, tensors
 
 SMALL = ["--ntasks-per-node=2", "--cpus-per-task=1"]
@@ -223,3 +224,15 @@ def test_node_acceptance(slurm):
     rows = json.loads((slurm.folder.path / f"accept-{bad}.json").read_text())
     assert [row["uuid"] for row in rows if row["verdict"] == "slow"] == ["GPU-n21"]
     assert "GPU-n21" in (slurm.folder.path / f"accept-{bad}.html").read_text()
+
+
+def test_a_study_fits_its_layers_on_all_nodes(slurm):
+    if BUILD.name.endswith("sanitized"):
+        pytest.skip("a plain Python cannot load a sanitized library")
+    pytest.importorskip("families").save_family("llama", slurm.folder.path / "model")
+    python = {"FP4RUN_PYTHON": sys.executable, "PYTHONPATH": str(ROOT / "python")}
+    words = "model", ROOT / "README.md", "new", "--tokens=512"
+    job = slurm.submit([*SMALL, GPUS, "--nodes=2"], "quantize", *words, **python)
+    assert slurm.statuses(job) == [0], slurm.log()
+    slurm.folder.out = slurm.folder.path / "new-study/job-result.h5"
+    assert slurm.uuids() == ALL_GPUS and (slurm.folder.path / "new/config.json").exists()

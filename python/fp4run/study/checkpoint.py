@@ -1,0 +1,83 @@
+"""The tensors of a checkpoint folder, by name."""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import torch
+
+from fp4run.study.system import StudyError, appearing, read_json
+
+INDEX, SINGLE = "model.safetensors.index.json", "model.safetensors"
+OTHER_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx", ".h5", ".msgpack")
+
+Edit = Callable[[torch.Tensor], torch.Tensor]
+
+
+class Checkpoint:
+    """Its tensors are mapped, so reading one takes no memory of the process's own."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        if not (folder / "config.json").is_file():
+            raise StudyError(f"{folder}: it has no config.json; name a checkpoint folder")
+        self.config = read_json(folder / "config.json")
+        if (folder / INDEX).is_file():
+            self.shards: dict[str, str] = read_json(folder / INDEX).get("weight_map", {})
+        else:
+            self.shards = dict.fromkeys(self._open(SINGLE).keys(), SINGLE)
+        self._files = {shard: self._open(shard) for shard in set(self.shards.values())}
+
+    def _open(self, shard: str) -> Any:
+        try:
+            return safetensors.safe_open(self.folder / shard, "pt")
+        except (OSError, safetensors.SafetensorError) as error:
+            text = f"{self.folder / shard}: {error}; copy or download the checkpoint again"
+            raise StudyError(text) from error
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.shards
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        with contextlib.suppress(KeyError, safetensors.SafetensorError):
+            return self._files[self.shards[name]].get_tensor(name)
+        raise StudyError(f"{self.folder}: it lacks {name}; copy or download the checkpoint again")
+
+    @property
+    def quantization(self) -> dict[str, Any]:
+        nested = self.config.get("text_config") or {}
+        return self.config.get("quantization_config") or nested.get("quantization_config") or {}
+
+    def size(self) -> int:
+        return sum((self.folder / shard).stat().st_size for shard in self._files)
+
+    def stamp(self) -> dict[str, list[int]]:
+        """What changes if the checkpoint does."""
+        names = ["config.json", *sorted(self._files)]
+        statuses = {name: (self.folder / name).stat() for name in names}
+        return {name: [own.st_size, own.st_mtime_ns] for name, own in statuses.items()}
+
+    def copy(self, folder: Path, edits: Mapping[str, Edit]) -> None:
+        """An edit keeps its tensor's shape and type, so it is written over the copy in place."""
+        with appearing(folder) as partial:
+            partial.mkdir()
+            for path in self.folder.iterdir():
+                if path.name in self._files or (
+                    path.is_file() and path.suffix not in OTHER_WEIGHTS
+                ):
+                    shutil.copyfile(path, partial / path.name)
+            for shard in self._files:
+                own = {name: edit for name, edit in edits.items() if self.shards[name] == shard}
+                self._overwrite(partial / shard, own)
+
+    def _overwrite(self, path: Path, edits: Mapping[str, Edit]) -> None:
+        with path.open("r+b") as file:
+            length = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(length))
+            for name, edit in edits.items():
+                file.seek(8 + length + header[name]["data_offsets"][0])
+                file.write(edit(self[name]).contiguous().view(torch.uint8).numpy())

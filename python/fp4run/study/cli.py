@@ -1,0 +1,80 @@
+"""Parses the three commands. runner/commands/flags.c has the same flags, for the program."""
+
+import argparse
+import errno
+import shlex
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+from fp4run.study.system import FAULT, USAGE, StudyError, say
+
+COMMANDS = ("capture", "evaluate", "quantize")
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def count(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text}: give a whole number, {least} or more")
+        return int(text)
+
+    return count
+
+
+def share(text: str) -> float:
+    if not 0 <= float(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text}: give a share from 0 to below 1, such as 0.1")
+    return float(text)
+
+
+def folder(text: str) -> Path:
+    if Path(text).name in ("", ".."):
+        raise argparse.ArgumentTypeError(f"{text}: give the name of a new folder")
+    return Path(text)
+
+
+def parser_for(command: str) -> argparse.ArgumentParser:
+    tokens, least = {"capture": (2048, 1), "evaluate": (16384, 2), "quantize": (32768, 16)}[command]
+    parser = argparse.ArgumentParser(f"fp4run {command}")
+    parser.set_defaults(default_tokens=tokens)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a checkpoint folder, or a Hugging Face name")
+    add("text", metavar="TEXT", type=Path, help="UTF-8 text, or a .jsonl of texts or chats")
+    add("--tokens", metavar="N", type=at_least(least), help=f"of TEXT (default: up to {tokens})")
+    add("--context", metavar="N", type=at_least(2), default=512, help="in a window (default 512)")
+    if command == "capture":
+        add("name", metavar="NAME", type=Path, help="for NAME.h5 and the job NAME.cfg")
+    elif command == "evaluate":
+        add("candidates", metavar="CANDIDATE", nargs="+", help="a folder, or RESULT.h5:RECIPE")
+        add("--rank", action="store_true", help="also measure the KL that each layer costs alone")
+        add("--json", action="store_true", help="print an array with an object for each candidate")
+    else:
+        add("new", metavar="NEW", type=folder, help="the checkpoint to write")
+        add("--format", choices=("nvfp4", "nvfp4a16", "mxfp4"), default="nvfp4")
+        add("--spare", metavar="SHARE", type=share, default=0.0, help="of weights to keep in bf16")
+        add("--launcher", metavar="COMMAND", type=shlex.split, default=[], help="for the job's run")
+    return parser
+
+
+def main(command: str, words: list[str]) -> int:
+    arguments = parser_for(command).parse_intermixed_args(words)
+    try:
+        from fp4run.study import commands  # only now, since PyTorch takes seconds to load
+
+        getattr(commands, command)(arguments)
+    except ModuleNotFoundError as error:
+        say(f"{command}: Python lacks {error.name}; run `pip install torch transformers h5py`")
+        return USAGE
+    except StudyError as error:
+        say(str(error))
+        return error.status
+    except OSError as error:
+        say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return FAULT if error.errno in FULL else USAGE
+    except MemoryError:
+        say("out of memory; give the process more, or lower --context")
+        return FAULT
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    return 0

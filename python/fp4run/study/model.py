@@ -1,0 +1,186 @@
+"""A causal model of transformers, which runs a block at a time.
+
+Its weights stay in their mapped files. Only the block that is running is on the device."""
+
+import contextlib
+import functools
+import itertools
+import re
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from fp4run.study.checkpoint import Checkpoint
+from fp4run.study.system import Progress, StudyError
+
+# Runs a block, given its number and its own forward() with the arguments bound.
+Runner = Callable[[int, Callable[[], Any]], Any]
+
+
+def just_run(index: int, forward: Callable[[], Any]) -> Any:
+    return forward()
+
+
+def counted(runner: Runner, progress: Progress) -> Runner:
+    def run(index: int, forward: Callable[[], Any]) -> Any:
+        output = runner(index, forward)
+        progress.advance()
+        return output
+
+    return run
+
+
+@contextlib.contextmanager
+def replaced(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> Iterator[None]:
+    """Gives each parameter or buffer other values for a while."""
+    with contextlib.ExitStack() as stack:
+        for tensor, values in pairs:
+            stack.callback(setattr, tensor, "data", tensor.data)
+            tensor.data = values
+        yield
+
+
+def tensors_of(module: torch.nn.Module) -> list[torch.Tensor]:
+    return list(itertools.chain(module.parameters(), module.buffers()))
+
+
+def hidden_of(output: Any) -> torch.Tensor:
+    """From what a block returns."""
+    return output if isinstance(output, torch.Tensor) else output[0]
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+
+
+def decoding_options(config: Any) -> dict[str, Any]:
+    """The kernels of these two formats hide the routing, so transformers is to decode them."""
+    method = (getattr(config, "quantization_config", None) or {}).get("quant_method")
+    decoded = {"mxfp4": transformers.Mxfp4Config, "fp8": transformers.FineGrainedFP8Config}
+    return {"quantization_config": decoded[method](dequantize=True)} if method in decoded else {}
+
+
+def read_config(name: str) -> Any:
+    if Path(name).exists() and not (Path(name) / "config.json").is_file():
+        raise StudyError(f"{name}: it has no config.json; name a checkpoint folder")
+    try:
+        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        fix = "name a model that transformers knows, by its folder or its Hugging Face name"
+        raise StudyError(f"{name}: {first_line(error)}; {fix}") from error
+
+
+def load_tokenizer(name: str) -> Any:
+    read_config(name)
+    try:
+        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        raise StudyError(f"{name}: {first_line(error)}; put its tokenizer beside it") from error
+
+
+def load_module(name: str) -> Any:
+    config = read_config(name)
+    multimodal = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    causal = multimodal or type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    if config.is_encoder_decoder or not causal:
+        raise StudyError(f"{name}: {config.model_type} is not a causal model; name one that is")
+    auto = "AutoModelForImageTextToText" if multimodal else "AutoModelForCausalLM"
+    try:
+        module, found = getattr(transformers, auto).from_pretrained(
+            name, dtype=torch.bfloat16, output_loading_info=True, **decoding_options(config)
+        )
+    except Exception as error:  # each library below it has kinds of its own
+        raise StudyError(f"{name}: {first_line(error)}; transformers must load it") from error
+    if found["missing_keys"]:
+        raise StudyError(f"{name}: it lacks {min(found['missing_keys'])}; name a whole model")
+    return module.requires_grad_(False)
+
+
+def checkpoint_folder(name: str) -> Path:
+    if Path(name).is_dir():
+        return Path(name)
+    return Path(transformers.utils.cached_file(name, "config.json")).parent
+
+
+def find_blocks(module: Any, name: str) -> tuple[str, torch.nn.ModuleList]:
+    count = getattr(module.config.get_text_config(), "num_hidden_layers", None)
+    decoder = set(module.get_decoder().modules())
+    for path, own in module.named_modules():
+        if own in decoder and isinstance(own, torch.nn.ModuleList) and len(own) == count:
+            return path, own
+    raise StudyError(f"{name}: it has no list of `num_hidden_layers` blocks; name another model")
+
+
+class Model:
+    def __init__(self, name: str, dtype: torch.dtype = torch.bfloat16) -> None:
+        """It has bf16 weights, and computes in `dtype`."""
+        self.name, self.dtype = name, dtype
+        self.module = load_module(name)
+        self.config = self.module.config.get_text_config()
+        self.checkpoint = Checkpoint(checkpoint_folder(name))
+        self.device = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+        self._wrappers = rf"^(model\.|language_model\.|{self.module.base_model_prefix}\.)*"
+        path, self.blocks = find_blocks(self.module, name)
+        self._prefix = f"{self.key(path)}."
+        self._runner: Runner = just_run
+        self._known: tuple[int, Any] = (0, None)
+        self._last: Any = None
+        inside = set(tensors_of(self.blocks))
+        for tensor in tensors_of(self.module):
+            if tensor not in inside:
+                tensor.data = self.on_device(tensor.data)
+        for index, block in enumerate(self.blocks):
+            block.forward = functools.partial(self._forward_block, index, block.forward)
+
+    def key(self, name: str) -> str:
+        """A tensor's name without the wrappers in which checkpoints and loaders differ."""
+        return re.sub(self._wrappers, "", name)
+
+    def split(self, name: str) -> tuple[int | None, str]:
+        """The number of a tensor's or module's block, if it is in one, and the rest of its key."""
+        found = re.fullmatch(rf"{re.escape(self._prefix)}(\d+)\.(.*)", self.key(name))
+        inside = found and int(found[1]) < len(self.blocks)
+        return (int(found[1]), found[2]) if found and inside else (None, self.key(name))
+
+    def on_device(self, values: torch.Tensor) -> torch.Tensor:
+        return values.to(self.device, self.dtype if values.dtype == torch.bfloat16 else None)
+
+    def check_tokens(self, ids: torch.Tensor, context: int) -> None:
+        longest = getattr(self.config, "max_position_embeddings", None) or context
+        if min(context, len(ids)) > longest:
+            raise StudyError(f"{self.name}: it takes {longest} tokens at once; lower --context")
+        if int(ids.max()) >= len(self.module.get_input_embeddings().weight):
+            raise StudyError(f"{self.name}: it has no token {int(ids.max())}; mend its tokenizer")
+
+    def _forward_block(self, index: int, forward: Any, *arguments: Any, **keywords: Any) -> Any:
+        start, output = self._known
+        if index >= start:
+            tensors = tensors_of(self.blocks[index])
+            with replaced((tensor, self.on_device(tensor.data)) for tensor in tensors):
+                output = self._runner(index, functools.partial(forward, *arguments, **keywords))
+        self._last = output
+        return output
+
+    def _call(self, ids: torch.Tensor, runner: Runner, known: tuple[int, Any], kept: int) -> Any:
+        self._runner, self._known = runner, known
+        with torch.no_grad():
+            return self.module(input_ids=ids.to(self.device), use_cache=False, logits_to_keep=kept)
+
+    def run(
+        self, ids: torch.Tensor, runner: Runner = just_run, known: tuple[int, Any] = (0, None)
+    ) -> Any:
+        """Gives the last block's output. `known` is the block to start at, and the output of the
+        one before it."""
+        self._call(ids, runner, known, 1)
+        return self._last
+
+    def log_probabilities(self, ids: torch.Tensor, output: Any, window: int) -> torch.Tensor:
+        """[tokens, vocabulary], for one window of a batch that has been run. A whole batch's would
+        take more memory than all else."""
+        hidden = hidden_of(output)[window, None]
+        own = hidden if isinstance(output, torch.Tensor) else (hidden, *output[1:])
+        logits = self._call(ids[window, None], just_run, (len(self.blocks), own), 0).logits
+        return logits[0].float().log_softmax(-1)

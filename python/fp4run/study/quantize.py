@@ -1,0 +1,225 @@
+"""`fp4run quantize`: a whole study. Each step leaves a file, and is skipped if that is there."""
+
+import contextlib
+import dataclasses
+import fcntl
+import hashlib
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fp4run.study import page
+from fp4run.study.candidate import Candidate
+from fp4run.study.capture import capture, family_blocks
+from fp4run.study.checkpoint import Checkpoint
+from fp4run.study.evaluate import SMOOTHED, evaluate
+from fp4run.study.model import Model, checkpoint_folder
+from fp4run.study.ranking import Cost, choose_spared, rank
+from fp4run.study.smoothing import smooth
+from fp4run.study.system import (
+    StudyError,
+    call_program,
+    check_can_create,
+    read_json,
+    remove,
+    run_job,
+    say,
+    write_json,
+    write_text,
+)
+from fp4run.study.text import batches
+
+RECIPES = {
+    "nvfp4": 'base = "nvfp4-gptq"; input_amax = "calibrated";',
+    "nvfp4a16": 'base = "nvfp4-gptq"; inputs = "none";',
+    "mxfp4": 'base = "mxfp4-gptq";',
+}
+SMOOTHING_TOKENS = 8192
+RANKING_TOKENS = 512, 2048  # where the ranking is only shown, and where layers are spared by it
+
+
+@dataclasses.dataclass
+class Study:
+    model: str
+    ids: torch.Tensor
+    context: int
+    new: Path
+    format: str
+    spare: float
+    launcher: Sequence[str]
+
+    def __post_init__(self) -> None:
+        self.folder = self.new.with_name(f"{self.new.name}-study")
+        self.smoothed, self.job = self.folder / SMOOTHED, self.folder / "job.cfg"
+        self.result = self.folder / "job-result.h5"
+        # As the runner splits the tokens of experts, so that nothing is fitted to the others.
+        fitted = len(self.ids) * 7 // 8
+        self.calibration, self.held_out = self.ids[:fitted], self.ids[fitted:]
+
+    def sample(self, tokens: int) -> list[torch.Tensor]:
+        """Whole windows, from all over the calibration."""
+        count = max(len(self.calibration) // self.context, 1)
+        windows = self.calibration[: count * self.context].view(count, -1)
+        wanted = min(max(tokens // self.context, 1), count)
+        return batches(windows[torch.arange(wanted) * count // wanted].flatten(), self.context)
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        """Makes the folder, or checks that what is in it is this study's."""
+        settings = {
+            "the model's files": Checkpoint(checkpoint_folder(self.model)).stamp(),
+            "the tokens": hashlib.sha256(self.ids.numpy().tobytes()).hexdigest(),
+            "--context": self.context,
+            "--format": self.format,
+        }
+        record = self.folder / "study.json"
+        self.folder.mkdir(exist_ok=True)
+        with (self.folder / "study.lock").open("w") as lock:
+            self._lock(lock)
+            if not record.exists():
+                write_json(record, settings)
+            earlier = read_json(record)
+            if changed := [name for name, own in settings.items() if earlier.get(name) != own]:
+                raise StudyError(
+                    f"{self.folder}: it has a study that differs in {' and '.join(changed)}; "
+                    "remove it, or choose another name"
+                )
+            yield
+
+    def _lock(self, file: Any) -> None:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise StudyError(f"{self.folder}: another run is using it; wait for that") from None
+        except OSError as error:
+            say(f"warning: {self.folder} cannot be locked: {error.strerror}; start no second run")
+
+    def check_names(self) -> None:
+        """A checkpoint that is there must be this study's own."""
+        chosen = self.folder / "chosen.json"
+        if not (chosen.exists() and read_json(chosen)["spare"] == self.spare):
+            check_can_create(self.new)
+        if any(own.name != "study.lock" for own in self.folder.glob("*")) and not any(
+            self.folder.glob("study.json*")
+        ):
+            raise StudyError(f"{self.folder}: it is not a study; move it, or choose another name")
+
+    def smooth(self, model: Model) -> None:
+        def note(folds: Any) -> None:
+            write_json(self.folder / "smoothing.json", folds)
+            for name, blocks in folds["skipped"].items():
+                say(f"smoothing skips {name} in {len(blocks)} blocks, where it would not be exact")
+
+        smooth(model, self.sample(SMOOTHING_TOKENS)[0], self.smoothed, note)
+
+    def _set_recipe(self, job: str) -> str:
+        recipe = f'recipes = ( {{ name = "{self.format}"; {RECIPES[self.format]} }} );'
+        job = re.sub(r"^(# Every layer runs.*\n#.*\n)?recipes = .*", recipe, job, flags=re.M)
+        unscaled = self.format == "mxfp4"
+        return re.sub(r"^shared_scale = .*\n", "", job, flags=re.M) if unscaled else job
+
+    def capture(self) -> None:
+        calibration, rest = (
+            batches(own, self.context) for own in (self.calibration, self.held_out)
+        )
+        tensors = self.folder / "activations.h5"
+        capture(Model(str(self.smoothed)), rest, tensors, self.job, calibration, self._set_recipe)
+
+    def report(self, *flags: str) -> list[dict[str, Any]]:
+        return list(json.loads(call_program("report", "--json", *flags, "--", self.result)[0]))
+
+    def unloadable(self, kind: str) -> list[str]:
+        """The layers that no loader takes in this format."""
+        block = 32 if self.format == "mxfp4" else 16
+        return [
+            row["layer"]
+            for row in self.report()
+            if row["k"] % block
+            or (row["op"] == "mlp" and row["n"] % block)
+            or (kind == "gpt_oss" and row["op"] != "mlp")
+        ]
+
+    def export(self, folder: Path, spared: Sequence[str]) -> str:
+        flags = [f"--recipe={name}=none" for name in spared]
+        operands = self.result, self.smoothed, folder
+        return call_program("export", f"--recipe={self.format}", *flags, "--", *operands)[1]
+
+    def costs(self, unspared: Path) -> list[Cost]:
+        tokens = RANKING_TOKENS[self.spare > 0]
+        path = self.folder / f"costs-{tokens}.json"
+        if not path.exists():
+            model = Model(str(self.smoothed), torch.float32)
+            costs = rank(model, self.sample(tokens), Candidate(model, unspared))
+            write_json(path, [dataclasses.asdict(cost) for cost in costs])
+        return [Cost(**cost) for cost in read_json(path)]
+
+    def measure(self, folders: Sequence[Path]) -> list[dict[str, Any]]:
+        model = Model(self.model)
+        candidates = [Candidate(model, folder) for folder in folders]
+        measured = evaluate(model, batches(self.held_out, self.context), candidates)
+        return [
+            {"bytes": candidate.checkpoint.size(), **figures}
+            for candidate, figures in zip(candidates, measured, strict=True)
+        ]
+
+    def finish(self, source: Checkpoint) -> dict[str, Any]:
+        """From the result to the checkpoint and its page."""
+        unspared, left = self.folder / "unspared", self.unloadable(source.config["model_type"])
+        remove(unspared)
+        self.export(unspared, left)
+        costs = self.costs(unspared)
+        spared = [cost.layer for cost in choose_spared(costs, self.spare)]
+        write_json(self.folder / "chosen.json", {"spare": self.spare, "bf16": left + spared})
+        if left:
+            say(f"{len(left)} layers stay in bf16, since loaders do not take them in {self.format}")
+        if not self.new.exists():
+            sys.stderr.write(self.export(self.new, left + spared))
+        measured = self.measure([unspared, self.new] if spared else [self.new])
+        remove(unspared)
+        findings = page.Findings(
+            *(self.model, self.format, len(self.calibration), source.size(), measured, costs),
+            *(spared, left, read_json(self.folder / "smoothing.json")),
+            *(self.report(), self.report("--by-expert") if self._has_experts(costs) else []),
+        )
+        write_text(self.folder / "study.html", page.render(findings))
+        return measured[-1]
+
+    @staticmethod
+    def _has_experts(costs: Sequence[Cost]) -> bool:
+        return any(cost.layer.startswith("moe") for cost in costs)
+
+    def run(self) -> dict[str, Any]:
+        self.check_names()
+        model = Model(self.model, torch.float32)
+        source = model.checkpoint
+        check_source(model, self.format)
+        model.check_tokens(self.ids, self.context)
+        with self.opened():
+            if not self.smoothed.exists():
+                self.smooth(model)
+            del model
+            if not self.job.exists():
+                self.capture()
+            run_job(self.job, self.launcher)
+            return self.finish(source)
+
+
+def check_source(model: Model, format: str) -> None:
+    """What `export` would refuse only after the long part."""
+    kind = model.config.model_type
+    if model.checkpoint.quantization.get("quant_method", "fp8") != "fp8":
+        raise StudyError(f"{model.name}: it is quantized already; name its bf16 or FP8 original")
+    if kind == "gpt_oss" and format != "mxfp4":
+        raise StudyError(f"{model.name}: loaders take gpt-oss only in MXFP4; add --format mxfp4")
+    linear = any(isinstance(own, torch.nn.Linear) for own in model.blocks.modules())
+    if kind == "deepseek_v4" or not linear:
+        raise StudyError(
+            f"{model.name}: no loader would take a {kind} model as it is studied; `fp4run capture` "
+            "and `fp4run run` still measure its layers"
+        )
+    family_blocks(model)
