@@ -2,6 +2,7 @@
 
 import html
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -69,12 +70,20 @@ def estimated_curve(findings: Findings) -> list[tuple[float, float]]:
     return [(x, (first["kl"] or 0) * (1 - y / total)) for x, y in zip(sizes, shares, strict=True)]
 
 
+def axis_end(largest: float) -> float:
+    """A little above it, such that a quarter of it is a round number."""
+    power = 10.0 ** math.floor(math.log10(largest or 1) - 1)
+    ends = (4 * step * power for step in (3, 4, 5, 6, 8, 10, 15, 20, 25, 30))
+    return next(end for end in ends if end >= 1.1 * largest)
+
+
 def chart(findings: Findings) -> str:
     curve = estimated_curve(findings)
     points = {"bf16": (findings.source_bytes, 0.0)}
     for label, own in zip(findings.labels, findings.measured, strict=True):
         points[label] = own["bytes"], own["kl"] or 0
-    right, top = (1.1 * max(own) or 1 for own in zip(*curve, *points.values(), strict=True))
+    sizes, kls = zip(*curve, *points.values(), strict=True)
+    right, top = MIB * axis_end(max(sizes) / MIB), axis_end(max(kls))
 
     def at(size: float, kl: float) -> tuple[int, int]:
         across, up = size / right * (WIDTH - 2 * MARGIN), kl / top * (HEIGHT - MARGIN - 20)
@@ -87,8 +96,8 @@ def chart(findings: Findings) -> str:
     for share in (step / 4 for step in range(5)):
         x, y = at(share * right, share * top)
         parts.append(f'<line x1="{MARGIN}" x2="{WIDTH - MARGIN}" y1="{y}" y2="{y}"/>')
-        parts.append(text(MARGIN - 6, y + 4, f"{share * top:.2g}", "end"))
-        parts.append(text(x, HEIGHT - MARGIN + 18, f"{share * right / MIB:.4g}"))
+        parts.append(text(MARGIN - 6, y + 4, f"{share * top:.3g}", "end"))
+        parts.append(text(x, HEIGHT - MARGIN + 18, f"{share * right / MIB:g}"))
     path = " ".join("{},{}".format(*at(*point)) for point in curve)
     parts.append(f'<polyline points="{path}"/>')
     for label, point in points.items():
