@@ -61,6 +61,7 @@ def replace_kernel_choices():
     replace(f"{experts}_w4a4_nvfp4", "select_nvfp4_moe_backend", no_backend)
     replace(f"{experts}_w8a8_fp8", "select_fp8_moe_backend", no_backend)
     replace("mxfp4", "select_mxfp4_moe_backend", no_backend)
+    replace("mxfp4", "select_deepseek_v4_mxfp4_moe_backend", no_backend)  # also for W4A8
     registry._run_in_subprocess = lambda call: call()
 
     def only_a_worker(config):  # the platform's own check wants triton-cpu, which loading does not
