@@ -135,6 +135,31 @@ def test_a_result_measures_as_its_export_does_and_the_model_as_itself(done):
     assert kl[0] == kl[1] > 0 and kl[2] == kl[3] > 0 and kl[4] == 0
 
 
+def test_fused_layers_take_the_largest_stored_scale_as_in_vllm(done, tmp_path):
+    tensors, scale = (
+        load_tensors(done / "nearest"),
+        "model.layers.0.mlp.{}_proj.weight_global_scale",
+    )
+    for name, roles in ("apart", ["gate"]), ("served", ["gate", "up"]):
+        larger = {scale.format(role): 3 * tensors[scale.format(role)] for role in roles}
+        save_tensors(shutil.copytree(done / "nearest", tmp_path / name), tensors | larger)
+    folders = tmp_path / "apart", tmp_path / "served", done / "nearest"
+    apart, served, sound = (own["kl"] for own in evaluate(done / "model", *folders))
+    assert apart == served != sound
+
+
+def test_a_checkpoint_as_modelopt_stores_it_measures_the_same(done, tmp_path):
+    new, tensors = shutil.copytree(done / "nearest", tmp_path / "new"), {}
+    names = {"weight_global_scale": "weight_scale_2", "input_global_scale": "input_scale"}
+    for name, values in load_tensors(new).items():
+        module, _, part = name.removesuffix("_packed").rpartition(".")
+        tensors[f"{module}.{names.get(part, part)}"] = 1 / values[0] if part in names else values
+    save_tensors(new, tensors)
+    edit_config(new, quantization_config={"quant_method": "modelopt", "quant_algo": "NVFP4"})
+    theirs, ours = evaluate(done / "model", new, done / "nearest")
+    assert theirs["kl"] == ours["kl"]
+
+
 def test_the_ranking_names_the_layer_that_broke_a_model(done, tmp_path):
     broken = shutil.copytree(done / "nearest", tmp_path / "broken")
     tensors = load_tensors(broken)
@@ -220,7 +245,7 @@ def test_sparing_keeps_to_its_share_and_reuses_the_fit(done, tmp_path):
     assert 0.2 < sum(spared) / sum(linear.values()) <= 0.3
     less, more = evaluate(done / "model", tmp_path / "new", done / "new")
     assert less["kl"] < 0.8 * more["kl"]
-    assert "<td>bf16</td>" in (tmp_path / "new-study/study.html").read_text()
+    assert "<td>bf16</td>\n" in (tmp_path / "new-study/study.html").read_text()
 
 
 def test_names_stay_text_on_the_page(tmp_path):

@@ -55,3 +55,7 @@ def test_pip_installs_the_package_and_the_program(run, tmp_path, source):
     (tmp_path / "job.cfg").write_text(JOB)
     assert " done, 0 failed" in run("fp4run", "run", "job.cfg")
     assert run("python", "-m", "fp4run", "--version") == run("fp4run", "--version")
+    if source == "folder":
+        pytest.importorskip("families").save_family("llama", tmp_path / "model")
+        words = "model", ROOT / "README.md", "new", "--tokens=512"
+        assert "new-study/study.html" in run("fp4run", "quantize", *words)
