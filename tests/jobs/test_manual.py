@@ -64,6 +64,7 @@ class Reader:
             (folder.path / name).symlink_to(ROOT / name)
         (folder.path / "build").symlink_to(BUILD)
         self.env = {**folder.env, "PATH": f"{BUILD}:{folder.env['PATH']}"}
+        self.env |= {"FP4RUN_PYTHON": sys.executable, "PYTHONPATH": str(ROOT / "python")}
         self.env["ASAN_OPTIONS"] = "detect_leaks=0"  # Open MPI has its own
 
     def type(self, line):
@@ -140,14 +141,13 @@ def test_storing_bits(reader):
 def test_the_pytorch_modules(reader):
     """Two NVFP4 operands of 20.4 dB each leave 17.4 dB, which is an error of 0.135."""
     pytest.importorskip("torch")
-    reader.env["PYTHONPATH"] = str(ROOT / "python")
     error, block = reader.run_python("docs/library.md").splitlines()
     assert float(error.split()[-1]) == pytest.approx(0.135, abs=0.011) and "[16, 256]" in block
 
 
 def test_the_readme(reader):
     save_tiny_model(reader, "MODEL")
-    assert '"status": "done"' in reader.follow("README.md")
+    assert len(re.findall(r"^smol-nvfp4 +0\.\d+", reader.follow("README.md"), re.M)) == 2
 
 
 def test_the_checkpoints_page(reader):
@@ -158,9 +158,13 @@ def test_the_checkpoints_page(reader):
 
 
 def test_the_study(reader):
-    pytest.importorskip("compressed_tensors")
+    """Its first commands are the README's."""
     save_tiny_model(reader, "smol")
-    assert re.search(r"smol-nvfp4\D+\d", reader.follow("docs/study.md"))
+    said = reader.follow("docs/study.md", r"fp4run (?!.*smol-nvfp4)")
+    assert (
+        re.search(r"h5:nvfp4-gptq +0\.\d+", said) and (reader.folder.path / "smol-mixed").is_dir()
+    )
+    assert command_lines("docs/study.md")[1:3] == command_lines("README.md")[3:5]
 
 
 def test_the_manual_pages_example(reader):
