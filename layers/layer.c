@@ -92,11 +92,11 @@ static void lay_out_workspace(fp4_layer *layer)
 static fp4_status build(fp4_layer *layer, const fp4_layer_desc *desc, fp4_queue *queue,
                         fp4_error *err)
 {
-    const fp4_weights *const weights[] = {desc->weights, desc->down, NULL};
-    fp4_status status = FP4_OK;
-    for (int i = 0; !status && weights[i]; i++) {
-        status = start_gemm(layer, desc, weights[i], i, err);
-        if (!status) status = plan_gemm(layer, weights[i], &layer->gemms[i], queue, err);
+    fp4_status status = start_gemm(layer, desc, desc->weights, 0, err);
+    if (!status) status = plan_gemm(layer, desc->weights, &layer->gemms[0], queue, err);
+    if (!status && desc->down) {
+        status = start_gemm(layer, desc, desc->down, 1, err);
+        if (!status) status = plan_gemm(layer, desc->down, &layer->gemms[1], queue, err);
     }
     if (!status && desc->group_rows && desc->grouping != FP4_TOP_K)
         status =
