@@ -39,9 +39,6 @@ class Checkpoint:
             text = f"{self.folder / shard}: {error}; copy or download the checkpoint again"
             raise StudyError(text) from error
 
-    def __contains__(self, name: str) -> bool:
-        return name in self.shards
-
     def __getitem__(self, name: str) -> torch.Tensor:
         with contextlib.suppress(KeyError, safetensors.SafetensorError):
             return self._files[self.shards[name]].get_tensor(name)

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from fp4run.study.system import FAULT, USAGE, StudyError, say
 
-COMMANDS = ("capture", "evaluate", "quantize")
+# The default number, and the least. Of 16, `quantize` keeps 2 aside.
+TOKENS = {"capture": (2048, 1), "evaluate": (16384, 2), "quantize": (32768, 16)}
+COMMANDS = tuple(TOKENS)
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
@@ -35,9 +37,9 @@ def folder(text: str) -> Path:
 
 
 def parser_for(command: str) -> argparse.ArgumentParser:
-    tokens, least = {"capture": (2048, 1), "evaluate": (16384, 2), "quantize": (32768, 16)}[command]
+    tokens, least = TOKENS[command]
     parser = argparse.ArgumentParser(f"fp4run {command}")
-    parser.set_defaults(default_tokens=tokens)
+    parser.set_defaults(default_tokens=tokens, least_tokens=least)
     add = parser.add_argument
     add("model", metavar="MODEL", help="a checkpoint folder, or a Hugging Face name")
     add("text", metavar="TEXT", type=Path, help="UTF-8 text, or a .jsonl of texts or chats")

@@ -23,7 +23,6 @@ from fp4run.study.text import batches, read_tokens
 
 FIGURES = {"kl": ".4f", "kl_error": ".4f", "kl_p99": ".3f", "top1": ".3f"}
 FIGURES |= {"perplexity": ".2f", "base_perplexity": ".2f", "tokens": "d"}
-LEAST_TO_QUANTIZE = 16  # tokens, of which 2 are kept aside
 SHOWN_LAYERS = 10
 
 
@@ -56,14 +55,14 @@ def capture(arguments: Namespace) -> None:
     tensors, job = Path(f"{stem}.h5"), Path(f"{stem}.cfg")
     check_can_create(tensors)
     check_can_create(job)
-    ids, model = tokens_of(arguments, 1), Model(arguments.model)
+    ids, model = tokens_of(arguments, arguments.least_tokens), Model(arguments.model)
     model.check_tokens(ids, arguments.context)
     capturing.capture(model, batches(ids, arguments.context), tensors, job)
     print(f"recorded {len(ids)} tokens; next: fp4run run {shlex.quote(str(job))}")
 
 
 def evaluate(arguments: Namespace) -> None:
-    ids, model = tokens_of(arguments, 2), Model(arguments.model)
+    ids, model = tokens_of(arguments, arguments.least_tokens), Model(arguments.model)
     model.check_tokens(ids, arguments.context)
     with contextlib.ExitStack() as stack:
         names = arguments.candidates
@@ -84,7 +83,7 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def quantize(arguments: Namespace) -> None:
-    ids = tokens_of(arguments, max(arguments.context, LEAST_TO_QUANTIZE))
+    ids = tokens_of(arguments, max(arguments.context, arguments.least_tokens))
     choices = arguments.format, arguments.spare, arguments.launcher
     study = Study(arguments.model, ids, arguments.context, arguments.new, *choices)
     print_figures([{"candidate": str(study.new), **study.run()}])

@@ -18,7 +18,7 @@ from fp4run.study.candidate import Candidate
 from fp4run.study.capture import capture, family_blocks
 from fp4run.study.checkpoint import Checkpoint
 from fp4run.study.evaluate import SMOOTHED, evaluate
-from fp4run.study.model import Model, checkpoint_folder
+from fp4run.study.model import Model
 from fp4run.study.ranking import Cost, choose_spared, rank
 from fp4run.study.smoothing import smooth
 from fp4run.study.system import (
@@ -69,10 +69,10 @@ class Study:
         return batches(windows[torch.arange(wanted) * count // wanted].flatten(), self.context)
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
+    def opened(self, source: Checkpoint) -> Iterator[None]:
         """Makes the folder, or checks that what is in it is this study's."""
         settings = {
-            "the model's files": Checkpoint(checkpoint_folder(self.model)).stamp(),
+            "the model's files": source.stamp(),
             "the tokens": hashlib.sha256(self.ids.numpy().tobytes()).hexdigest(),
             "--context": self.context,
             "--format": self.format,
@@ -133,12 +133,12 @@ class Study:
     def report(self, *flags: str) -> list[dict[str, Any]]:
         return list(json.loads(call_program("report", "--json", *flags, "--", self.result)[0]))
 
-    def unloadable(self, kind: str) -> list[str]:
+    def unloadable(self, rows: list[dict[str, Any]], kind: str) -> list[str]:
         """The layers that no loader takes in this format."""
         block = 32 if self.format == "mxfp4" else 16
         return [
             row["layer"]
-            for row in self.report()
+            for row in rows
             if row["k"] % block
             or (row["op"] == "mlp" and row["n"] % block)
             or (kind == "gpt_oss" and row["op"] != "mlp")
@@ -169,7 +169,8 @@ class Study:
 
     def finish(self, source: Checkpoint) -> dict[str, Any]:
         """From the result to the checkpoint and its page."""
-        unspared, left = self.folder / "unspared", self.unloadable(source.config["model_type"])
+        unspared, rows = self.folder / "unspared", self.report()
+        left = self.unloadable(rows, source.config["model_type"])
         remove(unspared)
         self.export(unspared, left)
         costs = self.costs(unspared)
@@ -181,17 +182,14 @@ class Study:
             sys.stderr.write(self.export(self.new, left + spared))
         measured = self.measure([unspared, self.new] if spared else [self.new])
         remove(unspared)
+        has_experts = any(cost.layer.startswith("moe") for cost in costs)
         findings = page.Findings(
             *(self.model, self.format, len(self.calibration), source.size(), measured, costs),
             *(spared, left, read_json(self.folder / "smoothing.json")),
-            *(self.report(), self.report("--by-expert") if self._has_experts(costs) else []),
+            *(rows, self.report("--by-expert") if has_experts else []),
         )
         write_text(self.folder / "study.html", page.render(findings))
         return measured[-1]
-
-    @staticmethod
-    def _has_experts(costs: Sequence[Cost]) -> bool:
-        return any(cost.layer.startswith("moe") for cost in costs)
 
     def run(self) -> dict[str, Any]:
         self.check_names()
@@ -199,7 +197,7 @@ class Study:
         source = model.checkpoint
         check_source(model, self.format)
         model.check_tokens(self.ids, self.context)
-        with self.opened():
+        with self.opened(source):
             if not self.smoothed.exists():
                 self.smooth(model)
             del model
