@@ -16,7 +16,7 @@ extern "C" {
 #endif
 
 /* Raise it when anything in this header, or in one that it includes, changes shape. */
-#define FP4_BACKEND_ABI 6
+#define FP4_BACKEND_ABI 7
 
 /* Asks a kernel for the variant that it expects to be fastest. */
 enum { FP4_BEST_VARIANT = -1 };

@@ -4,6 +4,7 @@
 #define FP4_KERNELS_FITTING_H
 
 #include "kernels/matrix.h"
+#include "quant/gptq.h"
 #include "quant/types.h"
 
 /* A Hessian of this many columns takes 64 GiB. */
@@ -19,7 +20,8 @@ typedef struct {
     fp4_matrix tokens;
     const fp4_fitted_matrix *matrices;
     int count;
-    uint32_t fallbacks; /* gets FP4_FIT_ bits ORed in */
+    fp4_bf16 token_amax; /* no token has NaN or Inf */
+    uint32_t fallbacks;  /* gets FP4_FIT_ bits ORed in */
 } fp4_fitting;
 
 #endif

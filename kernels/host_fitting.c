@@ -36,7 +36,7 @@ static fp4_status fit_copies(const fp4_device *device, fp4_fitting *fitting, fp4
 {
     fp4_status status = FP4_OK;
     fp4_fitted_matrix *copies = fp4_host_array(fitting->count, sizeof *copies, &status, err);
-    fp4_fitting copy = {fitting->tokens, copies, fitting->count};
+    fp4_fitting copy = {fitting->tokens, copies, fitting->count, fitting->token_amax};
     if (!status) status = download_values(device, &copy.tokens, host, err);
     for (int i = 0; !status && i < copy.count; i++) {
         copies[i] = fitting->matrices[i];

@@ -15,24 +15,48 @@ static fp4_status rotate(const fp4_operand **values, int hadamard, fp4_queue *qu
     return status ? status : fp4_convert(rotation, queue, err);
 }
 
+static fp4_status refuse_tokens(const fp4_operand *scanned, fp4_queue *queue, fp4_error *err)
+{
+    fp4_bf16 *maxima = NULL;
+    const fp4_status status = fp4_fetch(
+        queue, scanned->row_amax, scanned->rows * (int64_t)sizeof *maxima, (void **)&maxima, err);
+    long long row = 0;
+    while (!status && maxima[row] < FP4_BF16_INF) row++;
+    free(maxima);
+    if (status) return status;
+    return fp4_fail(err, FP4_ERR_INPUT, "row %lld of its calibration has NaN or Inf; replace them",
+                    row);
+}
+
+/* The tokens may lie in `conversion`; close it either way. */
+static fp4_status take_tokens(const fp4_operand *tokens, int hadamard, fp4_queue *queue,
+                              fp4_conversion *conversion, fp4_fitting *fitting, fp4_error *err)
+{
+    fp4_status status = fp4_conversion_open(conversion, queue, tokens, &fp4_recipes[FP4_RULE_NONE],
+                                            hadamard, NULL, err);
+    if (status) return status;
+    if (conversion->ranges->not_finite) return refuse_tokens(&conversion->source, queue, err);
+    if (hadamard) status = fp4_convert(conversion, queue, err);
+    if (status) return status;
+    fitting->tokens = fp4_host_matrix(hadamard ? &conversion->result : tokens, 0);
+    fitting->token_amax = conversion->ranges->amax;
+    return FP4_OK;
+}
+
 /* Solves for matrices that all have the calibration of `first`. */
 static fp4_status solve(const fp4_weight_matrix *first, int hadamard, fp4_queue *queue,
                         fp4_fitting *fitting, fp4_error *err)
 {
     const fp4_backend *backend = queue->device->backend;
     fp4_operand tokens = {0};
-    fp4_conversion rotation = {0};
-    const fp4_operand *rotated = &tokens;
+    fp4_conversion conversion = {0};
     fp4_status status = fp4_operand_start(&tokens, 1, &fp4_recipes[FP4_RULE_NONE], err);
     if (!status) {
         fp4_operand_add(&tokens, first->calibration, first->calibration_rows, first->k, first->k);
-        status = rotate(&rotated, hadamard, queue, &rotation, err);
+        status = take_tokens(&tokens, hadamard, queue, &conversion, fitting, err);
     }
-    if (!status) {
-        fitting->tokens = fp4_host_matrix(rotated, 0);
-        status = (backend->fit ? backend->fit : fp4_fit_on_host)(queue, fitting, err);
-    }
-    fp4_conversion_close(&rotation);
+    if (!status) status = (backend->fit ? backend->fit : fp4_fit_on_host)(queue, fitting, err);
+    fp4_conversion_close(&conversion);
     fp4_operand_free(&tokens);
     return status;
 }

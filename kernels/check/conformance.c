@@ -195,17 +195,31 @@ static void compute_reference(trial *t, const fp4_problem *problem)
     }
 }
 
+/* Each row has a judge of its own, so that the verdict is the same on any number of threads. */
+static fp4_judge judge_group(const trial *t, const fp4_gemm *gemm, const fp4_group *group,
+                             const void *output)
+{
+    fp4_judge whole = {.problem = &gemm->problem, .epsilon = gemm->kernel->epsilon};
+    fp4_judge *rows = fp4_calloc(group->m, sizeof *rows);
+#pragma omp parallel for if (group->m * group->n > 1 << 16)
+    for (int64_t row = 0; row < group->m; row++) {
+        fp4_judge own = whole;
+        for (int64_t column = 0, at = group->output + row * group->n; column < group->n;
+             column++, at++)
+            fp4_judge_add(&own, (fp4_dot[]){t->products[0][at], t->products[1][at]},
+                          fp4_load(output, at, gemm->problem.output_type), row, column);
+        rows[row] = own;
+    }
+    for (int64_t row = 0; row < group->m; row++) fp4_judge_join(&whole, &rows[row]);
+    free(rows);
+    return whole;
+}
+
 static fp4_status judge_output(const trial *t, const fp4_gemm *gemm, const void *output,
                                double *share, fp4_error *failure)
 {
-    const fp4_problem *problem = &gemm->problem;
-    for (int g = 0; g < problem->group_count; g++) {
-        const fp4_group *group = &problem->groups[g];
-        fp4_judge judge = {.problem = problem, .epsilon = gemm->kernel->epsilon};
-        for (int64_t row = 0, at = group->output; row < group->m; row++)
-            for (int64_t column = 0; column < group->n; column++, at++)
-                fp4_judge_add(&judge, (fp4_dot[]){t->products[0][at], t->products[1][at]},
-                              fp4_load(output, at, problem->output_type), row, column);
+    for (int g = 0; g < gemm->problem.group_count; g++) {
+        const fp4_judge judge = judge_group(t, gemm, &gemm->problem.groups[g], output);
         *share = fmax(*share, fp4_judge_share(&judge));
         const fp4_status status = fp4_judge_verdict(&judge, g, failure);
         if (status) return status;

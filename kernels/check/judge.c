@@ -74,6 +74,14 @@ void fp4_judge_add(fp4_judge *judge, const fp4_dot *products, double got, int64_
     judge->stray_wanted = wanted;
 }
 
+void fp4_judge_join(fp4_judge *judge, const fp4_judge *later)
+{
+    fp4_judge both = judge->has_stray ? *judge : *later;
+    both.error_squares = judge->error_squares + later->error_squares;
+    both.allowed_squares = judge->allowed_squares + later->allowed_squares;
+    *judge = both;
+}
+
 double fp4_judge_share(const fp4_judge *judge)
 {
     return judge->error_squares == 0 ? 0 : sqrt(judge->error_squares / judge->allowed_squares);

@@ -27,6 +27,9 @@ static inline fp4_dot fp4_with_bias(fp4_dot product, float bias)
 void fp4_judge_add(fp4_judge *judge, const fp4_dot *products, double got, int64_t row,
                    int64_t column);
 
+/* Adds another judge's outputs, which come later. */
+void fp4_judge_join(fp4_judge *judge, const fp4_judge *later);
+
 /* The error as a share of the bound; above 1, or NaN, is a failure. */
 double fp4_judge_share(const fp4_judge *judge);
 

@@ -7,11 +7,7 @@
 
 #include "kernels/cpu/hessian.h"
 
-/* A step is an NVFP4 block. The errors of a panel go to all later places in one product. */
-enum { ROWS = 64, STEP = FP4_NVFP4_BLOCK, PANEL = 128 };
-
-/* The scale bytes that NVFP4 tries, from the plain one, which keeps a tie. Twice the scale is 8. */
-static const int offsets[] = {0, 1, -1, 2, -2, 3, -3, 4, 5, 6, 7, 8};
+enum { ROWS = 64, STEP = FP4_GPTQ_STEP, PANEL = FP4_GPTQ_PANEL };
 
 typedef float lanes[ROWS];
 
@@ -32,13 +28,6 @@ typedef struct {
     lanes levels[STEP]; /* the codes' values */
     lanes cost;
 } trial;
-
-static inline float nearest_level(float x)
-{
-    const float size = fabsf(x) < 6 ? fabsf(x) : 6;
-    const float carry = size < 2 ? 0x1p22f : size < 4 ? 0x1p23f : 0x1p24f;
-    return copysignf(size + carry - carry, x);
-}
 
 static const float *feedback_at(const tile *self, int from, int to)
 {
@@ -65,7 +54,7 @@ FP4_VECTORIZED static void round_step(const tile *self, int first, trial *restri
         const float cost = self->hessian->cost[first + j], *weights = self->errors[first + j];
 #pragma omp simd
         for (int r = 0; r < ROWS; r++) {
-            out->levels[j][r] = nearest_level(x[j][r] / out->units[j][r]);
+            out->levels[j][r] = fp4_gptq_level(x[j][r] / out->units[j][r]);
             const float value = out->levels[j][r] * out->units[j][r], miss = x[j][r] - value;
             out->cost[r] += cost * miss * miss;
             error[r] = weights[r] - value;
@@ -108,9 +97,8 @@ static void search_nvfp4_scales(const tile *self, int first, trial *out)
     int plain[ROWS], bytes[ROWS], best[ROWS];
     find_maxima(self, first, amax);
     for (int r = 0; r < ROWS; r++) plain[r] = (int)fp4_nvfp4_scale(amax[r], 1);
-    for (size_t i = 0; i < sizeof offsets / sizeof *offsets; i++) {
-        for (int r = 0; r < ROWS; r++)
-            bytes[r] = (int)fp4_max(fp4_min(plain[r] + offsets[i], 0x7E), 1);
+    for (int i = 0; i < FP4_GPTQ_TRIALS; i++) {
+        for (int r = 0; r < ROWS; r++) bytes[r] = fp4_gptq_tried_scale(plain[r], i);
         set_nvfp4_units(bytes, out);
         round_step(self, first, out);
         for (int r = 0; r < ROWS; r++)
@@ -120,15 +108,14 @@ static void search_nvfp4_scales(const tile *self, int first, trial *out)
     for (int r = 0; r < self->to.rows; r++) *scale_at(self, r, first) = (uint8_t)best[r];
 }
 
-/* MXFP4 keeps its plain scales. A search lowers each layer's error, and raises the model's. */
 static void take_mxfp4_scales(const tile *self, int first, trial *out)
 {
     for (int j = 0; j < STEP; j++)
-        for (int r = 0; r < ROWS; r++) {
-            const int below =
-                r < self->to.rows ? self->top_bytes[r] - *scale_at(self, r, first + j) : 0;
-            out->units[j][r] = fp4_from_e8m0((uint32_t)fp4_max(127 - below, 1));
-        }
+        for (int r = 0; r < ROWS; r++)
+            out->units[j][r] =
+                r < self->to.rows
+                    ? fp4_gptq_mxfp4_unit(*scale_at(self, r, first + j), self->top_bytes[r])
+                    : 1;
 }
 
 static void keep_step(const tile *self, int first, const trial *chosen)
@@ -138,7 +125,7 @@ static void keep_step(const tile *self, int first, const trial *chosen)
         const int column = self->hessian->columns[first + j];
         for (int r = 0; r < self->to.rows; r++) {
             const float level = chosen->levels[j][r];
-            const uint32_t code = (uint32_t)(level < 0) << 3 | fp4_to_e2m1_magnitude(level);
+            const uint32_t code = fp4_gptq_code(level);
             self->to.codes[r * row_bytes + column / 2] |= (uint8_t)(code << column % 2 * 4);
             self->errors[first + j][r] -= level * chosen->units[j][r];
         }
@@ -237,10 +224,8 @@ static fp4_status fit_matrix(fp4_queue *queue, const fp4_hessian *hessian,
 
 fp4_status fp4_cpu_fit(fp4_queue *queue, fp4_fitting *fitting, fp4_error *err)
 {
-    /* A scale can be searched only if its block is rounded in one go. */
-    const int run = fitting->matrices->to.format == FP4_NVFP4 ? STEP : 1;
     fp4_hessian hessian;
-    fp4_status status = fp4_hessian_factor(queue, fitting, run, &hessian, err);
+    fp4_status status = fp4_hessian_factor(queue, fitting, &hessian, err);
     for (int i = 0; !status && i < fitting->count; i++)
         status = fit_matrix(queue, &hessian, &fitting->matrices[i], err);
     fp4_hessian_free(&hessian);

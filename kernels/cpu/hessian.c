@@ -11,31 +11,11 @@ void spotrf_(const char *triangle, const int *n, float *matrix, const int *strid
 
 enum { TILE = 384, TOKENS_PER_STEP = 1024 };
 
-/* Damping, as a share of the mean diagonal. The first term guards against text that is unlike the
- * calibration. The second follows the sampling noise, which grows with columns over tokens. */
-static const double LEAST_DAMPING = 0.25, DAMPING_PER_COLUMN = 0.5;
-
 /* Not malloc(), whose failure ends the runner. */
 static void *take(int64_t count, size_t size)
 {
     void *memory = NULL;
     return posix_memalign(&memory, 64, count * size) == 0 ? memset(memory, 0, count * size) : NULL;
-}
-
-/* A power of two that brings the tokens near 1, so that their squares stay within fp32. */
-static fp4_status find_scale(const fp4_matrix *tokens, float *scale, fp4_error *err)
-{
-    uint32_t amax = 0;
-    for (int64_t row = 0; row < tokens->rows; row++) {
-        const fp4_range range = fp4_cpu_scan_row(tokens->values + row * tokens->stride, tokens->k);
-        if (range.not_finite)
-            return fp4_fail(err, FP4_ERR_INPUT,
-                            "row %lld of its calibration has NaN or Inf; replace them",
-                            (long long)row);
-        amax = (uint32_t)fp4_max(amax, range.amax);
-    }
-    *scale = fp4_from_e8m0(254 - (uint32_t)fp4_min(amax >> 7, 253));
-    return FP4_OK;
 }
 
 FP4_VECTORIZED static void widen_scaled(const fp4_bf16 *from, int64_t count, float scale, float *to)
@@ -76,60 +56,18 @@ static void sum_products(fp4_queue *queue, const fp4_matrix *tokens, float scale
     }
 }
 
-typedef struct {
-    float run_energy, energy;
-    int run, column;
-} ranked_column;
-
-static int by_energy(const void *first, const void *second)
-{
-    const ranked_column *a = first, *b = second;
-    if (a->run_energy != b->run_energy) return a->run_energy < b->run_energy ? -1 : 1;
-    if (a->run != b->run) return b->run - a->run;
-    if (a->energy != b->energy) return a->energy < b->energy ? -1 : 1;
-    return b->column - a->column;
-}
-
-static void order_columns(const float *sums, int run, ranked_column *ranks, fp4_hessian *hessian)
-{
-    const int64_t k = hessian->k;
-    for (int c = 0; c < k; c++) {
-        ranks[c] = (ranked_column){0, sums[c * k + c], c / run, c};
-        for (int other = c / run * run; other < (c / run + 1) * run; other++)
-            ranks[c].run_energy = fmaxf(ranks[c].run_energy, sums[other * k + other]);
-    }
-    qsort(ranks, k, sizeof *ranks, by_energy);
-    for (int place = 0; place < k; place++) hessian->columns[place] = ranks[place].column;
-}
-
-/* Gives the mean diagonal, and notes what the tokens lack. */
-static double survey(const float *sums, int64_t k, fp4_fitting *fitting)
-{
-    const fp4_matrix *tokens = &fitting->tokens;
-    double mean = 0;
-    bool dead = false;
-    for (int64_t c = 0; c < tokens->k; c++) {
-        mean += sums[c * k + c] / (double)tokens->k;
-        dead |= sums[c * k + c] == 0;
-    }
-    if (mean == 0) fitting->fallbacks |= FP4_FIT_NO_TOKENS;
-    if (mean > 0 && tokens->rows < tokens->k) fitting->fallbacks |= FP4_FIT_FEW_TOKENS;
-    if (mean > 0 && dead) fitting->fallbacks |= FP4_FIT_DEAD_CHANNELS;
-    return mean;
-}
-
 /* Returns whether it could. LAPACK is column-major, so its upper triangle is our lower one. */
-static bool factor(const float *sums, double mean, double damping, fp4_hessian *hessian)
+static bool factor(const float *sums, fp4_gptq_survey survey, fp4_hessian *hessian)
 {
     const int64_t k = hessian->k;
     const int *columns = hessian->columns;
-    const float norm = (float)(1 / mean);
     float *lower = hessian->feedback;
     for (int64_t i = 0; i < k; i++) {
         for (int64_t j = 0; j <= i; j++)
             lower[i * k + j] =
-                norm * sums[fp4_max(columns[i], columns[j]) * k + fp4_min(columns[i], columns[j])];
-        lower[i * k + i] += (float)damping;
+                survey.norm *
+                sums[fp4_max(columns[i], columns[j]) * k + fp4_min(columns[i], columns[j])];
+        lower[i * k + i] += survey.damping;
     }
     int info = 0;
     spotrf_("U", &hessian->k, lower, &hessian->k, &info, 1);
@@ -145,38 +83,34 @@ static bool factor(const float *sums, double mean, double damping, fp4_hessian *
 static void factor_or_fall_back(const float *sums, fp4_fitting *fitting, fp4_hessian *hessian)
 {
     const int64_t k = hessian->k;
-    const fp4_matrix *tokens = &fitting->tokens;
-    const double mean = survey(sums, k, fitting);
-    if (mean > 0) {
-        const double columns_per_token = (double)tokens->k / (double)tokens->rows;
-        if (factor(sums, mean, LEAST_DAMPING + DAMPING_PER_COLUMN * columns_per_token, hessian))
-            return;
-        fitting->fallbacks |= FP4_FIT_NOT_FACTORED;
-    }
+    float *energy = hessian->cost; /* for the while */
+    for (int64_t c = 0; c < k; c++) energy[c] = sums[c * k + c];
+    const fp4_gptq_survey survey = fp4_gptq_order(energy, fitting->tokens.rows, fitting->tokens.k,
+                                                  fitting->matrices->to.format, hessian->columns);
+    fitting->fallbacks |= survey.fallbacks;
+    if (survey.norm > 0 && factor(sums, survey, hessian)) return;
+    if (survey.norm > 0) fitting->fallbacks |= FP4_FIT_NOT_FACTORED;
     memset(hessian->feedback, 0, k * k * sizeof(float));
     for (int64_t i = 0; i < k; i++) hessian->cost[i] = 1;
 }
 
-fp4_status fp4_hessian_factor(fp4_queue *queue, fp4_fitting *fitting, int run, fp4_hessian *hessian,
+fp4_status fp4_hessian_factor(fp4_queue *queue, fp4_fitting *fitting, fp4_hessian *hessian,
                               fp4_error *err)
 {
     const fp4_matrix *tokens = &fitting->tokens;
     const int64_t k = fp4_round_up(tokens->k, fp4_block_size(fitting->matrices->to.format));
     *hessian = (fp4_hessian){(int)k, take(k, sizeof(int)), take(k * k, sizeof(float)),
                              take(k, sizeof(float))};
-    float *sums = take(k * k, sizeof *sums), *x = take(TOKENS_PER_STEP * k, sizeof *x), scale = 1;
-    ranked_column *ranks = take(k, sizeof *ranks);
-    fp4_status status = find_scale(tokens, &scale, err);
-    if (!(hessian->columns && hessian->feedback && hessian->cost && sums && x && ranks)) {
+    float *sums = take(k * k, sizeof *sums), *x = take(TOKENS_PER_STEP * k, sizeof *x);
+    fp4_status status = FP4_OK;
+    if (!(hessian->columns && hessian->feedback && hessian->cost && sums && x)) {
         status = fp4_fail(err, FP4_ERR_MEMORY,
                           "GPTQ needs %lld MiB of host memory for K = %lld; give the process more",
                           (long long)(2 * k * k * (int64_t)sizeof(float) >> 20), (long long)k);
-    } else if (!status) {
-        sum_products(queue, tokens, scale, (int)k, x, sums);
-        order_columns(sums, run, ranks, hessian);
+    } else {
+        sum_products(queue, tokens, fp4_gptq_token_scale(fitting->token_amax), (int)k, x, sums);
         factor_or_fall_back(sums, fitting, hessian);
     }
-    free(ranks);
     free(x);
     free(sums);
     return status;

@@ -11,6 +11,9 @@
 
 #include "kernels/gpu/cuda/cublas.h"
 #endif
+#ifdef FP4_HAVE_CUSOLVER
+#include "kernels/gpu/cuda/solver.h"
+#endif
 
 namespace
 {
@@ -115,6 +118,9 @@ fp4_status open_device(int index, int, fp4_device *device, fp4_error *err)
 void close_device(fp4_device *device)
 {
     if (device->state) fp4_blas_close(fp4_gpu_of(device).blas);
+#ifdef FP4_HAVE_CUSOLVER
+    if (device->state) fp4_solver_close(fp4_gpu_of(device).solver);
+#endif
     if (device->stream) (void)FP4_GPU(StreamDestroy)(static_cast<fp4_gpu_stream>(device->stream));
     free(device->state);
 }
@@ -250,6 +256,9 @@ const fp4_backend *fp4_backend_table()
         .begin_range = begin_range,
         .end_range = end_range,
         .time = fp4_gpu_time,
+#ifdef FP4_HAVE_CUSOLVER
+        .fit = fp4_cuda_fit,
+#endif
     };
     return &table;
 }

@@ -29,7 +29,8 @@ using fp4_gpu_event = FP4_GPU(Event_t);
 struct fp4_gpu {
     bool has_pdl;          /* the portable kernels, as built for this device, wait as PDL needs */
     struct fp4_blas *blas; /* made when a baseline first needs it */
-    char architecture[16]; /* HIP's name for the target; empty under CUDA */
+    struct fp4_solver *solver; /* kept between two fits */
+    char architecture[16];     /* HIP's name for the target; empty under CUDA */
 };
 
 inline fp4_gpu_stream fp4_stream_of(const fp4_queue *queue)

@@ -96,11 +96,11 @@ def test_a_failed_factorization_gives_nearest_rounding(cpu):
 
 @pytest.mark.parametrize("exponent", [-100, 100])
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_the_size_of_the_values_does_not_matter(cpu, recipe, exponent):
+def test_the_size_of_the_values_does_not_matter(anywhere, recipe, exponent):
     c, size = tokens(5, 600), np.float32(2.0**exponent)
-    cpu.put({"w": WEIGHT / size, "x": tokens(4, 8), "c": c * size})
-    fit(cpu, recipe)
-    assert_fitted(weights_of(cpu, recipe) * size, gptq(WEIGHT, c, recipe))
+    anywhere.put({"w": WEIGHT / size, "x": tokens(4, 8), "c": c * size})
+    fit(anywhere, recipe)
+    assert_fitted(weights_of(anywhere, recipe) * size, gptq(WEIGHT, c, recipe))
 
 
 def test_rotated_weights_are_fitted_to_rotated_tokens(anywhere):
@@ -110,7 +110,7 @@ def test_rotated_weights_are_fitted_to_rotated_tokens(anywhere):
     assert_fitted(weights_of(anywhere, "mxfp4"), gptq(rotate(WEIGHT, 32), rotate(c, 32), "mxfp4"))
 
 
-def test_threads_and_a_device_change_no_byte(cpu):
+def test_threads_and_a_device_without_a_solver_change_no_byte(cpu):
     cpu.put({"w": gaussian(1, 200, 800), "x": tokens(4, 8, 800), "c": tokens(5, 1100, 800)})
     checksums = {fit(cpu, "nvfp4", OMP_NUM_THREADS=n)["quantized_checksum"] for n in (1, 3)}
     cpu.with_fake_gpus(1)

@@ -270,12 +270,26 @@ def test_bad_arguments_raise_value_error(call, words):
         call()
 
 
-def test_a_linear_layer_is_fitted_to_its_calibration():
-    tokens = correlated_tokens(5, 600)
+def fitted(weight, tokens, recipe):
+    layer = nn.Linear(weight, recipe=f"{recipe}-gptq", inputs="none", calibration=tokens)
+    return layer(torch.eye(weight.shape[1]).to(weight)).T
+
+
+def test_nvfp4_on_a_gpu_fits_each_row_of_a_tall_matrix_alike(cuda):
+    """Its rows are taken in several parts."""
+    tokens = torch.from_numpy(correlated_tokens(5, 300, 1024)).to(cuda, torch.bfloat16)
+    weight = torch.from_numpy(gaussian(1, 50, 1024)).to(tokens)
+    tall = fitted(weight.repeat(1400, 1), tokens, "nvfp4").view(1400, *weight.shape)
+    same = (tall == fitted(weight, tokens, "nvfp4")).all(-1).float()
+    assert same.mean(1).min() > 0.9
+
+
+def test_a_linear_layer_is_fitted_to_its_calibration(device):
+    tokens = correlated_tokens(5, 5000)
     weight = gaussian(1, 70, tokens.shape[1], size=0.05)
-    own, calibration = (torch.from_numpy(values).bfloat16() for values in (weight, tokens))
-    layer = nn.Linear(own, recipe="mxfp4-gptq", inputs="none", calibration=calibration)
-    got = layer(torch.eye(weight.shape[1]).bfloat16()).T.double().numpy()
-    assert_fitted(got, gptq(weight, tokens, "mxfp4"))
+    own, calibration = (torch.from_numpy(x).to(device, torch.bfloat16) for x in (weight, tokens))
+    got = fitted(own, calibration, "mxfp4")
+    assert_fitted(got.double().cpu().numpy(), gptq(weight, tokens, "mxfp4"))
+    assert got.equal(fitted(own, calibration, "mxfp4"))
     with pytest.raises(ValueError, match="needs the `calibration`"):
         nn.Linear(own, recipe="nvfp4-gptq")

@@ -1,15 +1,13 @@
 /* Baselines: the layer in bf16 by cuBLAS, for each group in turn, on several streams, as a batch,
  * or grouped. A dual layer is one product over both matrices, without the gating.
  *
- * cuBLAS is opened on first use: it is half a gigabyte that a run without a baseline need not load.
- * It is column-major, so it is asked for the transpose, W * X^T. */
+ * cuBLAS is column-major, so it is asked for the transpose, W * X^T. */
 #include "kernels/gpu/cuda/cublas.h"
 
-#include <cublas_v2.h>
-#include <dlfcn.h>
 #include <limits.h>
-#include <string>
 #include <vector>
+
+#include "kernels/gpu/cuda/libraries.h"
 
 constexpr int MOST_STREAMS = 8;
 
@@ -27,41 +25,17 @@ constexpr int64_t ALIGNMENT = 256;
 constexpr float ONE = 1, ZERO = 0;
 constexpr cudaDataType BF16 = CUDA_R_16BF;
 
-void *library()
-{
-    static void *const opened =
-        dlopen(("libcublas.so." + std::to_string(CUBLAS_VER_MAJOR)).c_str(), RTLD_LAZY);
-    return opened;
-}
-
-/* The header overloads some names for C++; this picks the C function, which has a compute type. */
-template <class... Rest>
-using product_function = cublasStatus_t (*)(cublasHandle_t, cublasOperation_t, cublasOperation_t,
-                                            int, int, int, const void *, Rest...);
-using gemm_function =
-    product_function<const void *, cudaDataType, int, const void *, cudaDataType, int, const void *,
-                     void *, cudaDataType, int, cublasComputeType_t, cublasGemmAlgo_t>;
 using batch_function =
-    product_function<const void *, cudaDataType, int, long long, const void *, cudaDataType, int,
+    fp4_blas_product<const void *, cudaDataType, int, long long, const void *, cudaDataType, int,
                      long long, const void *, void *, cudaDataType, int, long long, int,
                      cublasComputeType_t, cublasGemmAlgo_t>;
-
-#define BLAS_AS(type, name) reinterpret_cast<type>(dlsym(library(), #name))
-#define BLAS(name) BLAS_AS(decltype(&(name)), name)
-
-void check(fp4_queue *queue, cublasStatus_t result)
-{
-    if (result && !queue->failure.text[0])
-        fp4_error_set(&queue->failure, "cuBLAS failed on %s: %s", queue->device->uuid,
-                      BLAS(cublasGetStatusString)(result));
-}
 
 fp4_blas &blas_of(fp4_queue *queue)
 {
     fp4_blas *&blas = fp4_gpu_of(queue->device).blas;
     if (blas) return *blas;
     blas = new fp4_blas();
-    check(queue, BLAS(cublasCreate_v2)(&blas->handle));
+    fp4_blas_check(queue, FP4_BLAS(cublasCreate_v2)(&blas->handle));
     for (auto &stream : blas->streams)
         fp4_gpu_check(queue, cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cuBLAS");
     fp4_gpu_check(queue, cudaEventCreateWithFlags(&blas->event, cudaEventDisableTiming), "cuBLAS");
@@ -101,7 +75,7 @@ struct layout {
 
 const char *refuses(const fp4_device *, const fp4_problem *problem)
 {
-    if (!library()) return "libcublas is not on the library path";
+    if (!fp4_cublas()) return "libcublas is not on the library path";
     for (int g = 0; problem && g < problem->group_count; g++) {
         const fp4_group &group = problem->groups[g];
         if (fp4_max(fp4_max(group.m, group.k), problem->sides * group.n) > INT_MAX)
@@ -175,19 +149,21 @@ void point_at_inputs(const fp4_call *call)
 cublasHandle_t handle_on(const fp4_call *call, cudaStream_t stream, int workspace)
 {
     const cublasHandle_t handle = blas_of(call->queue).handle;
-    check(call->queue, BLAS(cublasSetStream_v2)(handle, stream));
-    check(call->queue, BLAS(cublasSetWorkspace_v2)(
-                           handle, call->scratch + workspace * WORKSPACE_BYTES, WORKSPACE_BYTES));
+    fp4_blas_check(call->queue, FP4_BLAS(cublasSetStream_v2)(handle, stream));
+    fp4_blas_check(call->queue,
+                   FP4_BLAS(cublasSetWorkspace_v2)(
+                       handle, call->scratch + workspace * WORKSPACE_BYTES, WORKSPACE_BYTES));
     return handle;
 }
 
 void multiply_one(const fp4_call *call, const product &p, cublasHandle_t handle)
 {
-    check(call->queue,
-          BLAS_AS(gemm_function, cublasGemmEx)(
-              handle, CUBLAS_OP_T, CUBLAS_OP_N, p.n, p.m, p.k, &ONE, call->weights + p.weights,
-              BF16, p.k, call->inputs.data + p.input, BF16, p.k, &ZERO, call->scratch + p.output,
-              BF16, p.n, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+    fp4_blas_check(call->queue,
+                   FP4_BLAS_AS(fp4_blas_gemm, cublasGemmEx)(
+                       handle, CUBLAS_OP_T, CUBLAS_OP_N, p.n, p.m, p.k, &ONE,
+                       call->weights + p.weights, BF16, p.k, call->inputs.data + p.input, BF16, p.k,
+                       &ZERO, call->scratch + p.output, BF16, p.n, CUBLAS_COMPUTE_32F,
+                       CUBLAS_GEMM_DEFAULT));
 }
 
 void in_turn(const fp4_call *call)
@@ -218,13 +194,14 @@ void batched(const fp4_call *call)
 {
     const layout all(call->problem);
     const product &p = all.products[0], &next = all.products[1];
-    check(call->queue,
-          BLAS_AS(batch_function, cublasGemmStridedBatchedEx)(
-              handle_on(call, fp4_stream_of(call->queue), 0), CUBLAS_OP_T, CUBLAS_OP_N, p.n, p.m,
-              p.k, &ONE, call->weights + p.weights, BF16, p.k, (next.weights - p.weights) / 2,
-              call->inputs.data + p.input, BF16, p.k, (next.input - p.input) / 2, &ZERO,
-              call->scratch + p.output, BF16, p.n, (next.output - p.output) / 2,
-              int(all.products.size()), CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+    fp4_blas_check(call->queue,
+                   FP4_BLAS_AS(batch_function, cublasGemmStridedBatchedEx)(
+                       handle_on(call, fp4_stream_of(call->queue), 0), CUBLAS_OP_T, CUBLAS_OP_N,
+                       p.n, p.m, p.k, &ONE, call->weights + p.weights, BF16, p.k,
+                       (next.weights - p.weights) / 2, call->inputs.data + p.input, BF16, p.k,
+                       (next.input - p.input) / 2, &ZERO, call->scratch + p.output, BF16, p.n,
+                       (next.output - p.output) / 2, int(all.products.size()), CUBLAS_COMPUTE_32F,
+                       CUBLAS_GEMM_DEFAULT));
 }
 
 #if CUBLAS_VERSION >= 120500
@@ -239,11 +216,12 @@ void grouped(const fp4_call *call)
     const std::vector<int> sizes(count, 1);
     void *const *weights = reinterpret_cast<void *const *>(call->weights);
     void *const *inputs = reinterpret_cast<void *const *>(call->scratch + POINTERS_AT);
-    check(call->queue, BLAS(cublasGemmGroupedBatchedEx)(
-                           handle_on(call, fp4_stream_of(call->queue), 0), transposed.data(),
-                           plain.data(), n.data(), m.data(), k.data(), ones.data(), weights, BF16,
-                           k.data(), inputs, BF16, k.data(), zeros.data(), inputs + count, BF16,
-                           n.data(), int(count), sizes.data(), CUBLAS_COMPUTE_32F));
+    fp4_blas_check(call->queue,
+                   FP4_BLAS(cublasGemmGroupedBatchedEx)(
+                       handle_on(call, fp4_stream_of(call->queue), 0), transposed.data(),
+                       plain.data(), n.data(), m.data(), k.data(), ones.data(), weights, BF16,
+                       k.data(), inputs, BF16, k.data(), zeros.data(), inputs + count, BF16,
+                       n.data(), int(count), sizes.data(), CUBLAS_COMPUTE_32F));
 }
 #endif
 
@@ -276,7 +254,7 @@ const fp4_kernel *const fp4_gpu_baselines[] = {
 void fp4_blas_close(fp4_blas *blas)
 {
     if (!blas) return;
-    if (blas->handle) BLAS(cublasDestroy_v2)(blas->handle);
+    if (blas->handle) FP4_BLAS(cublasDestroy_v2)(blas->handle);
     for (cudaStream_t stream : blas->streams)
         if (stream) cudaStreamDestroy(stream);
     if (blas->event) cudaEventDestroy(blas->event);

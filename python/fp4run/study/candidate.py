@@ -15,7 +15,7 @@ from fp4run._packed import Matrix
 from fp4run.study import served
 from fp4run.study.checkpoint import Checkpoint
 from fp4run.study.layers import kind_of
-from fp4run.study.model import Model, replaced
+from fp4run.study.model import Model, Runner, just_run, replaced, upload
 from fp4run.study.places import EXPERT, EXPERT_ROLES, Place, Places, experts_of, is_same
 from fp4run.study.stored import Stored, check_method, read_modules
 from fp4run.study.system import StudyError
@@ -38,11 +38,18 @@ class Changes:
     layers: list[Layer] = field(default_factory=list)
     tensors: list[tuple[Place, torch.Tensor]] = field(default_factory=list)
 
+    @property
+    def packed(self) -> set[torch.Tensor]:
+        """The model's weights that are not used while these changes hold."""
+        modules = [module for layer in self.layers for module in layer.packers]
+        named = [pair for module in modules for pair in module.named_parameters()]
+        return {tensor for name, tensor in named if not name.endswith("bias")}
+
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
         copies = {place.tensor: place.tensor.data.clone() for place, _ in self.tensors}
         for place, values in self.tensors:
-            copies[place.tensor][place.index] = values.to(place.tensor.device, torch.bfloat16)
+            copies[place.tensor][place.index] = upload(values, place.tensor.device).bfloat16()
         with contextlib.ExitStack() as stack:
             stack.enter_context(replaced(copies.items()))
             for layer in self.layers:
@@ -59,6 +66,7 @@ class Candidate:
         check_method(self.checkpoint)
         self._originals = {model.key(name): name for name in model.checkpoint.shards}
         self._names, self._original_names = map(self._by_block, (self.checkpoint, model.checkpoint))
+        self._whole: set[int | None] = set()  # the blocks that have been checked
         self.outside = self.changes(None)
 
     def _by_block(self, checkpoint: Checkpoint) -> dict[int | None, list[str]]:
@@ -135,15 +143,11 @@ class Candidate:
     def _check_whole(self, index: int | None, changes: Changes) -> None:
         """A tensor that is missing would pass for one that is unchanged."""
         present = set(map(self.model.key, self._names.get(index, [])))
-        packed = {
-            tensor
-            for layer in changes.layers
-            for module in layer.packers
-            for name, tensor in module.named_parameters()
-            if not name.endswith("bias")
-        }
+        packed = changes.packed
         for name in self._original_names.get(index, []):
-            place = None if self.model.key(name) in present else self.places.find(name)
+            key = self.model.key(name)
+            is_there = key in present or self.places.by_key.get(key) in packed
+            place = None if is_there else self.places.find(name)
             if place and place.tensor not in packed and not self._is_tied(place.tensor):
                 raise self._refuse(f"it lacks {name}")
 
@@ -168,12 +172,20 @@ class Candidate:
         for name in plain:
             if place := self._changed_tensor(name):
                 changes.tensors.append((place, self.checkpoint[name]))
-        self._check_whole(index, changes)
+        if index not in self._whole:
+            self._check_whole(index, changes)
+            self._whole.add(index)
         return changes
 
-    def run_block(self, index: int, forward: Callable[[], Any]) -> Any:
+    @contextlib.contextmanager
+    def holding(self, index: int) -> Iterator[None]:
         try:
-            with self.changes(index).applied():
-                return forward()
+            changes = self.changes(index)
+            with self.model.holding(index, changes.packed), changes.applied():
+                yield
         except ValueError as error:
             raise self._refuse(f"block {index}: {error}") from error
+
+    def run(self, ids: torch.Tensor, runner: Runner = just_run) -> Any:
+        with self.outside.applied():
+            return self.model.run(ids, runner, self.holding)

@@ -1,7 +1,6 @@
 """The tensors of a checkpoint folder, by name."""
 
 import contextlib
-import json
 import shutil
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -59,22 +58,23 @@ class Checkpoint:
         return {name: [own.st_size, own.st_mtime_ns] for name, own in statuses.items()}
 
     def copy(self, folder: Path, edits: Mapping[str, Edit]) -> None:
-        """An edit keeps its tensor's shape and type, so it is written over the copy in place."""
+        """An edit keeps its tensor's shape and type."""
         with appearing(folder) as partial:
             partial.mkdir()
             for path in self.folder.iterdir():
-                if path.name in self._files or (
-                    path.is_file() and path.suffix not in OTHER_WEIGHTS
-                ):
+                if path.name in self._files:
+                    self._copy_shard(path.name, partial / path.name, edits)
+                elif path.is_file() and path.suffix not in OTHER_WEIGHTS:
                     shutil.copyfile(path, partial / path.name)
-            for shard in self._files:
-                own = {name: edit for name, edit in edits.items() if self.shards[name] == shard}
-                self._overwrite(partial / shard, own)
 
-    def _overwrite(self, path: Path, edits: Mapping[str, Edit]) -> None:
-        with path.open("r+b") as file:
-            length = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(length))
-            for name, edit in edits.items():
-                file.seek(8 + length + header[name]["data_offsets"][0])
-                file.write(edit(self[name]).contiguous().view(torch.uint8).numpy())
+    def _copy_shard(self, shard: str, path: Path, edits: Mapping[str, Edit]) -> None:
+        """The format has no gaps between tensors."""
+        tensors = self._files[shard]
+        with (self.folder / shard).open("rb") as source, path.open("wb") as file:
+            length = source.read(8)
+            file.write(length + source.read(int.from_bytes(length, "little")))
+            for name in tensors.offset_keys():
+                values = tensors.get_tensor(name)
+                if name in edits and self.shards[name] == shard:
+                    values = edits[name](values)
+                file.write(values.reshape(-1).view(torch.uint8).numpy())

@@ -69,11 +69,9 @@ def evaluate(
     passes = len(batches) * (len(candidates) + 1)
     progress = Progress("evaluating blocks", passes * len(model.blocks))
     for ids in batches:
-        outputs = []
-        for candidate in candidates:
-            with candidate.outside.applied():
-                outputs.append(model.run(ids, counted(candidate.run_block, progress)))
-        exact = model.run(ids, counted(just_run, progress))
+        runner = counted(just_run, progress)
+        outputs = [candidate.run(ids, runner) for candidate in candidates]
+        exact = model.run(ids, runner)
         for window in range(len(ids)):
             wanted = model.log_probabilities(ids, exact, window)
             for candidate, output, tally in zip(candidates, outputs, tallies, strict=True):

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,16 @@ import transformers
 from fp4run.study.checkpoint import Checkpoint
 from fp4run.study.system import Progress, StudyError
 
+MOST_PINNED_BYTES = 1 << 28
+
 # Runs a block, given its number and its own forward() with the arguments bound.
 Runner = Callable[[int, Callable[[], Any]], Any]
+# Has a block, by its number, on the device for a while.
+Holder = Callable[[int], contextlib.AbstractContextManager[Any]]
+
+
+class BlockEnded(Exception):
+    """Leaves the model's own loop over its blocks."""
 
 
 def just_run(index: int, forward: Callable[[], Any]) -> Any:
@@ -41,6 +49,19 @@ def replaced(pairs: Iterable[tuple[torch.Tensor, torch.Tensor]]) -> Iterator[Non
             stack.callback(setattr, tensor, "data", tensor.data)
             tensor.data = values
         yield
+
+
+def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """All cores copy to pinned memory, which is several times faster than the driver alone."""
+    pins = values.device.type != device.type and values.nbytes <= MOST_PINNED_BYTES
+    return (values.pin_memory() if pins else values).to(device)
+
+
+def download(values: torch.Tensor) -> torch.Tensor:
+    """PyTorch reuses pinned memory, whereas fresh pages cost more than the copy."""
+    if values.is_cpu:
+        return values.contiguous()
+    return torch.empty(values.shape, dtype=values.dtype, pin_memory=True).copy_(values)
 
 
 def tensors_of(module: torch.nn.Module) -> list[torch.Tensor]:
@@ -126,6 +147,7 @@ class Model:
         path, self.blocks = find_blocks(self.module, name)
         self._prefix = f"{self.key(path)}."
         self._runner: Runner = just_run
+        self._holder: Holder = self.holding
         self._known: tuple[int, Any] = (0, None)
         self._last: Any = None
         inside = set(tensors_of(self.blocks))
@@ -146,7 +168,15 @@ class Model:
         return (int(found[1]), found[2]) if found and inside else (None, self.key(name))
 
     def on_device(self, values: torch.Tensor) -> torch.Tensor:
-        return values.to(self.device, self.dtype if values.dtype == torch.bfloat16 else None)
+        return upload(values, self.device).to(
+            self.dtype if values.dtype == torch.bfloat16 else values.dtype
+        )
+
+    def holding(
+        self, index: int, without: Set[torch.Tensor] = frozenset()
+    ) -> contextlib.AbstractContextManager[None]:
+        tensors = [own for own in tensors_of(self.blocks[index]) if own not in without]
+        return replaced((tensor, self.on_device(tensor.data)) for tensor in tensors)
 
     def check_tokens(self, ids: torch.Tensor, context: int) -> None:
         longest = getattr(self.config, "max_position_embeddings", None) or context
@@ -158,8 +188,7 @@ class Model:
     def _forward_block(self, index: int, forward: Any, *arguments: Any, **keywords: Any) -> Any:
         start, output = self._known
         if index >= start:
-            tensors = tensors_of(self.blocks[index])
-            with replaced((tensor, self.on_device(tensor.data)) for tensor in tensors):
+            with self._holder(index):
                 output = self._runner(index, functools.partial(forward, *arguments, **keywords))
         self._last = output
         return output
@@ -170,11 +199,23 @@ class Model:
             return self.module(input_ids=ids.to(self.device), use_cache=False, logits_to_keep=kept)
 
     def run(
-        self, ids: torch.Tensor, runner: Runner = just_run, known: tuple[int, Any] = (0, None)
+        self, ids: torch.Tensor, runner: Runner = just_run, holder: Holder | None = None
     ) -> Any:
-        """Gives the last block's output. `known` is the block to start at, and the output of the
-        one before it."""
-        self._call(ids, runner, known, 1)
+        """Gives the last block's output."""
+        self._holder = holder or self.holding
+        self._call(ids, runner, (0, None), 1)
+        return self._last
+
+    def step(self, ids: torch.Tensor, index: int, before: Any) -> Any:
+        """Gives one block's output, from that of the block before. The caller holds the block."""
+
+        def run(_: int, forward: Callable[[], Any]) -> Any:
+            self._last = forward()
+            raise BlockEnded
+
+        self._holder = contextlib.nullcontext
+        with contextlib.suppress(BlockEnded):
+            self._call(ids, run, (index, before), 1)
         return self._last
 
     def log_probabilities(self, ids: torch.Tensor, output: Any, window: int) -> torch.Tensor:

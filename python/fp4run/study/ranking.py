@@ -1,5 +1,6 @@
 """Measures the KL that each quantized layer costs alone."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,8 @@ from fp4run.study.candidate import Candidate, Changes
 from fp4run.study.evaluate import divergence, finite
 from fp4run.study.model import Model
 from fp4run.study.system import Progress
+
+BLOCKS_AT_ONCE = 4
 
 
 @dataclass
@@ -23,55 +26,66 @@ class Cost:
         return float("inf") if self.kl is None else self.kl / self.weights
 
 
-def trials_of(candidate: Candidate, index: int) -> Iterator[tuple[str, Changes]]:
+Key = tuple[str, int]  # a layer's name and weights
+Outputs = Iterator[tuple[Key, Any]]  # of the last block, with that layer alone quantized
+
+
+def trials_of(candidate: Candidate, index: int) -> Iterator[tuple[Key, Changes]]:
     """If other tensors have changed, as by smoothing, a layer fits only into its own block."""
     changes = candidate.changes(index)
     if changes.tensors and changes.layers:
-        yield f"block{index}", changes
+        yield (f"block{index}", sum(layer.weights for layer in changes.layers)), changes
     else:
-        yield from ((layer.name, Changes([layer])) for layer in changes.layers)
+        yield from (((own.name, own.weights), Changes([own])) for own in changes.layers)
 
 
-class Baseline:
-    """The unchanged model on one batch. A trial starts at its own block, from this one's input."""
+def run_together(model: Model, ids: torch.Tensor, candidate: Candidate, done: Progress) -> Outputs:
+    """A trial starts at its own block. Several pass through the later ones together, since it
+    takes longer to bring a block to the device than to run it."""
+    depth, exact = len(model.blocks), None
+    for first in range(0, depth, BLOCKS_AT_ONCE):
+        outputs: dict[Key, Any] = {}
+        for index in range(first, depth):
+            with model.holding(index):
+                for key in outputs:
+                    outputs[key] = model.step(ids, index, outputs[key])
+                if index >= first + BLOCKS_AT_ONCE:
+                    continue
+                for key, changes in trials_of(candidate, index):
+                    with changes.applied():
+                        outputs[key] = model.step(ids, index, exact)
+                exact = model.step(ids, index, exact)
+            done.advance()
+        yield from outputs.items()
 
-    def __init__(self, model: Model, ids: torch.Tensor) -> None:
-        self.model, self.ids = model, ids
-        self.wanted = list(self._predictions(model.run(ids)))
-        self.known: tuple[int, Any] = (0, None)
-        # Later blocks of such a model need the keys and values of earlier ones.
-        self.may_skip = not getattr(model.config, "num_kv_shared_layers", 0)
 
-    def _predictions(self, output: Any) -> Iterator[torch.Tensor]:
-        for window in range(len(self.ids)):
-            yield self.model.log_probabilities(self.ids, output, window)
+def run_apart(model: Model, ids: torch.Tensor, candidate: Candidate, done: Progress) -> Outputs:
+    """For a model whose later blocks need the keys and values of earlier ones."""
 
-    def total_kl(self, index: int, changes: Changes) -> float:
-        def run(own: int, forward: Callable[[], Any]) -> Any:
-            if own == index:
-                with changes.applied():
-                    return forward()
-            output = forward()
-            if own < index and self.may_skip:
-                self.known = own + 1, output
-            return output
+    def run(changed: int, changes: Changes, index: int, forward: Callable[[], Any]) -> Any:
+        with (changes if index == changed else Changes()).applied():
+            return forward()
 
-        got = self._predictions(self.model.run(self.ids, run, self.known))
-        return sum(float(divergence(*pair).sum()) for pair in zip(self.wanted, got, strict=True))
+    for index in range(len(model.blocks)):
+        for key, changes in trials_of(candidate, index):
+            yield key, model.run(ids, functools.partial(run, index, changes))
+        done.advance()
 
 
 def rank(model: Model, batches: Sequence[torch.Tensor], candidate: Candidate) -> list[Cost]:
     """The costliest come first. The model should compute in fp32, since the noise of bf16 is as
     large as most layers' cost."""
-    totals: dict[tuple[str, int], float] = {}
+    totals: dict[Key, float] = {}
     progress = Progress("ranking blocks", len(batches) * len(model.blocks))
+    run = run_apart if getattr(model.config, "num_kv_shared_layers", 0) else run_together
     for ids in batches:
-        baseline = Baseline(model, ids)
-        for index in range(len(model.blocks)):
-            for name, changes in trials_of(candidate, index):
-                key = name, sum(layer.weights for layer in changes.layers)
-                totals[key] = totals.get(key, 0) + baseline.total_kl(index, changes)
-            progress.advance()
+        exact = model.run(ids)
+        wanted = [model.log_probabilities(ids, exact, window) for window in range(len(ids))]
+        for key, output in run(model, ids, candidate, progress):
+            totals[key] = totals.get(key, 0) + sum(
+                float(divergence(own, model.log_probabilities(ids, output, window)).sum())
+                for window, own in enumerate(wanted)
+            )
     tokens = sum(ids.numel() for ids in batches)
     costs = [Cost(*key, finite(total / tokens)) for key, total in totals.items()]
     return sorted(costs, key=lambda cost: -cost.density * cost.weights)

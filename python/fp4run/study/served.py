@@ -8,6 +8,7 @@ import torch
 
 from fp4run._library import ACTIVATIONS
 from fp4run._packed import Matrix, Packed
+from fp4run.study.model import upload
 from fp4run.study.stored import Stored
 
 Forward = Callable[..., torch.Tensor]
@@ -22,7 +23,7 @@ def fuse(members: Sequence[Stored]) -> list[Stored]:
 
 def on_device(own: Stored, bias: torch.Tensor | None, device: torch.device) -> Matrix:
     def moved(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(device).contiguous()
+        return upload(tensor, device).contiguous()
 
     scales = own.matrix.scales
     return replace(

@@ -13,7 +13,7 @@ import torch
 
 from fp4run.study.checkpoint import Edit
 from fp4run.study.folds import Fold, Scaling, Trace
-from fp4run.study.model import Model, hidden_of, replaced
+from fp4run.study.model import Model, download, hidden_of, replaced, upload
 from fp4run.study.places import Places
 from fp4run.study.system import Progress
 
@@ -66,12 +66,14 @@ class Checker:
         return forward()  # again, since a block may leave state for later ones
 
 
-def scaled(scalings: Sequence[Scaling], index: Any, stored: torch.Tensor) -> torch.Tensor:
+def scaled(
+    device: torch.device, scalings: Sequence[Scaling], index: Any, stored: torch.Tensor
+) -> torch.Tensor:
     """It rounds once, to the stored type."""
-    values = stored
+    values = upload(stored, device)
     for scaling in scalings:
         values = scaling.apply(values, index)
-    return values.to(stored.dtype)
+    return download(values.to(stored.dtype))
 
 
 def smooth(model: Model, ids: torch.Tensor, folder: Path, note: Callable[[Any], None]) -> None:
@@ -84,7 +86,7 @@ def smooth(model: Model, ids: torch.Tensor, folder: Path, note: Callable[[Any], 
     for scaling in checker.kept:
         by_tensor.setdefault(scaling.tensor, []).append(scaling)
     edits: dict[str, Edit] = {
-        name: functools.partial(scaled, scalings, place.index)
+        name: functools.partial(scaled, model.device, scalings, place.index)
         for tensor, scalings in by_tensor.items()
         for name, place in checker.stored[tensor].items()
     }
