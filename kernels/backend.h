@@ -210,6 +210,10 @@ struct fp4_backend {
                          fp4_error *err);
     fp4_status (*download)(const fp4_device *device, void *to, const void *from, size_t bytes,
                            fp4_error *err);
+    /* An upload from staging in two halves, between which the thread can do other work. */
+    fp4_status (*start_upload)(const fp4_device *device, void *to, const void *from, size_t bytes,
+                               fp4_error *err);
+    fp4_status (*finish_upload)(const fp4_device *device, fp4_error *err);
 
     /* These, and the kernels, queue work on device memory. They allocate nothing, and on a GPU wait
      * for nothing. */

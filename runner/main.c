@@ -11,11 +11,12 @@
 #include "runner/commands/command.h"
 
 static const fp4_command commands[] = {
-    {"quantize", "MODEL TEXT NEW", 3, 3, "tokens context format spare launcher",
+    {"quantize", "MODEL TEXT NEW", 3, 3, "tokens context offload format spare launcher",
      "Calibrate a model on a text, and write it as an FP4 checkpoint", fp4_command_python},
-    {"evaluate", "MODEL TEXT CANDIDATE...", 3, INT_MAX, "tokens context rank json-candidates",
+    {"evaluate", "MODEL TEXT CANDIDATE...", 3, INT_MAX,
+     "tokens context offload rank json-candidates",
      "Hold checkpoints, or RESULT.h5:RECIPE, against the model, by KL", fp4_command_python},
-    {"capture", "MODEL TEXT NAME", 3, 3, "tokens context",
+    {"capture", "MODEL TEXT NAME", 3, 3, "tokens context offload",
      "Record the inputs of a model's layers, and write the job NAME.cfg", fp4_command_python},
     {"init", "CHECKPOINT_FOLDER", 1, 1, "job activations",
      "Write a job for a checkpoint's attention and feed-forward blocks", fp4_command_init},

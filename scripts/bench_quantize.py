@@ -75,7 +75,6 @@ def time_quantize(folder: Path, blocks: int) -> None:
     )
 
 
-@torch.no_grad()
 def time_pass(name: str, run: Callable[[], Any], repeats: int = 3) -> None:
     times = []
     for _ in range(repeats + 1):
@@ -104,6 +103,7 @@ def main() -> None:
     parser.add_argument("--blocks", type=int, nargs="+", default=[1, 10])
     arguments = parser.parse_args()
     transformers.utils.logging.disable_progress_bar()
+    torch.set_grad_enabled(False)
     for blocks in arguments.blocks:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
             ids = write_model(Path(folder), blocks, 32768)

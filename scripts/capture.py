@@ -19,8 +19,8 @@ try:
     import transformers
 
     from fp4run.study.capture import quoted, run_init
-    from fp4run.study.model import checkpoint_folder, decoding_options
-    from fp4run.study.recorder import append, recording
+    from fp4run.study.loading import checkpoint_folder, decoding_options
+    from fp4run.study.recorder import recording
     from fp4run.study.system import StudyError, check_can_create
     from fp4run.study.taps import Block, find_activation, find_blocks, separate
     from fp4run.study.text import read_text
@@ -138,7 +138,7 @@ def record(
             model(input_ids=window[None])
         for block in blocks if with_weights else []:
             for name, values in block.weights.items():
-                append(recorder.group(block), name, values)
+                recorder.append(block, name, values)
 
 
 def capture(arguments: argparse.Namespace) -> None:

@@ -72,6 +72,11 @@ static fp4_status transfer(const fp4_device *device, void *to, const void *from,
     return FP4_OK;
 }
 
+static fp4_status finish_upload(const fp4_device *device, fp4_error *err)
+{
+    return FP4_OK;
+}
+
 static int select_device(int index)
 {
     return 0;
@@ -147,6 +152,8 @@ static const fp4_backend table = {
     .release_staging = release,
     .upload = transfer,
     .download = transfer,
+    .start_upload = transfer,
+    .finish_upload = finish_upload,
     .fill = fill,
     .copy = copy,
     .route_and_scan = route_and_scan,

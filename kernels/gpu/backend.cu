@@ -163,14 +163,27 @@ void release_staging(const fp4_device *device, void *memory)
 
 /* On the calling thread's own stream, so that transfers overlap each other and the queued work. */
 template <FP4_GPU(MemcpyKind) KIND>
+fp4_status start_transfer(const fp4_device *device, void *to, const void *from, size_t bytes,
+                          fp4_error *err)
+{
+    fp4_gpu_error result = enter(device);
+    if (!result) result = FP4_GPU(MemcpyAsync)(to, from, bytes, KIND, FP4_GPU(StreamPerThread));
+    return result ? fail(device, result, "a transfer", err) : FP4_OK;
+}
+
+fp4_status finish_transfer(const fp4_device *device, fp4_error *err)
+{
+    const fp4_gpu_error result = FP4_GPU(StreamSynchronize)(FP4_GPU(StreamPerThread));
+    return result ? fail(device, result, "a transfer", err) : FP4_OK;
+}
+
+template <FP4_GPU(MemcpyKind) KIND>
 fp4_status transfer(const fp4_device *device, void *to, const void *from, size_t bytes,
                     fp4_error *err)
 {
     if (bytes == 0) return FP4_OK;
-    fp4_gpu_error result = enter(device);
-    if (!result) result = FP4_GPU(MemcpyAsync)(to, from, bytes, KIND, FP4_GPU(StreamPerThread));
-    if (!result) result = FP4_GPU(StreamSynchronize)(FP4_GPU(StreamPerThread));
-    return result ? fail(device, result, "a transfer", err) : FP4_OK;
+    const fp4_status status = start_transfer<KIND>(device, to, from, bytes, err);
+    return status ? status : finish_transfer(device, err);
 }
 
 /* HIP does not pass over empty work while it captures a graph, so these two do. */
@@ -243,6 +256,8 @@ const fp4_backend *fp4_backend_table()
         .release_staging = release_staging,
         .upload = transfer<FP4_GPU(MemcpyHostToDevice)>,
         .download = transfer<FP4_GPU(MemcpyDeviceToHost)>,
+        .start_upload = start_transfer<FP4_GPU(MemcpyHostToDevice)>,
+        .finish_upload = finish_transfer,
         .fill = fill,
         .copy = copy,
         .route_and_scan = fp4_gpu_route_and_scan,

@@ -20,7 +20,8 @@ typedef struct {
     fp4_texts recipes; /* these three are for `export`, and for `check` with `for_export` */
     const char *min_sqnr;
     bool separate, for_export;
-    const char *tokens, *context, *format, *spare, *launcher; /* Python reads these six again */
+    const char *tokens, *context, *format, *spare, *launcher,
+        *offload; /* Python reads these again */
     bool rank;
     fp4_texts words; /* all of them, from the command's name on */
     char *line;      /* the whole command line, quoted for a shell */

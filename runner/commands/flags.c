@@ -77,6 +77,8 @@ static const flag flags[] = {
      .help = "leave the layers whose output SQNR is lower unquantized"},
     {"tokens", "N", TEXT, AT(tokens), .help = "the first so many of TEXT, which must have them"},
     {"context", "N", TEXT, AT(context), .help = "tokens in each window (default 512)"},
+    {"offload", "FOLDER", TEXT, AT(offload),
+     .help = "keep the weights that transformers converts there, and not in memory"},
     {"rank", "", SWITCH, AT(rank), .help = "also measure the KL that each layer costs alone"},
     {"json", "", SWITCH, AT(json), .key = "json-candidates",
      .help = "print an array with an object for each candidate"},
@@ -168,7 +170,8 @@ static fp4_status read_flags(const fp4_command *command, int argc, char **argv,
         if (!found && optopt > 0 && optopt < FIRST_FLAG_CODE)
             return fp4_fail(err, FP4_ERR_INPUT, "unknown flag -%c", optopt);
         if (!found) return fp4_fail(err, FP4_ERR_INPUT, "unknown flag %s", argv[optind - 1]);
-        store(found, optarg, seen[found - flags], arguments);
+        /* Python warns of a flag that is given twice itself. */
+        store(found, optarg, seen[found - flags] && command->run != fp4_command_python, arguments);
         seen[found - flags] = true;
     }
     while (optind < argc) append(&arguments->operands, argv[optind++]);

@@ -38,13 +38,15 @@ static fp4_status move(fp4_transfer *transfer, const struct fp4_chunk *piece, fp
     const fp4_device *device = transfer->device;
     const bool direct = fp4_device_is_host(device);
     fp4_bf16 *values = direct ? piece->to : staging;
-    const fp4_status status =
+    fp4_status status =
         piece->tensor->source->read(piece->tensor, piece->first, piece->count, values, err);
-    if (!status)
-        transfer->checksum += fp4_hash_values(piece->tensor, piece->first, piece->count, values);
+    if (!status && !direct)
+        status = device->backend->start_upload(device, piece->to, staging,
+                                               piece->count * sizeof *staging, err);
+    if (status) return status;
+    transfer->checksum += fp4_hash_values(piece->tensor, piece->first, piece->count, values);
     fp4_note_activity();
-    if (status || direct) return status;
-    return device->backend->upload(device, piece->to, staging, piece->count * sizeof *staging, err);
+    return direct ? FP4_OK : device->backend->finish_upload(device, err);
 }
 
 static fp4_status move_in_parallel(fp4_transfer *transfer, fp4_error *err)

@@ -67,7 +67,7 @@ BY_BLOCK = {"config_groups": {"g": {"weights": {"block_structure": [32, 48]}}}}
 )
 def test_fp8_is_multiplied_by_its_scales(cpu, suffix, shape, block, dtype, config):
     """It has partial blocks at both edges, and is read in pieces that begin within rows."""
-    codes = (weight(1, (4200, 288)) * 100).to(FP8)
+    codes = (weight(1, (4200, 288)) * 100).clamp(-448, 448).to(FP8)
     scales = torch.rand(shape, generator=torch.manual_seed(0)) + 0.01
     scales = scales.to(torch.float8_e8m0fnu if dtype == torch.uint8 else dtype)
     save(cpu, {"w": codes, f"w{suffix}": scales.view(dtype)}, 2, quant_method="fp8", **config)

@@ -90,7 +90,8 @@ def test_every_kernel_of_a_gpu_gives_the_same_figures(gpu):
     gpu.job(LAYERS)
     gpu.run("--only", "m300", "--kernel", "all")
     rows = gpu.rows()
-    assert {row["kernel"] for row in rows} == set(gpu_kernels())
+    for_fp4_inputs = {name for name in gpu_kernels() if not name.endswith(("_a16", "_a8"))}
+    assert {row["kernel"] for row in rows} == for_fp4_inputs
     for recipe in ("nvfp4", "mxfp4"):
         assert np.ptp([row["sqnr_db"] for row in rows if row["recipe"] == recipe]) < 0.01
 

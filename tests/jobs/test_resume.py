@@ -227,5 +227,8 @@ def test_kills_at_random_moments_lose_nothing(cpu, whole, first):
         if after and assert_done_items_equal(cpu, whole) == 20:
             assert tensors(cpu.out) == whole
             cpu.out.unlink()
-    cpu.run(ranks=2)
+    ended = cpu.run(ranks=2, status=(0, 1))
+    if ended.returncode:  # by chance, four kills have met one item
+        assert "set aside" in ended.stderr
+        cpu.run(ranks=2)
     assert tensors(cpu.out) == whole

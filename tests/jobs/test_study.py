@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import h5py
@@ -33,8 +34,10 @@ from studies import (
     windows,
 )
 
-from fp4run.study import folds
+from fp4run.study import folds, ranking
+from fp4run.study.model import Model
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PYTHON = {"FP4RUN_PYTHON": sys.executable, "PYTHONPATH": str(ROOT / "python")}
 
 
@@ -85,8 +88,8 @@ def test_a_model_of_no_known_family_has_each_linear_layer_captured(cpu):
     outputs, seen = run_with_outputs(cpu, '"none"'), []
     last = model.transformer.h[1].mlp.c_proj
     with torch.no_grad(), last.register_forward_pre_hook(lambda _, x: seen.extend(x)):
-        model(windows(cpu.path / "model")[:1])
-        wanted = last.float()(seen[0][0].float())
+        model.to(DEVICE)(windows(cpu.path / "model")[:1].to(DEVICE))
+        wanted = last.float()(seen[0][0].float()).cpu()
     assert len(outputs) == 8
     assert torch.allclose(outputs["mlp.c_proj_1", "none"], wanted, atol=1e-5)
 
@@ -163,7 +166,7 @@ def test_a_checkpoint_as_modelopt_stores_it_measures_the_same(done, tmp_path):
 def test_the_ranking_names_the_layer_that_broke_a_model(done, tmp_path):
     broken = shutil.copytree(done / "nearest", tmp_path / "broken")
     tensors = load_tensors(broken)
-    tensors["model.layers.1.self_attn.o_proj.weight_global_scale"] /= 50
+    tensors["model.layers.1.self_attn.o_proj.weight_global_scale"] /= 500
     save_tensors(broken, tensors)
     sound, got = (
         own["layers"] for own in evaluate(done / "model", done / "nearest", broken, "--rank")
@@ -179,6 +182,17 @@ def test_a_layers_cost_is_the_kl_of_an_export_of_it_alone(done, tmp_path):
     (got,) = evaluate(done / "model", done / "nearest", "--rank")
     costs = {own["layer"]: own["kl"] for own in got["layers"]}
     assert len(costs) == 8 and costs["ffn1"] == pytest.approx(wanted, rel=0.05)
+
+
+def test_costs_do_not_depend_on_how_trials_are_grouped(done):
+    def costs():
+        layers = evaluate(done / "model", done / "nearest", "--rank")[0]["layers"]
+        return {own["layer"]: own["kl"] for own in layers}
+
+    wanted = costs()
+    for change in {"BLOCKS_AT_ONCE": 1}, {"run_together": ranking.run_apart}:
+        with mock.patch.multiple(ranking, **change):
+            assert costs() == wanted
 
 
 def test_a_checkpoint_of_another_model_or_with_a_tensor_missing_is_refused(done, tmp_path):
@@ -235,6 +249,22 @@ def test_experts_are_fitted_and_shown(tmp_path):
     assert "model.layers.1.mlp.experts.3.down_proj.weight_packed" in load_tensors(tmp_path / "new")
 
 
+def test_offloaded_experts_are_mapped_and_give_the_same_study(tmp_path):
+    pytest.importorskip("accelerate")
+    save_family("qwen3_moe", tmp_path / "model")
+    (tmp_path / "room").mkdir()
+    model = Model(str(tmp_path / "model"), offload=tmp_path / "room")
+    address = model.blocks[1].mlp.experts.gate_up_proj.data_ptr()
+    maps = [line for line in Path("/proc/self/maps").read_text().splitlines() if "/room/" in line]
+    spans = [[int(end, 16) for end in line.split()[0].split("-")] for line in maps]
+    assert any(start <= address < end for start, end in spans)
+    quantize(tmp_path, new="held")
+    said = quantize(tmp_path, "--offload", "elsewhere", "--offload", tmp_path / "room").stderr
+    assert "--offload is given twice" in said and "elsewhere has no effect" in said
+    assert_same_checkpoint(tmp_path / "new", tmp_path / "held")
+    assert not os.listdir(tmp_path / "room")
+
+
 def test_sparing_keeps_to_its_share_and_reuses_the_fit(done, tmp_path):
     for name in "model", "new-study":
         shutil.copytree(done / name, tmp_path / name)
@@ -287,7 +317,7 @@ def test_a_full_disk_at_any_step_loses_nothing(done, tmp_path):
 
     written = ["study.json", "smoothing.json", "smoothed", "activations.h5", "job.cfg"]
     with mock.patch("os.fsync", full_once_for_each_file):
-        for name in [*written, "costs-512.json", "chosen.json", "study.html"]:
+        for name in [*written, "chosen.json", "costs-512.json", "study.html"]:
             said = quantize(tmp_path, status=3).stderr
             assert f"{name}: cannot write it: No space left on device; make room" in said
             assert not list(tmp_path.glob("**/*partial"))

@@ -133,8 +133,11 @@ def capture(
         layers = [plain_layer(places, block, bool(calibration)) for block in blocks]
     progress = Progress("capturing blocks", len(model.blocks) * (len(calibration) + len(batches)))
     with recording(tensors, blocks) as recorder:
+        if layers is None:  # a known family's modules get the same rows for every token
+            sets = {True: calibration, False: batches}
+            recorder.totals = {kind: sum(map(torch.numel, own)) for kind, own in sets.items()}
         for number, batch in enumerate([*calibration, *batches]):
-            recorder.calibrating = number < len(calibration)
+            recorder.calibrating, recorder.tokens = number < len(calibration), batch.numel()
             model.run(batch, counted(just_run, progress))
     output = f"{job.stem}-result.h5"
     with appearing(job) as partial:

@@ -9,7 +9,7 @@ from typing import Any
 import safetensors
 import torch
 
-from fp4run.study.system import StudyError, appearing, read_json
+from fp4run.study.system import StudyError, appearing, flushing, read_json
 
 INDEX, SINGLE = "model.safetensors.index.json", "model.safetensors"
 OTHER_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".onnx", ".h5", ".msgpack")
@@ -70,7 +70,7 @@ class Checkpoint:
     def _copy_shard(self, shard: str, path: Path, edits: Mapping[str, Edit]) -> None:
         """The format has no gaps between tensors."""
         tensors = self._files[shard]
-        with (self.folder / shard).open("rb") as source, path.open("wb") as file:
+        with (self.folder / shard).open("rb") as source, flushing(path) as file:
             length = source.read(8)
             file.write(length + source.read(int.from_bytes(length, "little")))
             for name in tensors.offset_keys():

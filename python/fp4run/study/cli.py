@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import itertools
 import shlex
 import signal
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from fp4run.study.system import FAULT, USAGE, StudyError, say
 # The default number, and the least. Of 16, `quantize` keeps 2 aside.
 TOKENS = {"capture": (2048, 1), "evaluate": (16384, 2), "quantize": (32768, 16)}
 COMMANDS = tuple(TOKENS)
+SWITCHES = ("--rank", "--json")
+PACKAGES = "torch transformers h5py accelerate"
 FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
 
 
@@ -45,6 +48,7 @@ def parser_for(command: str) -> argparse.ArgumentParser:
     add("text", metavar="TEXT", type=Path, help="UTF-8 text, or a .jsonl of texts or chats")
     add("--tokens", metavar="N", type=at_least(least), help=f"of TEXT (default: up to {tokens})")
     add("--context", metavar="N", type=at_least(2), default=512, help="in a window (default 512)")
+    add("--offload", metavar="FOLDER", type=Path, help="for weights that transformers converts")
     if command == "capture":
         add("name", metavar="NAME", type=Path, help="for NAME.h5 and the job NAME.cfg")
     elif command == "evaluate":
@@ -59,14 +63,28 @@ def parser_for(command: str) -> argparse.ArgumentParser:
     return parser
 
 
+def warn_of_repeats(words: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for word, following in itertools.pairwise([*itertools.takewhile("--".__ne__, words), ""]):
+        flag, joined, value = word.partition("=")
+        if flag in SWITCHES and flag in seen:
+            say(f"warning: {flag} is given twice")
+        elif flag in seen:
+            counts = f"{value if joined else following} counts, and {seen[flag]} has no effect"
+            say(f"warning: {flag} is given twice; {counts}")
+        if flag.startswith("--"):
+            seen[flag] = value if joined else following
+
+
 def main(command: str, words: list[str]) -> int:
     arguments = parser_for(command).parse_intermixed_args(words)
+    warn_of_repeats(words)
     try:
         from fp4run.study import commands  # only now, since PyTorch takes seconds to load
 
-        getattr(commands, command)(arguments)
+        commands.run(command, arguments)
     except ModuleNotFoundError as error:
-        say(f"{command}: Python lacks {error.name}; run `pip install torch transformers h5py`")
+        say(f"{command}: Python lacks {error.name}; run `pip install {PACKAGES}`")
         return USAGE
     except StudyError as error:
         say(str(error))
@@ -75,7 +93,7 @@ def main(command: str, words: list[str]) -> int:
         say(f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return FAULT if error.errno in FULL else USAGE
     except MemoryError:
-        say("out of memory; give the process more, or lower --context")
+        say("out of memory; give the process more, add --offload, or lower --context")
         return FAULT
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -14,11 +14,12 @@ import transformers
 from fp4run.study import capture as capturing
 from fp4run.study import evaluate as evaluating
 from fp4run.study.candidate import Candidate
-from fp4run.study.model import Model, load_tokenizer
+from fp4run.study.loading import load_tokenizer
+from fp4run.study.model import Model
 from fp4run.study.page import number
 from fp4run.study.quantize import RANKING_TOKENS, Study
 from fp4run.study.ranking import rank
-from fp4run.study.system import check_can_create
+from fp4run.study.system import FAULT, StudyError, check_can_create
 from fp4run.study.text import batches, read_tokens
 
 FIGURES = {"kl": ".4f", "kl_error": ".4f", "kl_p99": ".3f", "top1": ".3f"}
@@ -32,6 +33,13 @@ def tokens_of(arguments: Namespace, least: int) -> torch.Tensor:
     most = arguments.tokens or arguments.default_tokens
     tokenizer = load_tokenizer(arguments.model)
     return read_tokens(arguments.text, tokenizer, most, arguments.tokens or min(least, most))
+
+
+def load(arguments: Namespace) -> tuple[torch.Tensor, Model]:
+    ids = tokens_of(arguments, arguments.least_tokens)
+    model = Model(arguments.model, offload=arguments.offload)
+    model.check_tokens(ids, arguments.context)
+    return ids, model
 
 
 def print_table(head: list[str], rows: list[list[str]]) -> None:
@@ -55,15 +63,13 @@ def capture(arguments: Namespace) -> None:
     tensors, job = Path(f"{stem}.h5"), Path(f"{stem}.cfg")
     check_can_create(tensors)
     check_can_create(job)
-    ids, model = tokens_of(arguments, arguments.least_tokens), Model(arguments.model)
-    model.check_tokens(ids, arguments.context)
+    ids, model = load(arguments)
     capturing.capture(model, batches(ids, arguments.context), tensors, job)
     print(f"recorded {len(ids)} tokens; next: fp4run run {shlex.quote(str(job))}")
 
 
 def evaluate(arguments: Namespace) -> None:
-    ids, model = tokens_of(arguments, arguments.least_tokens), Model(arguments.model)
-    model.check_tokens(ids, arguments.context)
+    ids, model = load(arguments)
     with contextlib.ExitStack() as stack:
         names = arguments.candidates
         folders = [stack.enter_context(evaluating.folder_of(name, model)) for name in names]
@@ -71,7 +77,7 @@ def evaluate(arguments: Namespace) -> None:
         measured = evaluating.evaluate(model, batches(ids, arguments.context), candidates)
         found = [{"candidate": name, **own} for name, own in zip(names, measured, strict=True)]
         if arguments.rank:
-            model = Model(arguments.model, torch.float32)
+            model = Model(arguments.model, torch.float32, arguments.offload)
             sample = batches(ids[: RANKING_TOKENS[1]], arguments.context)
             for own, folder in zip(found, folders, strict=True):
                 costs = rank(model, sample, Candidate(model, folder))
@@ -84,7 +90,15 @@ def evaluate(arguments: Namespace) -> None:
 
 def quantize(arguments: Namespace) -> None:
     ids = tokens_of(arguments, max(arguments.context, arguments.least_tokens))
-    choices = arguments.format, arguments.spare, arguments.launcher
+    choices = arguments.format, arguments.spare, arguments.launcher, arguments.offload
     study = Study(arguments.model, ids, arguments.context, arguments.new, *choices)
     print_figures([{"candidate": str(study.new), **study.run()}])
     print(f"\nThat is on the tokens that were kept aside. See {study.folder / 'study.html'}")
+
+
+def run(command: str, arguments: Namespace) -> None:
+    try:
+        {"capture": capture, "evaluate": evaluate, "quantize": quantize}[command](arguments)
+    except torch.cuda.OutOfMemoryError as error:
+        fix = "free it, lower --context, or hide it with CUDA_VISIBLE_DEVICES="
+        raise StudyError(f"the GPU has too little memory for a block; {fix}", FAULT) from error

@@ -4,6 +4,7 @@ Its weights stay in their mapped files. Only the block that is running is on the
 
 import contextlib
 import functools
+import gc
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Set
@@ -11,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import transformers
 
 from fp4run.study.checkpoint import Checkpoint
+from fp4run.study.loading import checkpoint_folder, find_blocks, load_module
 from fp4run.study.system import Progress, StudyError
 
 MOST_PINNED_BYTES = 1 << 28
@@ -64,6 +65,12 @@ def download(values: torch.Tensor) -> torch.Tensor:
     return torch.empty(values.shape, dtype=values.dtype, pin_memory=True).copy_(values)
 
 
+def release_memory() -> None:
+    """Of models that are no longer used. Each refers to itself, and so outlives its last use."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
 def tensors_of(module: torch.nn.Module) -> list[torch.Tensor]:
     return list(itertools.chain(module.parameters(), module.buffers()))
 
@@ -73,73 +80,14 @@ def hidden_of(output: Any) -> torch.Tensor:
     return output if isinstance(output, torch.Tensor) else output[0]
 
 
-def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
-
-
-def decoding_options(config: Any) -> dict[str, Any]:
-    """The kernels of these two formats hide the routing, so transformers is to decode them."""
-    method = (getattr(config, "quantization_config", None) or {}).get("quant_method")
-    decoded = {"mxfp4": transformers.Mxfp4Config, "fp8": transformers.FineGrainedFP8Config}
-    return {"quantization_config": decoded[method](dequantize=True)} if method in decoded else {}
-
-
-def read_config(name: str) -> Any:
-    if Path(name).exists() and not (Path(name) / "config.json").is_file():
-        raise StudyError(f"{name}: it has no config.json; name a checkpoint folder")
-    try:
-        return transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        fix = "name a model that transformers knows, by its folder or its Hugging Face name"
-        raise StudyError(f"{name}: {first_line(error)}; {fix}") from error
-
-
-def load_tokenizer(name: str) -> Any:
-    read_config(name)
-    try:
-        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise StudyError(f"{name}: {first_line(error)}; put its tokenizer beside it") from error
-
-
-def load_module(name: str) -> Any:
-    config = read_config(name)
-    multimodal = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
-    causal = multimodal or type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
-    if config.is_encoder_decoder or not causal:
-        raise StudyError(f"{name}: {config.model_type} is not a causal model; name one that is")
-    auto = "AutoModelForImageTextToText" if multimodal else "AutoModelForCausalLM"
-    try:
-        module, found = getattr(transformers, auto).from_pretrained(
-            name, dtype=torch.bfloat16, output_loading_info=True, **decoding_options(config)
-        )
-    except Exception as error:  # each library below it has kinds of its own
-        raise StudyError(f"{name}: {first_line(error)}; transformers must load it") from error
-    if found["missing_keys"]:
-        raise StudyError(f"{name}: it lacks {min(found['missing_keys'])}; name a whole model")
-    return module.requires_grad_(False)
-
-
-def checkpoint_folder(name: str) -> Path:
-    if Path(name).is_dir():
-        return Path(name)
-    return Path(transformers.utils.cached_file(name, "config.json")).parent
-
-
-def find_blocks(module: Any, name: str) -> tuple[str, torch.nn.ModuleList]:
-    count = getattr(module.config.get_text_config(), "num_hidden_layers", None)
-    decoder = set(module.get_decoder().modules())
-    for path, own in module.named_modules():
-        if own in decoder and isinstance(own, torch.nn.ModuleList) and len(own) == count:
-            return path, own
-    raise StudyError(f"{name}: it has no list of `num_hidden_layers` blocks; name another model")
-
-
 class Model:
-    def __init__(self, name: str, dtype: torch.dtype = torch.bfloat16) -> None:
+    def __init__(
+        self, name: str, dtype: torch.dtype = torch.bfloat16, offload: Path | None = None
+    ) -> None:
         """It has bf16 weights, and computes in `dtype`."""
         self.name, self.dtype = name, dtype
-        self.module = load_module(name)
+        release_memory()
+        self.module = load_module(name, offload)
         self.config = self.module.config.get_text_config()
         self.checkpoint = Checkpoint(checkpoint_folder(name))
         self.device = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")

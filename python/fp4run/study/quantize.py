@@ -18,7 +18,7 @@ from fp4run.study.candidate import Candidate
 from fp4run.study.capture import capture, family_blocks
 from fp4run.study.checkpoint import Checkpoint
 from fp4run.study.evaluate import SMOOTHED, evaluate
-from fp4run.study.model import Model
+from fp4run.study.model import Model, release_memory
 from fp4run.study.ranking import Cost, choose_spared, rank
 from fp4run.study.smoothing import smooth
 from fp4run.study.system import (
@@ -52,6 +52,7 @@ class Study:
     format: str
     spare: float
     launcher: Sequence[str]
+    offload: Path | None
 
     def __post_init__(self) -> None:
         self.folder = self.new.with_name(f"{self.new.name}-study")
@@ -60,6 +61,9 @@ class Study:
         # As the runner splits the tokens of experts, so that nothing is fitted to the others.
         fitted = len(self.ids) * 7 // 8
         self.calibration, self.held_out = self.ids[:fitted], self.ids[fitted:]
+
+    def load(self, name: str | Path, dtype: torch.dtype = torch.bfloat16) -> Model:
+        return Model(str(name), dtype, self.offload)
 
     def sample(self, tokens: int) -> list[torch.Tensor]:
         """Whole windows, from all over the calibration."""
@@ -128,7 +132,7 @@ class Study:
             batches(own, self.context) for own in (self.calibration, self.held_out)
         )
         tensors = self.folder / "activations.h5"
-        capture(Model(str(self.smoothed)), rest, tensors, self.job, calibration, self._set_recipe)
+        capture(self.load(self.smoothed), rest, tensors, self.job, calibration, self._set_recipe)
 
     def report(self, *flags: str) -> list[dict[str, Any]]:
         return list(json.loads(call_program("report", "--json", *flags, "--", self.result)[0]))
@@ -153,13 +157,13 @@ class Study:
         tokens = RANKING_TOKENS[self.spare > 0]
         path = self.folder / f"costs-{tokens}.json"
         if not path.exists():
-            model = Model(str(self.smoothed), torch.float32)
+            model = self.load(self.smoothed, torch.float32)
             costs = rank(model, self.sample(tokens), Candidate(model, unspared))
             write_json(path, [dataclasses.asdict(cost) for cost in costs])
         return [Cost(**cost) for cost in read_json(path)]
 
     def measure(self, folders: Sequence[Path]) -> list[dict[str, Any]]:
-        model = Model(self.model)
+        model = self.load(self.model)
         candidates = [Candidate(model, folder) for folder in folders]
         measured = evaluate(model, batches(self.held_out, self.context), candidates)
         return [
@@ -167,19 +171,22 @@ class Study:
             for candidate, figures in zip(candidates, measured, strict=True)
         ]
 
+    def choose(self, unspared: Path, left: list[str]) -> list[str]:
+        remove(unspared)
+        self.export(unspared, left)
+        return [cost.layer for cost in choose_spared(self.costs(unspared), self.spare)]
+
     def finish(self, source: Checkpoint) -> dict[str, Any]:
         """From the result to the checkpoint and its page."""
         unspared, rows = self.folder / "unspared", self.report()
         left = self.unloadable(rows, source.config["model_type"])
-        remove(unspared)
-        self.export(unspared, left)
-        costs = self.costs(unspared)
-        spared = [cost.layer for cost in choose_spared(costs, self.spare)]
+        spared = self.choose(unspared, left) if self.spare else []
         write_json(self.folder / "chosen.json", {"spare": self.spare, "bf16": left + spared})
         if left:
             say(f"{len(left)} layers stay in bf16, since loaders do not take them in {self.format}")
         if not self.new.exists():
             sys.stderr.write(self.export(self.new, left + spared))
+        costs = self.costs(unspared if self.spare else self.new)
         measured = self.measure([unspared, self.new] if spared else [self.new])
         remove(unspared)
         has_experts = any(cost.layer.startswith("moe") for cost in costs)
@@ -193,7 +200,7 @@ class Study:
 
     def run(self) -> dict[str, Any]:
         self.check_names()
-        model = Model(self.model, torch.float32)
+        model = self.load(self.model, torch.float32)
         source = model.checkpoint
         check_source(model, self.format)
         model.check_tokens(self.ids, self.context)
@@ -203,6 +210,7 @@ class Study:
             del model
             if not self.job.exists():
                 self.capture()
+            release_memory()
             run_job(self.job, self.launcher)
             return self.finish(source)
 

@@ -6,10 +6,12 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 PACKAGED_PROGRAM = Path(__file__).parents[1] / "bin" / "fp4run"
 USAGE, FAULT = 2, 3  # exit statuses, as the program's
@@ -78,6 +80,24 @@ def appearing(path: Path) -> Iterator[Path]:
         remove(partial)
 
 
+@contextlib.contextmanager
+def flushing(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a large new file, which goes to the disk as it is written, and not only afterwards."""
+    written = threading.Event()
+
+    def flush(descriptor: int) -> None:
+        while not written.wait(0.05):
+            os.fdatasync(descriptor)
+
+    with path.open("w+b") as file, ThreadPoolExecutor(1) as thread:
+        flushed = thread.submit(flush, file.fileno())
+        try:
+            yield file
+        finally:
+            written.set()
+        flushed.result()
+
+
 def write_text(path: Path, text: str) -> None:
     with appearing(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="surrogateescape")
@@ -94,11 +114,15 @@ def read_json(path: Path) -> Any:
         raise StudyError(f"{path}: it is not JSON: {error}; repair or remove it") from error
 
 
+def check_can_write_in(folder: Path) -> None:
+    if not os.access(folder, os.W_OK):
+        raise StudyError(f"cannot write in folder {folder}; create it, or choose another")
+
+
 def check_can_create(path: Path) -> None:
     if os.path.lexists(path):
         raise StudyError(f"{path}: it exists; remove it, or choose another name")
-    if not os.access(path.parent, os.W_OK):
-        raise StudyError(f"cannot write in folder {path.parent}; create it, or choose another")
+    check_can_write_in(path.parent)
 
 
 def find_program() -> str:
