@@ -50,7 +50,10 @@ static fp4_status draw_fp32(const fp4_tensor *tensor, float *out, fp4_error *err
 
 fp4_source *fp4_random_source(void)
 {
-    static fp4_source source = {
-        .path = "random", .describe = describe, .read = draw, .read_fp32 = draw_fp32};
+    static fp4_source source = {.path = "random",
+                                .is_made_up = true,
+                                .describe = describe,
+                                .read = draw,
+                                .read_fp32 = draw_fp32};
     return &source;
 }

@@ -34,6 +34,8 @@ typedef struct {
     uint64_t file_bytes, file_time_ns; /* summed, if its data is in several files */
     int64_t first_file, end_file;      /* in its source's `files`; see io/input_files.h */
     const float *column_factors; /* by which read() multiplies the columns; the caller sets it */
+    int64_t start;               /* where a slice begins in its tensor; see io/slice.h */
+    bool hashed_by_rows; /* so that the checksum is the same however the rows are dealt out */
 } fp4_tensor;
 
 /* What a checkpoint stores beside a weight about the input that the weight is multiplied with. */
@@ -42,9 +44,12 @@ typedef struct {
     float *column_factors; /* AWQ's pre_quant_scale, one for each of the K columns; or NULL */
 } fp4_input_scales;
 
+enum { FP4_ALL_MATRICES = -1 };
+
 /* The interface of a tensor source. Each kind of source has this as its first member. */
 struct fp4_source {
     const char *path; /* for messages */
+    bool is_made_up;  /* its values are in no file */
     struct fp4_input_file *files;
     int64_t file_count;
     /* Fills in the rest of a tensor whose `source` and `name` are set. */
@@ -52,12 +57,13 @@ struct fp4_source {
     /* Reads `count` elements in row-major order, starting at `first`, and rounds them to bf16. */
     fp4_status (*read)(const fp4_tensor *tensor, int64_t first, int64_t count, fp4_bf16 *out,
                        fp4_error *err);
-    /* The next three read a whole tensor, on one thread. This one rounds only fp64 values. */
+    /* The next three are for one thread. This one rounds only fp64 values. */
     fp4_status (*read_fp32)(const fp4_tensor *tensor, float *out, fp4_error *err);
     /* Reads a quantized tensor's stored codes and scales, in the row layout of quant/reference.h,
-     * and the factor of each [N, K] matrix. By contrast, read() decodes such a tensor to bf16. */
-    fp4_status (*read_quantized)(const fp4_tensor *tensor, uint8_t *codes, uint8_t *scales,
-                                 float *tensor_scales, fp4_error *err);
+     * and the factor: of one [N, K] matrix, or of FP4_ALL_MATRICES. By contrast, read() decodes
+     * such a tensor to bf16. */
+    fp4_status (*read_quantized)(const fp4_tensor *tensor, int64_t matrix, uint8_t *codes,
+                                 uint8_t *scales, float *tensor_scales, fp4_error *err);
     fp4_status (*read_integers)(const fp4_tensor *tensor, int64_t *out, fp4_error *err);
     /* See fp4_examine_weight(). NULL in a source that stores nothing beside its weights. */
     fp4_status (*examine_weight)(const fp4_tensor *weight, fp4_input_scales *scales,

@@ -7,7 +7,7 @@
 
 #include "kernels/elementwise.h"
 #include "kernels/fitting.h"
-#include "kernels/routing.h"
+#include "kernels/records.h"
 #include "quant/error.h"
 #include "quant/metrics.h"
 
@@ -16,7 +16,7 @@ extern "C" {
 #endif
 
 /* Raise it when anything in this header, or in one that it includes, changes shape. */
-#define FP4_BACKEND_ABI 7
+#define FP4_BACKEND_ABI 8
 
 /* Asks a kernel for the variant that it expects to be fastest. */
 enum { FP4_BEST_VARIANT = -1 };
@@ -224,12 +224,18 @@ struct fp4_backend {
     void (*route_and_scan)(fp4_queue *queue, const fp4_router *router, const fp4_operand *operand,
                            int hadamard);
     /* Raises the flags that a scan's partials call for, of those in `wanted`. If `sets`, it also
-     * fills the operand's scalings from them. */
+     * fills the operand's scalings from them. Without partials, it goes by the scalings' amax. */
     void (*reduce_scan)(fp4_queue *queue, const fp4_operand *operand, bool sets, uint32_t *flags,
                         uint32_t wanted);
     /* Fills `to` under its rule, with its scalings. A `hadamard` of 0 rotates nothing. */
     void (*convert)(fp4_queue *queue, const fp4_operand *from, const fp4_operand *to, int hadamard);
     void (*combine)(fp4_queue *queue, const fp4_combiner *combiner);
+    /* Fills the sender's slot_ranks, which its router must have sorted before records are packed.
+     */
+    void (*address)(fp4_queue *queue, const fp4_sender *sender);
+    void (*pack_records)(fp4_queue *queue, const fp4_records *records, const fp4_sender *sender);
+    void (*unpack_records)(fp4_queue *queue, const fp4_records *records, int32_t *ids,
+                           float *weights);
     void (*map)(fp4_queue *queue, const fp4_map *map);
     /* The errors of each row: of a conversion, and of an output. */
     void (*measure)(fp4_queue *queue, const fp4_operand *from, const fp4_operand *to, int hadamard,

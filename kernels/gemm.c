@@ -7,7 +7,7 @@
 static bool converts_inputs(const fp4_gemm *gemm, const fp4_kernel *kernel)
 {
     const fp4_rule rule = gemm->problem.inputs.rule;
-    if (gemm->hadamard) return true;
+    if (gemm->hadamard || gemm->inputs_converted) return true;
     if (rule == FP4_RULE_NONE) return false;
     return !kernel->pack_inputs || !(fp4_rule_is_plain(rule) || rule == FP4_RULE_FP8_TOKEN);
 }
@@ -50,7 +50,10 @@ static fp4_status shape_inputs(fp4_gemm *gemm, const fp4_gemm_spec *spec, fp4_er
     }
     if (!status)
         status = fp4_operand_start_converted(&gemm->converted, inputs, gemm->hadamard, err);
-    if (!spec->input_maxima || !fp4_recipe_scales_tensors(spec->input_recipe)) return status;
+    const bool is_static = spec->input_maxima && fp4_recipe_scales_tensors(spec->input_recipe);
+    gemm->finds_scalings = !is_static && !spec->scalings_given;
+    gemm->inputs_converted = spec->inputs_converted;
+    if (!is_static) return status;
     gemm->input_scalings = fp4_host_array(count, sizeof(fp4_scaling), &status, err);
     for (int i = 0; !status && i < count; i++)
         gemm->input_scalings[i] = fp4_scaling_of(inputs->rule, spec->input_maxima[i]);
@@ -247,7 +250,7 @@ static fp4_operand bind_inputs(const fp4_gemm *gemm, const fp4_operand *source, 
         if (inputs.count == 1) fp4_operand_resize(&inputs, source->rows, inputs.first.k);
         fp4_operand_bind_converted(&inputs, source, workspace + gemm->converted_at);
     }
-    if (inputs.converted || gemm->static_scalings || !gemm->kernel->reads_partials)
+    if (inputs.converted || !gemm->finds_scalings || !gemm->kernel->reads_partials)
         inputs.partials = NULL;
     return inputs;
 }
@@ -268,7 +271,7 @@ fp4_gemm_run fp4_gemm_bind(const fp4_gemm *gemm, const fp4_gemm_args *args)
         separates_epilogue(gemm, kernel) ? args->workspace + gemm->sums_at : args->output;
     call->flags = args->flags;
     if (kernel->prepare) kernel->prepare(&run.call);
-    run.needs_scan = run.call.inputs.converted || !run.call.skips_scan;
+    run.needs_scan = !gemm->inputs_converted && (call->inputs.converted || !call->skips_scan);
     return run;
 }
 
@@ -298,7 +301,7 @@ static void route_and_scan(const fp4_gemm_run *run, const fp4_router *router, bo
     if (router || source) backend->route_and_scan(queue, router, source, run->gemm->hadamard);
     if (!source || run->call.inputs.partials) return;
     const bool minds_size = run->call.plan.needs_moderate_inputs;
-    backend->reduce_scan(queue, source, !run->gemm->static_scalings, run->call.flags,
+    backend->reduce_scan(queue, source, run->gemm->finds_scalings, run->call.flags,
                          FP4_FLAG_NOT_FINITE | (minds_size ? FP4_FLAG_EXTREME : 0));
 }
 
@@ -333,7 +336,7 @@ void fp4_gemm_quantize(const fp4_gemm_run *run, fp4_pending pending)
 {
     fp4_call call = run->call;
     call.pending = pending;
-    if (call.inputs.converted)
+    if (call.inputs.converted && !run->gemm->inputs_converted)
         call.queue->device->backend->convert(call.queue, &run->source, &call.inputs,
                                              run->gemm->hadamard);
     if (run->gemm->kernel->pack_inputs) run->gemm->kernel->pack_inputs(&call);

@@ -15,6 +15,8 @@ typedef struct {
 
     const fp4_recipe *input_recipe;
     const float *input_maxima; /* static ones, for each input matrix; NULL if each run finds them */
+    bool scalings_given;       /* in place of those: the caller writes them before each run */
+    bool inputs_converted;     /* the caller also writes the converted inputs and their row_amax */
     bool extreme_inputs;
     bool routed;               /* the rows are tokens' slots */
     bool separate_inputs;      /* each group has a matrix of its own; they lie back to back */
@@ -29,6 +31,7 @@ typedef struct {
     fp4_problem problem;
     int hadamard;
     fp4_scaling *input_scalings; /* static ones, or NULL */
+    bool finds_scalings, inputs_converted;
 
     const fp4_kernel *kernel;
     fp4_problem seen;        /* the problem as the kernel sees it */

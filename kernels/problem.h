@@ -75,7 +75,13 @@ typedef struct {
     int32_t *row_tokens; /* [count] */
     int32_t *slot_rows;  /* [tokens][top_k]; -1 for a slot that is not used */
     int top_k;
+    int32_t spare_slots; /* beyond `count`, where it is known that many are not used */
 } fp4_row_map;
+
+FP4_HOST_DEVICE int64_t fp4_slot_count(const fp4_row_map *rows)
+{
+    return rows->count + rows->spare_slots;
+}
 
 /* A run's groups, as code on the device finds them. */
 typedef struct {

@@ -6,11 +6,12 @@
 #include "kernels/problem.h"
 
 /* Fills a row map, from group sizes or from each token's expert ids. An expert's rows keep the
- * order of their slots, so that a run repeats bit for bit. */
+ * order of their slots, so that a run repeats bit for bit. Rows that the map has no room for are
+ * left out, and raise a flag. */
 typedef struct {
     int group_count;
     const int32_t *sizes; /* NULL if there are ids */
-    const void *ids;      /* one for each slot, of which there are as many as rows.count */
+    const void *ids;      /* one for each slot */
     bool ids_are_int64;
     fp4_row_map rows;
     uint32_t *flags; /* may be NULL */
@@ -34,7 +35,8 @@ typedef struct {
     const int32_t *slot_rows;
     const void *weights; /* one for each slot; NULL if all are 1 */
     fp4_type weight_type;
-    const float *rows; /* [..][columns] */
+    const void *rows; /* fp32 [..][columns] */
+    bool rows_are_bf16;
     void *output;
     int64_t output_stride;
     fp4_type output_type;
@@ -51,8 +53,9 @@ FP4_HOST_DEVICE void fp4_combine_at(const fp4_combiner *combiner, int64_t token,
     for (int64_t slot = token * combiner->top_k; slot < (token + 1) * combiner->top_k; slot++) {
         const int64_t row = combiner->slot_rows[slot];
         if (row >= 0)
-            sum +=
-                fp4_slot_weight(combiner, slot) * combiner->rows[row * combiner->columns + column];
+            sum += fp4_slot_weight(combiner, slot) *
+                   fp4_load(combiner->rows, row * combiner->columns + column,
+                            combiner->rows_are_bf16 ? FP4_BF16 : FP4_FP32);
     }
     fp4_store(combiner->output, token * combiner->output_stride + column, combiner->output_type,
               sum);

@@ -41,6 +41,48 @@ static fp4_status check_grouping(const fp4_layer_desc *desc, fp4_error *err)
     return FP4_OK;
 }
 
+static fp4_status check_traffic(const fp4_layer_desc *desc, fp4_error *err)
+{
+    for (fp4_direction way = FP4_OUT; way <= FP4_IN; way++) {
+        int64_t left = MOST_ROWS / desc->top_k;
+        for (int rank = 0; rank < desc->exchange->ranks; rank++) {
+            const int64_t tokens = fp4_records_with(desc, way, rank);
+            if (tokens < 0 || tokens > left)
+                return fp4_refuse(err,
+                                  "%s, or else max_tokens for each rank, must be 0 or more and add "
+                                  "up to at most %d slots",
+                                  way == FP4_OUT ? "most_sent" : "most_received", MOST_ROWS);
+            left -= tokens;
+        }
+    }
+    return FP4_OK;
+}
+
+static fp4_status check_exchange(const fp4_layer_desc *desc, fp4_error *err)
+{
+    const fp4_exchange *own = desc->exchange;
+    const fp4_status status = FP4_CHECK_STRUCT(fp4_exchange, own, err);
+    if (status) return status;
+    if (desc->grouping != FP4_TOP_K) return fp4_refuse(err, "an exchange needs FP4_TOP_K");
+    if (own->rank < 0 || own->rank >= own->ranks || own->ranks > FP4_MAX_GROUPS)
+        return fp4_refuse(err, "rank is %d of %d; count from 0, and give up to %d ranks", own->rank,
+                          own->ranks, FP4_MAX_GROUPS);
+    if (own->experts < 1 || !own->expert_ranks || !own->all_to_all || !own->all_reduce_max)
+        return fp4_refuse(err, "an exchange needs `experts`, `expert_ranks` and both callbacks");
+    int held = 0;
+    for (int expert = 0; expert < own->experts; expert++) {
+        const int rank = own->expert_ranks[expert];
+        if (rank < 0 || rank >= own->ranks)
+            return fp4_refuse(err, "expert_ranks[%d] is %d; give 0 to %d", expert, rank,
+                              own->ranks - 1);
+        held += rank == own->rank;
+    }
+    if (fp4_max(held, 1) != desc->weights->groups)
+        return fp4_refuse(err, "rank %d has %d experts, and its weights %d groups; pack %d",
+                          own->rank, held, desc->weights->groups, (int)fp4_max(held, 1));
+    return check_traffic(desc, err);
+}
+
 static int64_t widest_row(const fp4_weights *weights)
 {
     int64_t widest = 1;
@@ -55,19 +97,20 @@ static fp4_status check_rows(const fp4_layer_desc *desc, fp4_error *err)
 {
     const int64_t slots = fp4_max(desc->top_k, 1);
     const int64_t widest = fp4_max(widest_row(desc->weights), widest_row(desc->down));
-    if (desc->max_tokens < 0 || desc->max_tokens > MOST_ROWS / slots ||
-        desc->max_tokens * slots > (FP4_MAX_ELEMENTS << 10) / widest)
+    const int64_t tokens = fp4_expert_tokens(desc), most = fp4_max(tokens, desc->max_tokens);
+    if (desc->max_tokens < 0 || most > MOST_ROWS / slots ||
+        most * slots > (FP4_MAX_ELEMENTS << 10) / widest)
         return fp4_refuse(err,
                           "max_tokens is %" PRId64
                           "; a layer takes 0 to %d rows, counting each of a token's experts",
                           desc->max_tokens, MOST_ROWS);
-    int64_t left = desc->max_tokens * slots;
+    int64_t left = tokens * slots;
     for (int g = 0; desc->group_rows && g < desc->weights->groups && left >= 0; g++)
         left = desc->group_rows[g] < 0 ? -1 : left - desc->group_rows[g];
     if (!desc->group_rows || left == 0 || (left > 0 && desc->grouping == FP4_TOP_K)) return FP4_OK;
     return fp4_refuse(
         err, "`group_rows` must be 0 or more, and add up to the rows of max_tokens, %" PRId64,
-        desc->max_tokens * slots);
+        tokens * slots);
 }
 
 static fp4_status check_maxima(const fp4_layer_desc *desc, const fp4_weights *weights,
@@ -98,6 +141,7 @@ fp4_status fp4_check_layer_desc(const fp4_context *context, const fp4_layer_desc
         return fp4_refuse(err, "`activation` or `output_type` is none of its type's values");
     if (desc->down) status = check_down(desc->weights, desc->down, err);
     if (!status) status = check_grouping(desc, err);
+    if (!status && desc->exchange) status = check_exchange(desc, err);
     if (!status) status = check_rows(desc, err);
     if (!status)
         status = check_maxima(desc, desc->weights, "input_amax", desc->input_amax,
@@ -153,7 +197,7 @@ fp4_status fp4_check_layer_args(const fp4_layer *layer, const fp4_layer_args *ar
     fp4_status status = FP4_CHECK_STRUCT(fp4_layer_args, args, err);
     if (status) return status;
     const int64_t tokens = args->tokens, k = fp4_layer_k(layer), n = fp4_layer_n(layer);
-    const int64_t least = fp4_has_fixed_sizes(layer) ? layer->max_tokens : 0;
+    const int64_t least = fp4_has_fixed_sizes(layer) && !layer->exchange ? layer->max_tokens : 0;
     if (tokens < least || tokens > layer->max_tokens)
         return fp4_refuse(
             err, "tokens is %" PRId64 ", and the layer was created for %" PRId64 " to %" PRId64,

@@ -125,6 +125,32 @@ typedef enum {
     FP4_SEPARATE_INPUTS,
 } fp4_grouping;
 
+/* Spreads the experts of an FP4_TOP_K layer over ranks. Each rank has tokens of its own, whose ids
+ * count all experts, and packs only its own experts, in the order of their ids. One that has none
+ * packs a single expert of zeros, which tells the shapes and the recipe. All ranks make each run
+ * together, also those without tokens, and with the same recipes and static maxima. */
+typedef struct {
+    size_t size;
+    int rank, ranks;
+    int experts;                 /* of all ranks */
+    const int32_t *expert_ranks; /* [experts], on the host */
+
+    /* [ranks], on the host: how many tokens may go to each rank, and come from it. Two ranks must
+     * agree on what passes between them. The exchanges have these sizes whatever the routing, and
+     * further tokens raise FP4_FLAG_BAD_ROUTING and are left out. NULL means max_tokens for all. */
+    const int64_t *most_sent, *most_received;
+    bool bf16_sums; /* come back in half the bytes of fp32, with one more rounding */
+
+    /* A run calls these to queue work on its stream, in device memory. A failure that they write
+     * into *err becomes the run's FP4_ERR_DEVICE. With one rank they are never called. */
+    void *context;
+    /* Each buffer has a part for every rank, this one too, back to back. */
+    fp4_status (*all_to_all)(void *context, const void *send, const int64_t *send_bytes,
+                             void *receive, const int64_t *receive_bytes, fp4_stream stream,
+                             fp4_error *err);
+    fp4_status (*all_reduce_max)(void *context, float *value, fp4_stream stream, fp4_error *err);
+} fp4_exchange;
+
 typedef struct {
     size_t size;
     const fp4_weights *weights, *down; /* `down` may be NULL */
@@ -143,10 +169,14 @@ typedef struct {
     float input_amax, middle_amax;
     /* In their place, on the host, one for each separate input. These may be NULL. */
     const float *input_amaxes, *middle_amaxes;
+
+    /* May be NULL. With it, `group_rows` are those of this rank's experts, from all ranks. */
+    const fp4_exchange *exchange;
 } fp4_layer_desc;
 
-/* Only with `group_rows` or static maxima does it allocate device memory and wait. The layer refers
- * to the weights, and to nothing else that `desc` points to. Many layers may share weights. */
+/* Only with `group_rows`, static maxima or an exchange does it allocate device memory and wait. The
+ * layer refers to the weights and to an exchange's context, and to nothing else that `desc` points
+ * to. Many layers may share weights. */
 FP4_API fp4_status fp4_layer_create(fp4_context *context, const fp4_layer_desc *desc,
                                     fp4_layer **layer, fp4_error *err);
 FP4_API void fp4_layer_destroy(fp4_layer *layer);

@@ -9,6 +9,15 @@ static fp4_type gemm_output_type(const fp4_layer *layer, int index)
     return layer->grouping == FP4_TOP_K ? FP4_FP32 : layer->output_type;
 }
 
+/* Most slots of a token that has come from another rank are for experts elsewhere. */
+static int64_t most_rows(const fp4_layer *layer, const fp4_layer_desc *desc)
+{
+    if (!layer->exchange || !desc->group_rows) return fp4_expert_tokens(desc) * layer->top_k;
+    int64_t rows = 0;
+    for (int g = 0; g < desc->weights->groups; g++) rows += desc->group_rows[g];
+    return rows;
+}
+
 static fp4_status start_gemm(fp4_layer *layer, const fp4_layer_desc *desc,
                              const fp4_weights *weights, int index, fp4_error *err)
 {
@@ -24,8 +33,10 @@ static fp4_status start_gemm(fp4_layer *layer, const fp4_layer_desc *desc,
     spec.routed = desc->grouping == FP4_TOP_K;
     spec.separate_inputs = desc->grouping == FP4_SEPARATE_INPUTS;
     spec.group_rows = desc->group_rows;
-    spec.most_rows = layer->max_tokens * layer->top_k;
-    spec.input_rows = index ? spec.most_rows : layer->max_tokens;
+    spec.most_rows = most_rows(layer, desc);
+    spec.input_rows = index ? spec.most_rows : fp4_expert_tokens(desc);
+    spec.inputs_converted = layer->exchange && index == 0 && layer->exchange->converts;
+    spec.scalings_given = layer->exchange && layer->exchange->shares_maximum[index];
     if (!status)
         status = fp4_gemm_start(&layer->gemms[index].gemm, layer->context->device, &spec, err);
     free(same);
@@ -82,8 +93,9 @@ static void lay_out_workspace(fp4_layer *layer)
     const int maps = layer->grouping == FP4_TOP_K ? 3 : layer->grouping == FP4_GROUP_SIZES;
     int64_t *bytes = &layer->workspace_bytes;
     layer->offsets_at = fp4_take_room(bytes, (problem->group_count + 1) * (int64_t)sizeof(int32_t));
+    const int64_t slots = problem->inputs.rows * layer->top_k;
     for (int i = 0; i < maps; i++)
-        layer->row_maps_at[i] = fp4_take_room(bytes, problem->most_rows * (int64_t)sizeof(int32_t));
+        layer->row_maps_at[i] = fp4_take_room(bytes, slots * (int64_t)sizeof(int32_t));
     if (layer->gemm_count > 1) layer->middle_at = fp4_take_room(bytes, most_output_bytes(layer, 0));
     if (layer->grouping == FP4_TOP_K)
         layer->rows_at = fp4_take_room(bytes, most_output_bytes(layer, layer->gemm_count - 1));
@@ -92,7 +104,13 @@ static void lay_out_workspace(fp4_layer *layer)
 static fp4_status build(fp4_layer *layer, const fp4_layer_desc *desc, fp4_queue *queue,
                         fp4_error *err)
 {
-    fp4_status status = start_gemm(layer, desc, desc->weights, 0, err);
+    fp4_status status = FP4_OK;
+    if (fp4_is_spread(desc))
+        layer->exchange = fp4_host_array(1, sizeof *layer->exchange, &status, err);
+    if (layer->exchange)
+        status =
+            fp4_plan_exchange(layer->exchange, desc, &layer->pool, &layer->workspace_bytes, err);
+    if (!status) status = start_gemm(layer, desc, desc->weights, 0, err);
     if (!status) status = plan_gemm(layer, desc->weights, &layer->gemms[0], queue, err);
     if (!status && desc->down) {
         status = start_gemm(layer, desc, desc->down, 1, err);
@@ -139,6 +157,8 @@ void fp4_layer_destroy(fp4_layer *layer)
     fp4_entry entry;
     fp4_enter(&entry, layer->context, NULL);
     for (int i = 0; i < layer->gemm_count; i++) fp4_gemm_close(&layer->gemms[i].gemm);
+    if (layer->exchange) fp4_exchange_plan_free(layer->exchange);
+    free(layer->exchange);
     fp4_pool_release(&layer->pool);
     free(layer);
     fp4_leave(&entry, FP4_OK);

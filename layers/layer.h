@@ -2,7 +2,7 @@
 #ifndef FP4_LAYERS_LAYER_H
 #define FP4_LAYERS_LAYER_H
 
-#include "layers/weights.h"
+#include "layers/exchange.h"
 
 typedef struct {
     fp4_gemm gemm;
@@ -18,7 +18,8 @@ struct fp4_layer {
     fp4_type output_type;
     int gemm_count;
     fp4_layer_gemm gemms[2];
-    fp4_row_map fixed_rows; /* if the groups' rows are known, and tokens are not routed */
+    fp4_row_map fixed_rows;      /* if the groups' rows are known, and tokens are not routed */
+    fp4_exchange_plan *exchange; /* NULL on one rank */
     fp4_pool pool;
 
     int64_t offsets_at, row_maps_at[3], middle_at, rows_at, workspace_bytes;
@@ -38,6 +39,16 @@ static inline int64_t fp4_layer_k(const fp4_layer *layer)
 static inline int64_t fp4_layer_n(const fp4_layer *layer)
 {
     return layer->gemms[layer->gemm_count - 1].gemm.problem.groups->n;
+}
+
+static inline int64_t fp4_output_stride_of(const fp4_layer *layer, const fp4_layer_args *args)
+{
+    return args->output_stride ? args->output_stride : fp4_layer_n(layer);
+}
+
+static inline uint8_t *fp4_aligned_workspace(void *workspace)
+{
+    return (uint8_t *)workspace + -(uintptr_t)workspace % FP4_ALIGNMENT;
 }
 
 /* These say what is wrong with the arguments of the two calls. */

@@ -21,12 +21,9 @@ static fp4_router bind_router(const fp4_layer *layer, const fp4_layer_args *args
     router.rows.row_tokens = (int32_t *)(workspace + layer->row_maps_at[1]);
     router.rows.slot_rows = (int32_t *)(workspace + layer->row_maps_at[2]);
     router.rows.top_k = layer->top_k;
+    router.rows.count = fp4_min(router.rows.count, layer->gemms->gemm.problem.most_rows);
+    router.rows.spare_slots = (int32_t)(args->tokens * layer->top_k - router.rows.count);
     return router;
-}
-
-static int64_t output_stride(const fp4_layer *layer, const fp4_layer_args *args)
-{
-    return args->output_stride ? args->output_stride : fp4_layer_n(layer);
 }
 
 /* The first GEMM reads the caller's input, and the last step writes the caller's output. */
@@ -49,7 +46,7 @@ static fp4_gemm_run bind_gemm(const fp4_run *run, const fp4_layer *layer, int in
     if (index == 0 && args->input_stride) bound.input_stride = args->input_stride;
     if (last && !routed) {
         bound.output = args->output;
-        bound.output_stride = output_stride(layer, args);
+        bound.output_stride = fp4_output_stride_of(layer, args);
     }
     return fp4_gemm_bind(&own->gemm, &bound);
 }
@@ -57,7 +54,7 @@ static fp4_gemm_run bind_gemm(const fp4_run *run, const fp4_layer *layer, int in
 void fp4_bind_run(fp4_run *run, const fp4_layer *layer, const fp4_layer_args *args, void *workspace,
                   fp4_queue *queue)
 {
-    uint8_t *aligned = (uint8_t *)workspace + -(uintptr_t)workspace % FP4_ALIGNMENT;
+    uint8_t *aligned = fp4_aligned_workspace(workspace);
     run->queue = queue;
     run->gemm_count = layer->gemm_count;
     for (int i = 0; i < layer->gemm_count; i++)
@@ -71,9 +68,9 @@ void fp4_bind_run(fp4_run *run, const fp4_layer *layer, const fp4_layer_args *ar
                                    .slot_rows = run->gemms->call.router.rows.slot_rows,
                                    .weights = args->topk_weights,
                                    .weight_type = args->topk_weights_type,
-                                   .rows = (const float *)(aligned + layer->rows_at),
+                                   .rows = aligned + layer->rows_at,
                                    .output = args->output,
-                                   .output_stride = output_stride(layer, args),
+                                   .output_stride = fp4_output_stride_of(layer, args),
                                    .output_type = layer->output_type};
 }
 
@@ -103,20 +100,4 @@ void fp4_queue_steps(const fp4_run *run, fp4_step first, fp4_step last)
         }
     if (last == FP4_STEP_COMBINE && run->combiner.tokens * run->combiner.columns > 0)
         run->queue->device->backend->combine(run->queue, &run->combiner);
-}
-
-fp4_status fp4_layer_run(const fp4_layer *layer, const fp4_layer_args *args, void *workspace,
-                         fp4_stream stream, fp4_error *err)
-{
-    fp4_error unused;
-    if (!err) err = &unused;
-    if (!layer) return fp4_refuse(err, "the layer is NULL");
-    const fp4_status status = fp4_check_layer_args(layer, args, workspace, err);
-    if (status || args->tokens == 0) return status;
-    fp4_entry entry;
-    fp4_run run;
-    fp4_enter(&entry, layer->context, stream);
-    fp4_bind_run(&run, layer, args, workspace, &entry.queue);
-    fp4_queue_steps(&run, FP4_STEP_ROUTE, FP4_STEP_COMBINE);
-    return fp4_leave(&entry, fp4_queueing_status(&entry.queue, err));
 }

@@ -26,7 +26,8 @@ enum {
     /* A token, or a row of an mlp's middle, has NaN or Inf. */
     FP4_FLAG_NOT_FINITE = 1,
     /* An expert id is neither -1 nor a group's number, and was taken for -1. Or group sizes are
-     * negative, or add up to more than the tokens, and were cut to fit. */
+     * negative, or add up to more than the tokens, and were cut to fit. Or an exchange had more
+     * tokens or rows than were promised, and the last were left out. */
     FP4_FLAG_BAD_ROUTING = 2,
     /* Tokens are so large or so small that the layer's kernel may have passed its error bound.
      * Weights that are packed with `extreme_inputs` get a kernel for any magnitude. */

@@ -75,7 +75,7 @@ static fp4_format format_of(const fp4_tensor *tensor)
     return tensor->stored == FP4_STORED_NVFP4 ? FP4_NVFP4 : FP4_MXFP4;
 }
 
-static int64_t matrix_count(const fp4_tensor *tensor)
+int64_t fp4_matrices_in(const fp4_tensor *tensor)
 {
     fp4_dims leading = tensor->dims;
     leading.rank -= 2;
@@ -159,7 +159,7 @@ fp4_status fp4_parts_examine(const fp4_weight_parts *parts, fp4_tensor *tensor, 
     const int64_t count = fp4_dims_count(&scale->dims);
     fp4_stored stored;
     if (fp4_entry_is_float(parts->tensor_scale, &stored) && stored != FP4_STORED_BITS &&
-        (count == 1 || count == matrix_count(tensor)))
+        (count == 1 || count == fp4_matrices_in(tensor)))
         return FP4_OK;
     return fp4_fail(err, FP4_ERR_INPUT, "%s is %s %s; store one float, or one for each matrix",
                     scale->name, scale->dtype, fp4_dims_format(&scale->dims).text);
@@ -217,12 +217,18 @@ fp4_status fp4_parts_read_tensor_scale(const fp4_weight_parts *parts, float *sca
 }
 
 fp4_status fp4_parts_read_quantized(const fp4_weight_parts *parts, const fp4_tensor *tensor,
-                                    uint8_t *codes, uint8_t *scales, float *tensor_scales,
-                                    fp4_error *err)
+                                    int64_t matrix, uint8_t *codes, uint8_t *scales,
+                                    float *tensor_scales, fp4_error *err)
 {
-    const fp4_status status = read_tensor_scales(parts, matrix_count(tensor), tensor_scales, err);
+    const int64_t all = fp4_matrices_in(tensor), first = fp4_max(matrix, 0);
+    const int64_t count = matrix == FP4_ALL_MATRICES ? all : 1;
+    const int64_t blocks = parts->scales->tensor->bytes / fp4_max(all, 1);
+    float *factors = fp4_calloc(all, sizeof *factors);
+    const fp4_status status = read_tensor_scales(parts, all, factors, err);
+    memcpy(tensor_scales, factors + first, count * sizeof *factors);
+    free(factors);
     if (status) return status;
-    return read_blocks(parts, format_of(tensor), 0, parts->scales->tensor->bytes, codes, scales,
+    return read_blocks(parts, format_of(tensor), first * blocks, count * blocks, codes, scales,
                        err);
 }
 
@@ -267,7 +273,8 @@ fp4_status fp4_parts_read(const fp4_weight_parts *parts, const fp4_tensor *tenso
     if (!parts->packing) return read_plain(parts->values, tensor, first, count, out, err);
     if (tensor->stored == FP4_STORED_FP8)
         return fp4_fp8_read(parts, tensor, first, count, out, err);
-    const int64_t matrices = matrix_count(tensor), each = fp4_dims_count(&tensor->dims) / matrices;
+    const int64_t matrices = fp4_matrices_in(tensor),
+                  each = fp4_dims_count(&tensor->dims) / matrices;
     float *tensor_scales = fp4_calloc(matrices, sizeof *tensor_scales);
     fp4_status status = read_tensor_scales(parts, matrices, tensor_scales, err);
     for (int64_t at = first; !status && at < first + count;) {

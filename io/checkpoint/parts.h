@@ -24,12 +24,15 @@ int fp4_weight_name_length(const char *stored_name);
 /* Checks the parts' types and shapes, and gives the tensor its `stored` and `dims`. */
 fp4_status fp4_parts_examine(const fp4_weight_parts *parts, fp4_tensor *tensor, fp4_error *err);
 
+/* How many [N, K] matrices an examined weight has. */
+int64_t fp4_matrices_in(const fp4_tensor *tensor);
+
 /* These implement a source's read() and read_quantized(), after fp4_parts_examine(). */
 fp4_status fp4_parts_read(const fp4_weight_parts *parts, const fp4_tensor *tensor, int64_t first,
                           int64_t count, fp4_bf16 *out, fp4_error *err);
 fp4_status fp4_parts_read_quantized(const fp4_weight_parts *parts, const fp4_tensor *tensor,
-                                    uint8_t *codes, uint8_t *scales, float *tensor_scales,
-                                    fp4_error *err);
+                                    int64_t matrix, uint8_t *codes, uint8_t *scales,
+                                    float *tensor_scales, fp4_error *err);
 
 /* Reads the factor of a weight that is a single matrix. It is 1 for MXFP4. */
 fp4_status fp4_parts_read_tensor_scale(const fp4_weight_parts *parts, float *scale, fp4_error *err);

@@ -139,16 +139,17 @@ static fp4_status read_fp32(const fp4_tensor *tensor, float *out, fp4_error *err
     return status;
 }
 
-static fp4_status read_quantized(const fp4_tensor *tensor, uint8_t *codes, uint8_t *scales,
-                                 float *tensor_scales, fp4_error *err)
+static fp4_status read_quantized(const fp4_tensor *tensor, int64_t matrix, uint8_t *codes,
+                                 uint8_t *scales, float *tensor_scales, fp4_error *err)
 {
     fp4_members all;
     fp4_status status = members_of(tensor, &all, err);
     for (const fp4_member *own = all.items; !status && own < all.items + all.count; own++) {
-        status =
-            fp4_parts_read_quantized(&own->parts, &own->tensor, codes, scales, tensor_scales, err);
-        codes += own->parts.values->tensor->bytes;
-        scales += own->parts.scales->tensor->bytes;
+        const int64_t shares = matrix < 0 ? 1 : fp4_matrices_in(&own->tensor);
+        status = fp4_parts_read_quantized(&own->parts, &own->tensor, matrix, codes, scales,
+                                          tensor_scales, err);
+        codes += own->parts.values->tensor->bytes / shares;
+        scales += own->parts.scales->tensor->bytes / shares;
     }
     fp4_members_free(&all);
     return status;

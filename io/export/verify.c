@@ -42,12 +42,18 @@ static fp4_status compare_checksum(const fp4_export *plan, const fp4_export_laye
     return refuse(plan, layer, layer->weights->name, err);
 }
 
-/* A row of release 0.1.0 has no checksum of its weights. But all its recipes depend on nothing but
- * the weights, so quantizing them again must give the saved bytes. A block's largest value can
- * change and keep its code, so the maximum must agree too, unless it is another matrix's. */
+/* A row of release 0.1.0, or of experts across ranks, has no checksum of its weights. But recipes
+ * other than GPTQ depend on nothing but the weights, so quantizing them again must give the saved
+ * bytes. A block's largest value can change and keep its code, so the maximum must agree too,
+ * unless it is another matrix's. */
 static fp4_status compare_codes(const fp4_export *plan, const fp4_module *module,
                                 const fp4_export_matrix *matrix, fp4_error *err)
 {
+    if (module->layer->scheme.recipe->fitted)
+        return fp4_fail(err, FP4_ERR_INPUT,
+                        "layer %s was fitted across ranks, so it has no checksum to know its "
+                        "checkpoint by; run it again without distribute = \"experts\"",
+                        module->layer->row->layer);
     const bool scaled = module->layer->scheme.weights == FP4_CODING_NVFP4;
     const bool shared = module->layer->row->shared_scale > 0 ||
                         strcmp(matrix->weight->name, module->source.name) != 0;

@@ -127,11 +127,12 @@ void fp4_builder_copy_item(fp4_file_builder *builder, const fp4_result_reader *f
                            const fp4_result_row *row)
 {
     static const char *const shared[] = {"outputs", "quantized", "groups"};
-    static const char *const own[] = {"gemm_us", "baseline_us", "trace"};
+    static const char *const own[] = {"gemm_us", "baseline_us", "trace",
+                                      "shares",  "traffic",     "placement"};
     for (int i = 0; fp4_row_is_first(row) && i < FP4_COUNT(shared); i++)
         copy_object(builder, from, fp4_text("/%s/%s/%s", shared[i], row->layer, row->recipe));
     char *timings = fp4_timings_path(row->layer, row->recipe, row->variant);
-    for (int i = 0; row->cache[0] && i < FP4_COUNT(own); i++)
+    for (int i = 0; (row->cache[0] || row->ranks > 0) && i < FP4_COUNT(own); i++)
         copy_object(builder, from, fp4_text("%s/%s", timings, own[i]));
     free(timings);
 }

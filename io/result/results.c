@@ -111,6 +111,7 @@ static fp4_status read_rows(const fp4_result_reader *reader, fp4_results *result
     if (!results->rows) return no_result(reader->path, err);
     results->count = count;
     results->groups = fp4_calloc(count, sizeof *results->groups);
+    results->shares = fp4_calloc(count, sizeof *results->shares);
     results->traces = fp4_calloc(count, sizeof *results->traces);
     return FP4_OK;
 }
@@ -166,6 +167,30 @@ static void read_trace(hid_t file, const fp4_result_row *row, fp4_trace *trace)
     free(group);
 }
 
+static void read_shares(const fp4_result_reader *reader, const fp4_result_row *row,
+                        fp4_shares *shares)
+{
+    if (!fp4_row_is(row, FP4_DONE) || row->ranks <= 0) return;
+    char *group = fp4_timings_path(row->layer, row->recipe, row->variant);
+    char *table = fp4_text("%s/shares", group), *matrix = fp4_text("%s/traffic", group);
+    const hid_t dataset = H5Dopen2(reader->file, table, H5P_DEFAULT);
+    const fp4_dataset_info info = fp4_reader_find(reader, matrix);
+    int64_t count = 0;
+    fp4_error err;
+    if (dataset >= 0)
+        shares->rows = read_table(dataset, &fp4_shares_table, "rank", FP4_FIELD_INTEGER, &count);
+    if (shares->rows &&
+        fp4_dataset_matches(&info, FP4_ELEMENT_INT64, &(fp4_dims){2, {count, count}})) {
+        shares->traffic = fp4_calloc(count * count, sizeof *shares->traffic);
+        if (!fp4_reader_read(reader, matrix, 0, count * count, shares->traffic, &err))
+            shares->count = count;
+    }
+    fp4_hdf5_close(dataset);
+    free(matrix);
+    free(table);
+    free(group);
+}
+
 fp4_status fp4_results_load(const char *path, bool with_groups, fp4_results *results,
                             fp4_error *err)
 {
@@ -178,6 +203,7 @@ fp4_status fp4_results_load(const char *path, bool with_groups, fp4_results *res
         const fp4_result_row *row = &results->rows[i];
         if (fp4_row_is_first(row)) status = read_groups(file, path, row, &results->groups[i], err);
         read_trace(file, row, &results->traces[i]);
+        read_shares(&results->reader, row, &results->shares[i]);
     }
     return status;
 }
@@ -187,9 +213,12 @@ void fp4_results_free(fp4_results *results)
     for (int64_t i = 0; i < results->count; i++) {
         free(results->groups[i].rows);
         free(results->traces[i].rows);
+        free(results->shares[i].rows);
+        free(results->shares[i].traffic);
     }
     free(results->groups);
     free(results->traces);
+    free(results->shares);
     free(results->rows);
     fp4_manifest_free(&results->manifest);
     fp4_reader_close(&results->reader);

@@ -18,16 +18,24 @@ typedef struct {
     int64_t count;
 } fp4_trace;
 
+/* The tables under /timings of an item whose experts were spread over ranks. */
+typedef struct {
+    fp4_share_row *rows;
+    int64_t count;
+    int64_t *traffic; /* [count][count] */
+} fp4_shares;
+
 typedef struct {
     fp4_result_row *rows;
     fp4_groups *groups; /* one for each row; all empty unless they were asked for */
     fp4_trace *traces;  /* as `groups` */
+    fp4_shares *shares; /* likewise */
     int64_t count;
     fp4_manifest manifest;
     fp4_result_reader reader; /* the file, which stays open */
 } fp4_results;
 
-/* Reads the rows, the manifest and, with `with_groups`, the groups and traces. All come from one
+/* Reads the rows, the manifest and, with `with_groups`, the other tables. All come from one
  * open file, even if a new run replaces it meanwhile. Fields are matched by name, and those that
  * the file lacks read as absent. A row that is only partly written reads as pending. The caller
  * frees `results` whatever the status. */

@@ -19,6 +19,8 @@
 #define RANK(name) FIELD(fp4_rank_row, name, name)
 #define TRACE(name) FIELD(fp4_trace_row, name, name)
 #define ENTRY(name) FIELD(fp4_manifest_entry, name, name)
+#define SHARE(name) FIELD(fp4_share_row, name, name)
+#define STAGE(name, index) FIELD(fp4_share_row, name, stage_us[index])
 #define ROW_METRIC(name) FIELD(fp4_result_row, name, metrics.name)
 #define GROUP_METRIC(name) FIELD(fp4_group_row, name, metrics.name)
 #define METRICS(F)                                                                                 \
@@ -44,6 +46,8 @@ static const fp4_field result_fields[] = {
     ROW(verdict), ROW(verdict_reason),
     ROW(settings_checksum), ROW(input_checksum), ROW(input_sample), ROW(weight_checksum),
     ROW(layer_us), ROW(layer_p5_us), ROW(layer_p95_us), ROW(launches),
+    ROW(ranks), ROW(estimated), ROW(transport), ROW(dispatch_us), ROW(combine_us), ROW(sent_bytes),
+    ROW(imbalance), ROW(tokens_per_s),
 };
 
 static const fp4_field rank_fields[] = {
@@ -58,6 +62,14 @@ static const fp4_field trace_fields[] = {
     TRACE(throttle),
 };
 
+static const fp4_field share_fields[] = {
+    SHARE(rank), SHARE(experts), SHARE(tokens), SHARE(rows), SHARE(read_bytes), SHARE(sent_bytes),
+    SHARE(received_bytes), SHARE(launches), SHARE(layer_us),
+    STAGE(scan_us, 0), STAGE(input_max_us, 1), STAGE(quantize_us, 2), STAGE(pack_us, 3),
+    STAGE(dispatch_us, 4), STAGE(unpack_us, 5), STAGE(experts_us, 6), STAGE(middle_max_us, 7),
+    STAGE(down_us, 8), STAGE(combine_us, 9), STAGE(sum_us, 10),
+};
+
 static const fp4_field manifest_fields[] = {
     ENTRY(item), ENTRY(version), ENTRY(settings_checksum), ENTRY(fingerprint), ENTRY(input_sample),
     ENTRY(requested), ENTRY(overridden), ENTRY(row_version), ENTRY(folder), ENTRY(time_ns),
@@ -69,6 +81,7 @@ const fp4_table fp4_results_table = {result_fields, FP4_COUNT(result_fields),
 const fp4_table fp4_ranks_table = {rank_fields, FP4_COUNT(rank_fields), sizeof(fp4_rank_row)};
 const fp4_table fp4_groups_table = {group_fields, FP4_COUNT(group_fields), sizeof(fp4_group_row)};
 const fp4_table fp4_trace_table = {trace_fields, FP4_COUNT(trace_fields), sizeof(fp4_trace_row)};
+const fp4_table fp4_shares_table = {share_fields, FP4_COUNT(share_fields), sizeof(fp4_share_row)};
 const fp4_table fp4_manifest_table = {manifest_fields, FP4_COUNT(manifest_fields),
                                       sizeof(fp4_manifest_entry)};
 

@@ -42,7 +42,7 @@ typedef struct {
     char layer[FP4_NAME_SIZE], recipe[FP4_NAME_SIZE], op[16];
     char requested_kernel[32], saved[24];
     int64_t replica, variant, groups, m, n, k;
-    char error[512], failure[8], notes[944];
+    char error[512], failure[8], notes[1008];
     int64_t rank, attempts, pieces;
     char host[64], device[96], uuid[48], pci[24];
     char backend[8], kernel[32], tiling[48];
@@ -66,6 +66,9 @@ typedef struct {
     double input_amax;
     int64_t tokens, empty_groups;
     fp4_metrics metrics;
+    int64_t ranks, estimated, sent_bytes;
+    char transport[16];
+    double dispatch_us, combine_us, imbalance, tokens_per_s;
     /* These two follow all the results, so that a write that is cut short leaves the row
      * pending. */
     char row_checksum[FP4_HASH_SIZE], status[8];
@@ -91,6 +94,14 @@ typedef struct {
     int64_t rows;
     fp4_metrics metrics;
 } fp4_group_row;
+
+enum { FP4_TIMED_STAGES = 11 };
+
+/* One rank's share of a block whose experts are spread over ranks. */
+typedef struct {
+    int64_t rank, experts, tokens, rows, read_bytes, sent_bytes, received_bytes, launches;
+    double layer_us, stage_us[FP4_TIMED_STAGES]; /* in the order of layers/stages.h */
+} fp4_share_row;
 
 /* One layer of the job under one recipe; see io/result/manifest.h. A hash is 0 if unknown. */
 typedef struct {
@@ -120,7 +131,7 @@ typedef struct {
 } fp4_table;
 
 extern const fp4_table fp4_results_table, fp4_ranks_table, fp4_groups_table, fp4_trace_table,
-    fp4_manifest_table;
+    fp4_manifest_table, fp4_shares_table;
 
 /* Clears a row of any table: texts become empty, and numbers absent. */
 void fp4_table_clear(const fp4_table *table, void *row);

@@ -27,6 +27,10 @@ int64_t fp4_cpu_memory(void);
 
 void fp4_cpu_route(const fp4_router *router);
 void fp4_cpu_combine(fp4_queue *queue, const fp4_combiner *combiner);
+void fp4_cpu_address(fp4_queue *queue, const fp4_sender *sender);
+void fp4_cpu_pack_records(fp4_queue *queue, const fp4_records *records, const fp4_sender *sender);
+void fp4_cpu_unpack_records(fp4_queue *queue, const fp4_records *records, int32_t *ids,
+                            float *weights);
 
 void fp4_cpu_scan(fp4_queue *queue, const fp4_operand *operand, int hadamard);
 void fp4_cpu_reduce_scan(fp4_queue *queue, const fp4_operand *operand, bool sets, uint32_t *flags,

@@ -19,7 +19,7 @@ static void sort_slots(const fp4_router *router)
     const fp4_row_map *rows = &router->rows;
     int32_t *next = rows->offsets + 1;
     memset(rows->offsets, 0, (router->group_count + 1) * sizeof *next);
-    for (int64_t slot = 0; slot < rows->count; slot++) {
+    for (int64_t slot = 0; slot < fp4_slot_count(rows); slot++) {
         const int64_t id = fp4_expert_id(router, slot);
         if (fp4_is_expert(router, id))
             next[id]++;
@@ -30,10 +30,15 @@ static void sort_slots(const fp4_router *router)
         first += next[g];
         next[g] = first - next[g];
     }
-    for (int64_t slot = 0; slot < rows->count; slot++) {
+    for (int64_t slot = 0; slot < fp4_slot_count(rows); slot++) {
         const int64_t id = fp4_expert_id(router, slot);
-        const int32_t row = rows->slot_rows[slot] = fp4_is_expert(router, id) ? next[id]++ : -1;
-        if (row >= 0) rows->row_tokens[row] = (int32_t)(slot / rows->top_k);
+        const int32_t row = fp4_is_expert(router, id) ? next[id]++ : -1;
+        rows->slot_rows[slot] = row < rows->count ? row : -1;
+        if (rows->slot_rows[slot] >= 0) rows->row_tokens[row] = (int32_t)(slot / rows->top_k);
+    }
+    for (int g = router->group_count - 1; g >= 0 && next[g] > rows->count; g--) {
+        next[g] = (int32_t)rows->count;
+        fp4_cpu_raise(router->flags, FP4_FLAG_BAD_ROUTING);
     }
 }
 

@@ -49,8 +49,8 @@ void fp4_cpu_reduce_scan(fp4_queue *queue, const fp4_operand *operand, bool sets
 {
     const fp4_range *partial = operand->partials;
     for (int i = 0; i < operand->count; i++) {
-        fp4_range range = {0};
-        for (int part = 0; part < operand->partial_count; part++)
+        fp4_range range = {operand->partials ? 0 : fp4_to_bf16(operand->scalings[i].amax)};
+        for (int part = 0; partial && part < operand->partial_count; part++)
             range = fp4_range_union(range, *partial++);
         if (sets) operand->scalings[i] = fp4_scaling_of(operand->rule, fp4_from_bf16(range.amax));
         fp4_cpu_raise(flags, fp4_range_flags(range) & wanted);

@@ -111,6 +111,7 @@ fp4_status open_device(int index, int, fp4_device *device, fp4_error *err)
     fp4_queue queue = {device, device->stream = stream};
     describe(&queue, properties, device);
     fp4_gpu_preload_scans(&queue);
+    fp4_gpu_preload_records(&queue);
     fp4_gpu_of(device).has_pdl = fp4_gpu_preload_combiner(&queue);
     return fp4_gpu_finish(&queue, err);
 }
@@ -264,6 +265,9 @@ const fp4_backend *fp4_backend_table()
         .reduce_scan = fp4_gpu_reduce_scan,
         .convert = fp4_gpu_convert,
         .combine = fp4_gpu_combine,
+        .address = fp4_gpu_address,
+        .pack_records = fp4_gpu_pack_records,
+        .unpack_records = fp4_gpu_unpack_records,
         .map = fp4_gpu_map,
         .measure = fp4_gpu_measure,
         .compare = fp4_gpu_compare,

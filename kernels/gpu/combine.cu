@@ -21,8 +21,20 @@ FP4_DEVICE void store_four(const fp4_combiner &combiner, int64_t at, const float
         make_uint2(bits[0] | bits[1] << 16, bits[2] | bits[3] << 16);
 }
 
+template <bool BF16>
+FP4_DEVICE float4 load_four(const void *rows, int64_t at)
+{
+    if constexpr (BF16) {
+        const uint2 pairs =
+            *reinterpret_cast<const uint2 *>(static_cast<const fp4_bf16 *>(rows) + at);
+        return make_float4(fp4_float(pairs.x << 16), fp4_float(pairs.x & 0xFFFF0000),
+                           fp4_float(pairs.y << 16), fp4_float(pairs.y & 0xFFFF0000));
+    }
+    return *reinterpret_cast<const float4 *>(static_cast<const float *>(rows) + at);
+}
+
 /* The same sums as fp4_combine_at(), with the loads of several slots in flight. */
-template <int IN_FLIGHT>
+template <int IN_FLIGHT, bool BF16>
 FP4_DEVICE void combine_four(const fp4_combiner &combiner, int64_t token, int64_t column)
 {
     float sums[COLUMNS] = {};
@@ -41,8 +53,7 @@ FP4_DEVICE void combine_four(const fp4_combiner &combiner, int64_t token, int64_
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++)
             if (rows[i] >= 0)
-                values[i] = *reinterpret_cast<const float4 *>(combiner.rows +
-                                                              rows[i] * combiner.columns + column);
+                values[i] = load_four<BF16>(combiner.rows, rows[i] * combiner.columns + column);
 #pragma unroll
         for (int i = 0; i < IN_FLIGHT; i++) {
             if (rows[i] < 0) continue;
@@ -53,16 +64,16 @@ FP4_DEVICE void combine_four(const fp4_combiner &combiner, int64_t token, int64_
     store_four(combiner, token * combiner.output_stride + column, sums);
 }
 
-/* A GEMM comes before it, and triggers it only once routing has ended. So the routing is read while
- * that GEMM still runs. */
-template <int IN_FLIGHT>
+/* A GEMM or an exchange comes before it, and lets it start only once routing has ended. So the
+ * routing is read while that still runs. */
+template <int IN_FLIGHT, bool BF16>
 __global__ __launch_bounds__(THREADS) void combine(const fp4_combiner combiner, bool aligned)
 {
     const int64_t column = (int64_t{blockIdx.x} * THREADS + threadIdx.x) * COLUMNS;
     if (!aligned || column >= combiner.columns) fp4_pdl_wait();
     if (column >= combiner.columns) return;
     for (int64_t token = blockIdx.y; token < combiner.tokens; token += gridDim.y) {
-        if (aligned) combine_four<IN_FLIGHT>(combiner, token, column);
+        if (aligned) combine_four<IN_FLIGHT, BF16>(combiner, token, column);
         for (int i = 0; !aligned && i < COLUMNS && column + i < combiner.columns; i++)
             fp4_combine_at(&combiner, token, column + i);
     }
@@ -72,12 +83,13 @@ __global__ __launch_bounds__(THREADS) void combine(const fp4_combiner combiner, 
 
 bool fp4_gpu_preload_combiner(fp4_queue *queue)
 {
-    fp4_gpu_preload(queue, combine<4>);
+    fp4_gpu_preload(queue, combine<4, false>);
+    fp4_gpu_preload(queue, combine<8, true>);
 #if defined(__HIP__) || defined(FP4_MODEL)
-    fp4_gpu_preload(queue, combine<8>);
+    fp4_gpu_preload(queue, combine<8, false>);
     return false;
 #else
-    return fp4_gpu_preload(queue, combine<8>).ptxVersion >= 90;
+    return fp4_gpu_preload(queue, combine<8, false>).ptxVersion >= 90;
 #endif
 }
 
@@ -91,7 +103,9 @@ void fp4_gpu_combine(fp4_queue *queue, const fp4_combiner *combiner)
         reinterpret_cast<uintptr_t>(combiner->output) % bytes == 0 && combiner->top_k > 0;
     const dim3 grid = {unsigned(fp4_ceil_div(combiner->columns, THREADS * COLUMNS)),
                        unsigned(fp4_min(combiner->tokens, MOST_GRID_ROWS))};
-    fp4_gpu_launch_pdl(queue, "combining the experts' rows",
-                       combiner->top_k > 4 ? combine<8> : combine<4>, {grid, THREADS}, *combiner,
+    const auto kernel = combiner->rows_are_bf16 ? combine<8, true>
+                        : combiner->top_k > 4   ? combine<8, false>
+                                                : combine<4, false>;
+    fp4_gpu_launch_pdl(queue, "combining the experts' rows", kernel, {grid, THREADS}, *combiner,
                        aligned);
 }

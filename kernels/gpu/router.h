@@ -55,7 +55,7 @@ struct fp4_slot_share {
     FP4_DEVICE explicit fp4_slot_share(const fp4_router &router)
         : ids(static_cast<const Id *>(router.ids))
     {
-        const auto slots = unsigned(router.rows.count);
+        const auto slots = unsigned(fp4_slot_count(&router.rows));
         const unsigned share = (slots + blockDim.x - 1) / blockDim.x * FP4_WARP;
         first = threadIdx.x / FP4_WARP * share;
         end = min(first + share, slots);
@@ -94,7 +94,9 @@ FP4_DEVICE void fp4_route_by_ids(const fp4_router &router, int g)
         own += __popc(bits = share.match(slot, g, earlier));
     int64_t before;
     const fp4_route_counts all = fp4_add_up_counts({earlier, own}, before);
-    fp4_store_offsets(router, g, all.earlier, all.earlier + all.own);
+    const int64_t end = all.earlier + all.own;
+    if (threadIdx.x == 0 && end > rows.count) fp4_raise(router.flags, FP4_FLAG_BAD_ROUTING);
+    fp4_store_offsets(router, g, fp4_min(all.earlier, rows.count), fp4_min(end, rows.count));
     auto next = int32_t(all.earlier + before);
     for (unsigned first = share.first; share.reaches(first); first += AT_ONCE) {
         if (share.reaches(share.first + AT_ONCE)) bits = share.match(first, g, earlier);
@@ -104,7 +106,8 @@ FP4_DEVICE void fp4_route_by_ids(const fp4_router &router, int g)
             const int32_t row = next + __popc(chosen & ((1U << threadIdx.x % FP4_WARP) - 1));
             next += __popc(chosen);
             if (!(bits >> step & 1)) continue;
-            rows.slot_rows[slot] = row;
+            rows.slot_rows[slot] = row < rows.count ? row : -1;
+            if (row >= rows.count) continue;
             rows.row_tokens[row] = int32_t(slot / rows.top_k);
             rows.row_groups[row] = g;
         }
@@ -115,7 +118,8 @@ enum { FP4_MARKED_AT_ONCE = 8192 };
 
 FP4_DEVICE void fp4_mark_unused_slots(const fp4_router &router, int part)
 {
-    const auto end = unsigned(fp4_min((part + 1L) * FP4_MARKED_AT_ONCE, router.rows.count));
+    const auto end =
+        unsigned(fp4_min((part + 1L) * FP4_MARKED_AT_ONCE, fp4_slot_count(&router.rows)));
 #pragma unroll 4
     for (unsigned slot = part * FP4_MARKED_AT_ONCE + threadIdx.x; slot < end; slot += blockDim.x) {
         const int64_t id = fp4_expert_id(&router, slot);
@@ -127,7 +131,7 @@ FP4_DEVICE void fp4_mark_unused_slots(const fp4_router &router, int part)
 
 FP4_HOST_DEVICE int fp4_router_blocks(const fp4_router &router)
 {
-    const auto slots = unsigned(router.sizes ? 0 : router.rows.count);
+    const auto slots = unsigned(router.sizes ? 0 : fp4_slot_count(&router.rows));
     return router.group_count + int((slots + FP4_MARKED_AT_ONCE - 1) / FP4_MARKED_AT_ONCE);
 }
 

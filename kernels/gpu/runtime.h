@@ -212,6 +212,10 @@ void fp4_gpu_reduce_scan(fp4_queue *queue, const fp4_operand *operand, bool sets
 void fp4_gpu_convert(fp4_queue *queue, const fp4_operand *from, const fp4_operand *to,
                      int hadamard);
 void fp4_gpu_combine(fp4_queue *queue, const fp4_combiner *combiner);
+void fp4_gpu_address(fp4_queue *queue, const fp4_sender *sender);
+void fp4_gpu_pack_records(fp4_queue *queue, const fp4_records *records, const fp4_sender *sender);
+void fp4_gpu_unpack_records(fp4_queue *queue, const fp4_records *records, int32_t *ids,
+                            float *weights);
 void fp4_gpu_measure(fp4_queue *queue, const fp4_operand *from, const fp4_operand *to, int hadamard,
                      fp4_errors *rows);
 void fp4_gpu_compare(fp4_queue *queue, const float *exact, const void *got, fp4_type type,
@@ -225,6 +229,7 @@ fp4_status fp4_gpu_time(fp4_queue *queue, const fp4_timed *work, double *samples
  * with PDL's instructions. */
 bool fp4_gpu_preload_combiner(fp4_queue *queue);
 void fp4_gpu_preload_scans(fp4_queue *queue);
+void fp4_gpu_preload_records(fp4_queue *queue);
 void fp4_gpu_preload_converter(fp4_queue *queue, const fp4_operand *converted);
 
 /* Each vendor has its own file for these: the kernels, fastest first, and the sensors. */

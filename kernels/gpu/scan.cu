@@ -99,6 +99,7 @@ __global__ __launch_bounds__(FP4_WARP) void reduce_scan(const fp4_operand operan
     fp4_pdl_wait();
     const fp4_range *partials = operand.partials + blockIdx.x * operand.partial_count;
     fp4_range range = {};
+    if (!operand.partials) range.amax = fp4_to_bf16(operand.scalings[blockIdx.x].amax);
     for (int i = int(threadIdx.x); i < operand.partial_count; i += FP4_WARP)
         range = fp4_range_union(range, partials[i]);
     range = over_warp(range);
@@ -138,7 +139,8 @@ void fp4_gpu_route_and_scan(fp4_queue *queue, const fp4_router *router, const fp
     /* No more than have work, which leaves room for the next kernel to start. */
     unsigned threads = LEAST_THREADS;
     while (threads < SCAN_THREADS && threads < rows * row_warps * FP4_WARP) threads *= 2;
-    while (threads < MOST_THREADS && threads * SLOTS_FOR_A_THREAD < routed.rows.count) threads *= 2;
+    while (threads < MOST_THREADS && threads * SLOTS_FOR_A_THREAD < fp4_slot_count(&routed.rows))
+        threads *= 2;
     const auto blocks = unsigned(fp4_router_blocks(routed) + scanned.count * scanned.partial_count);
     const auto kernel = fp4_has_codes(&scanned) ? route_and_scan<source::converted>
                         : hadamard              ? route_and_scan<source::rotated>

@@ -59,14 +59,15 @@ static fp4_sm90_work work_of(const fp4_call *call)
 /* No group has more, unless a token names one expert twice. That costs speed only. */
 static int64_t most_group_rows(const fp4_call *call)
 {
-    return call->groups.rows.count / fp4_max(call->groups.rows.top_k, 1);
+    const fp4_row_map *rows = &call->groups.rows;
+    return fp4_min(fp4_slot_count(rows) / fp4_max(rows->top_k, 1), rows->count);
 }
 
 /* The host does not know how the rows fall to the groups, and supposes them to fall at random. */
 static double expected_busy_groups(const fp4_call *call)
 {
     const double groups = call->groups.count, tokens = (double)most_group_rows(call);
-    const double chance = fmin(fmax(call->groups.rows.top_k, 1) / groups, 1);
+    const double chance = fmin((double)call->groups.rows.count / fmax(tokens, 1) / groups, 1);
     return fmax(groups * (1 - pow(1 - chance, tokens)), 1);
 }
 
@@ -190,7 +191,7 @@ fp4_sm90_skinny_memory fp4_sm90_skinny_memory_of(const fp4_call *call, int width
 static bool has_skinny_kernel(const fp4_call *call, int width)
 {
     const fp4_row_map *rows = &call->groups.rows;
-    return rows->count > 0 && rows->count <= FP4_SM90_SKINNY_ROWS &&
+    return rows->count > 0 && rows->count <= FP4_SM90_SKINNY_ROWS && !rows->spare_slots &&
            (!rows->offsets || (rows->top_k && width == 8)) && !call->inputs.converted &&
            (fp4_sm90_state_of(call)->path != FP4_SM90_BF16 || call->inputs.rule == FP4_RULE_NONE) &&
            fp4_sm90_skinny_memory_of(call, width).stages > 0;

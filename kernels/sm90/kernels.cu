@@ -97,7 +97,8 @@ struct row {
             call->inputs.rule != FP4_RULE_NV || !call->inputs.partials || is_skinny(call);
         call->can_leave_maxima = call->problem->sides == 2 && packs_tokens(call);
         call->needs_schedule = packs_tokens(call) && fp4_sm90_state_of(call)->static_ns == 0;
-        call->schedule_can_route = rows.top_k && rows.count <= FP4_SM90_ROUTED_SLOTS &&
+        call->schedule_can_route = rows.top_k && !rows.spare_slots &&
+                                   rows.count <= FP4_SM90_ROUTED_SLOTS &&
                                    call->groups.count <= FP4_SM90_ROUTED_GROUPS;
         call->routes_itself = is_skinny(call) && rows.top_k;
     }

@@ -68,6 +68,7 @@ class LayerDesc(Sized):
         ("middle_amax", c_float),
         ("input_amaxes", c_void_p),
         ("middle_amaxes", c_void_p),
+        ("exchange", c_void_p),
     ]
 
 

@@ -35,7 +35,7 @@ static fp4_status read_codes(fp4_loaded *loaded, fp4_role role, int t, fp4_error
     if (status) return status;
     uint8_t *scales = codes + fp4_code_bytes(format, blocks);
     float *factors = fp4_arena_array(&loaded->arena, matrices, sizeof *factors);
-    status = tensor->source->read_quantized(tensor, codes, scales, factors, err);
+    status = tensor->source->read_quantized(tensor, FP4_ALL_MATRICES, codes, scales, factors, err);
     for (int side = 0; side <= argument->fused; side++)
         for (int i = 0; i < matrices; i++)
             fp4_operand_for(loaded, role)

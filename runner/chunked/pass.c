@@ -72,7 +72,7 @@ static fp4_status combine(fp4_pass *pass, fp4_error *err)
                                    weights,
                                    FP4_FP32,
                                    pass->rows,
-                                   pass->output,
+                                   .output = pass->output,
                                    n,
                                    pass->type};
 #pragma omp parallel for num_threads(loaded->chunking.threads)

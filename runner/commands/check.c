@@ -37,6 +37,7 @@ static void print_sizes(const fp4_job_plan *plan)
     printf(
         "peak memory: about %s on a rank's device, and up to %d times that where there is room\n",
         fp4_format_bytes(memory).text, FP4_LAYERS_IN_FLIGHT);
+    if (fp4_spreads_experts(plan)) puts("that is for one rank; more of them divide the experts");
 }
 
 /* Says what `export` would say under the choices in `wish`. */

@@ -33,17 +33,24 @@ typedef struct {
     double layer, gemm;
 } time_ratios;
 
+static double measured_layer_us(const fp4_result_row *row)
+{
+    return row && row->estimated <= 0 ? row->layer_us : NAN;
+}
+
 /* The new times over the stored ones, or NaN if they are not comparable. Both must come from
- * `timing`, since a single run is too noisy, and both must have the same cache setting. Rows of
+ * `timing`, since a single run is too noisy, with the same cache setting and ranks. Rows of
  * release 0.1.0 have only the GEMM's time. */
 static time_ratios slowdown(const pair *both)
 {
     const fp4_result_row *stored = both->rows[STORED], *new = both->rows[NEW];
     if (!stored || !new) return (time_ratios){NAN, NAN};
     if (!is_done(stored) || !is_done(new) || !new->cache[0] ||
-        strcmp(new->cache, stored->cache) != 0)
+        strcmp(new->cache, stored->cache) != 0 ||
+        fp4_max(new->ranks, 1) != fp4_max(stored->ranks, 1))
         return (time_ratios){NAN, NAN};
-    return (time_ratios){new->layer_us / stored->layer_us, new->gemm_us / stored->gemm_us};
+    return (time_ratios){measured_layer_us(new) / measured_layer_us(stored),
+                         new->gemm_us / stored->gemm_us};
 }
 
 static void judge(const comparison *self, pair *both)
@@ -173,8 +180,8 @@ static cells cells_of(const pair *both)
     const time_ratios ratios = slowdown(both);
     return (cells){{row->layer, row->recipe, row->kernel, row->host, row->uuid, both->verdict},
                    {both->distance, stored ? stored->metrics.sqnr_db : NAN,
-                    new ? new->metrics.sqnr_db : NAN, stored ? stored->layer_us : NAN,
-                    new ? new->layer_us : NAN, ratios.layer, stored ? stored->gemm_us : NAN,
+                    new ? new->metrics.sqnr_db : NAN, measured_layer_us(stored),
+                    measured_layer_us(new), ratios.layer, stored ? stored->gemm_us : NAN,
                     new ? new->gemm_us : NAN, ratios.gemm}};
 }
 

@@ -21,7 +21,7 @@ typedef struct {
 static fp4_exit with_rank_context(const fp4_command_line *arguments,
                                   fp4_exit (*work)(const fp4_rank_context *))
 {
-    const fp4_world world = fp4_world_join();
+    const fp4_world world = fp4_world_join(false);
     fp4_rank_context rank_ctx;
     fp4_error err;
     const fp4_rank_options options = {arguments->backend, NULL, INFINITY,

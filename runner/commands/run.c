@@ -176,7 +176,7 @@ static bool is_timed(const fp4_job *job)
     return false;
 }
 
-/* Lists the items again, now that the number of replicas and the device's kernels are known. */
+/* Lists the items again, now that the number of ranks and the device's kernels are known. */
 static fp4_status list_items_for_ranks(const fp4_rank_context *rank_ctx, fp4_job_plan *plan,
                                        const fp4_command_line *arguments, fp4_error *err)
 {
@@ -186,8 +186,13 @@ static fp4_status list_items_for_ranks(const fp4_rank_context *rank_ctx, fp4_job
     if (is_timed(&plan->job) && !arguments->allow_shared_gpu &&
         fp4_check_gpu_sharing(rank_ctx, &sharing))
         return fp4_fail(err, FP4_ERR_INPUT, "%s, or pass --allow-shared-gpu", sharing.text);
-    fp4_status status = fp4_list_items(plan, plan->job.replicated ? world->size : 1,
-                                       all ? fp4_kernel_that_fits : NULL, &rank_ctx->device, err);
+    fp4_status status = fp4_list_items(plan, world->size, all ? fp4_kernel_that_fits : NULL,
+                                       &rank_ctx->device, err);
+    if (world->size > 1 && fp4_spreads_experts(plan) && !world->serves_threads)
+        status = fp4_fail(err, FP4_ERR_INPUT,
+                          "%s: distribute = \"experts\" needs MPI_THREAD_MULTIPLE; use an MPI that "
+                          "is built with it",
+                          plan->job.diagnostics.path);
     status = fp4_world_agree(world, status, err);
     if (status || !all) return status;
     return check_agreement(
@@ -219,22 +224,30 @@ static fp4_exit run_plan(const fp4_world *world, fp4_job_plan *plan,
     return result;
 }
 
-fp4_exit fp4_command_run(const fp4_command_line *arguments)
+static fp4_exit check_and_run(const fp4_world *world, fp4_job_plan *plan, bool planned,
+                              const fp4_command_line *arguments)
 {
     fp4_error err;
-    fp4_catch_stop_signals();
-    const fp4_world world = fp4_world_join();
-    if (!arguments->job.shard && fp4_check_launch(world.size, &err))
-        return fp4_world_leave(&world, print_on_rank_0(&world, FP4_ERR_INPUT, &err));
-    fp4_job_plan plan;
-    fp4_refresh_name(arguments->job.path);
-    const int first_failed = fp4_world_first(&world, !fp4_plan_job(&plan, &arguments->job));
-    if (first_failed == world.rank) {
-        if (world.rank > 0) fp4_say("rank %d cannot use what rank 0 can:", world.rank);
-        fp4_diagnostics_print(&plan.job.diagnostics);
+    if (!arguments->job.shard && fp4_check_launch(world->size, &err))
+        return print_on_rank_0(world, FP4_ERR_INPUT, &err);
+    const int first_failed = fp4_world_first(world, !planned);
+    if (first_failed == world->rank) {
+        if (world->rank > 0) fp4_say("rank %d cannot use what rank 0 can:", world->rank);
+        fp4_diagnostics_print(&plan->job.diagnostics);
     }
-    if (first_failed < 0 && world.rank == 0) fp4_warn_of_unused_settings(&plan.job);
-    const fp4_exit status = first_failed < 0 ? run_plan(&world, &plan, arguments) : FP4_EXIT_USAGE;
+    if (first_failed >= 0) return FP4_EXIT_USAGE;
+    if (world->rank == 0) fp4_warn_of_unused_settings(&plan->job);
+    return run_plan(world, plan, arguments);
+}
+
+fp4_exit fp4_command_run(const fp4_command_line *arguments)
+{
+    fp4_job_plan plan;
+    fp4_catch_stop_signals();
+    fp4_refresh_name(arguments->job.path);
+    const bool planned = fp4_plan_job(&plan, &arguments->job);
+    const fp4_world world = fp4_world_join(fp4_spreads_experts(&plan));
+    const fp4_exit status = check_and_run(&world, &plan, planned, arguments);
     fp4_job_plan_free(&plan);
     return fp4_world_leave(&world, status);
 }

@@ -54,10 +54,21 @@ static void check_rule(fp4_diagnostics *diagnostics, const fp4_settings *layer, 
                      takes[layer->op]);
 }
 
+static void check_exchange(fp4_diagnostics *diagnostics, const fp4_settings *layer)
+{
+    if (layer->distribute != FP4_EXPERTS || !layer->topk_ids) return;
+    if (layer->timing.duration > 0)
+        fp4_diagnose(diagnostics, layer->source,
+                     "a `duration` cannot run under distribute = \"experts\"; remove one of them");
+    if (layer->estimate.ranks && layer->estimate.bandwidth == 0)
+        fp4_diagnose(diagnostics, layer->source, "the estimate's bandwidth is 0; give it in GB/s");
+}
+
 bool fp4_check_operands(fp4_diagnostics *diagnostics, const fp4_settings *layer)
 {
     const long before = diagnostics->reported;
     for (int i = 0; i < FP4_COUNT(rules); i++) check_rule(diagnostics, layer, i);
+    check_exchange(diagnostics, layer);
     if (layer->topk_weights && !layer->topk_ids)
         fp4_diagnose(diagnostics, find_setting(layer, "topk_weights"),
                      "`topk_weights` weigh the slots of `topk_ids`; add that");

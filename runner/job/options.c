@@ -21,8 +21,9 @@ const fp4_option fp4_options[] = {
     {"seed", FP4_IN_JOB, FP4_OPTION_INTEGER, AT(seed), .initial = "0", .min = INT64_MIN,
      .max = INT64_MAX, .help = "For `random` tensors and drawn rows."},
     {"distribute", FP4_IN_JOB, FP4_OPTION_CHOICE, AT(distribute), .initial = "\"share\"",
-     CHOICES("share", "replicate"),
-     .help = "Whether a layer runs on one rank, or on all at once with a row for each."},
+     CHOICES("share", "replicate", "experts"),
+     .help = "Whether a layer runs on one rank, on all at once with a row for each, or "
+             "[across all](experts.md)."},
     {"accept", FP4_IN_JOB, FP4_OPTION_ACCEPT,
      .help = "A group of the rules below, which give each row a [verdict](acceptance.md)."},
 
@@ -39,6 +40,12 @@ const fp4_option fp4_options[] = {
     {"timing", IN_BOTH, FP4_OPTION_TIMING,
      .help = "A group of the settings below. Without it, or if `false`, one run is timed as it "
              "happens."},
+    {"placement", IN_BOTH, FP4_OPTION_CHOICE, AT(placement), .initial = "\"contiguous\"",
+     CHOICES("contiguous", "balanced"), .help = "Of experts on ranks: in order, or by their rows."},
+    {"sums", IN_BOTH, FP4_OPTION_CHOICE, AT(sums), .initial = "\"fp32\"", CHOICES("fp32", "bf16"),
+     .help = "What the sums travel in, from the experts' ranks back to the tokens'."},
+    {"estimate", IN_BOTH, FP4_OPTION_ESTIMATE,
+     .help = "A group of the settings below: a cluster that one device stands in for."},
 
     {"name", FP4_IN_LAYER, FP4_OPTION_NAME, AT(name), .required = true,
      .help = "Unique; 1 to 255 bytes, with no `/` or control character."},
@@ -72,7 +79,7 @@ const fp4_option fp4_options[] = {
     {"rows", FP4_IN_LAYER, FP4_OPTION_ROWS,
      .help = "Rows of `input` per group: an array, a tensor of integers, or a group to draw them."},
     {"topk_ids", FP4_IN_LAYER, FP4_OPTION_TEXT, AT(topk_ids),
-     .help = "[tokens, k] experts, in place of `rows`; -1 is an unused slot."},
+     .help = "[tokens, k] experts, in place of `rows`; -1 is an unused slot. `random` draws them."},
     {"topk_weights", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(topk_weights),
      .help = "[tokens, k], or all 1. They stay fp32, and apply last."},
     {"calibration", FP4_IN_LAYER, FP4_OPTION_TENSOR, AT(calibration),
@@ -90,6 +97,13 @@ const fp4_option fp4_options[] = {
      .help = "Also time the vendor's unquantized product."},
     {"duration", FP4_IN_TIMING, FP4_OPTION_REAL, AT(timing.duration), .initial = "0.0",
      .max = 1000000, .help = "Seconds for which each item is repeated without a rest."},
+
+    {"ranks", FP4_IN_ESTIMATE, FP4_OPTION_INTEGER, AT(estimate.ranks), .required = true, .min = 1,
+     .max = 1024, .help = "How many GPUs share the experts."},
+    {"bandwidth", FP4_IN_ESTIMATE, FP4_OPTION_REAL, AT(estimate.bandwidth), .required = true,
+     .max = 1000000, .help = "What one GPU sends, and receives, in GB/s."},
+    {"latency", FP4_IN_ESTIMATE, FP4_OPTION_REAL, AT(estimate.latency), .initial = "10.0",
+     .max = 1000000, .help = "Microseconds for each exchange, and for each maximum over ranks."},
 
     {"min_speed", FP4_IN_ACCEPT, FP4_OPTION_REAL, AT(accept.min_speed), .initial = "0.9", .max = 1,
      .help = "The least share of the median replica's speed."},

@@ -10,7 +10,9 @@
 /* A choice is stored as its index in the option's list, so these enums follow the lists' order. */
 typedef enum { FP4_GEMM, FP4_GROUPED_GEMM, FP4_DUAL_GEMM, FP4_MLP } fp4_op;
 enum { FP4_CACHE_COLD, FP4_CACHE_WARM };
-enum { FP4_SHARE, FP4_REPLICATE };
+enum { FP4_SHARE, FP4_REPLICATE, FP4_EXPERTS };
+enum { FP4_CONTIGUOUS, FP4_BALANCED };
+enum { FP4_SUMS_FP32, FP4_SUMS_BF16 };
 enum { FP4_HALVES, FP4_INTERLEAVED };
 enum { FP4_CALIBRATED = -1, FP4_FROM_CHECKPOINT = -2 }; /* in place of a static maximum */
 enum { FP4_SAVE_OUTPUT = 1, FP4_SAVE_QUANTIZED = 2 };
@@ -31,12 +33,19 @@ typedef struct {
     double min_speed, min_tflops, max_temperature;
 } fp4_accept_rules;
 
+/* A cluster that one device stands in for. */
+typedef struct {
+    int64_t ranks;             /* 0 if there is none */
+    double bandwidth, latency; /* in GB/s and microseconds */
+} fp4_estimate;
+
 /* A layer's settings start as a copy of the job's. A text that was not given is NULL. */
 typedef struct {
     const config_setting_t *source; /* for messages */
     const char *output;
     int64_t seed;
-    int distribute;
+    int distribute, placement, sums;
+    fp4_estimate estimate;
     fp4_accept_rules accept;
 
     const fp4_named_recipe *recipes;
@@ -82,6 +91,7 @@ typedef enum {
     FP4_IN_ROWS = 8,
     FP4_IN_RECIPE = 16,
     FP4_IN_ACCEPT = 32,
+    FP4_IN_ESTIMATE = 64,
 } fp4_scope;
 
 typedef enum {
@@ -98,6 +108,7 @@ typedef enum {
     FP4_OPTION_TIMING,
     FP4_OPTION_ROWS,
     FP4_OPTION_ACCEPT,
+    FP4_OPTION_ESTIMATE,
     FP4_OPTION_STRUCTURE, /* read by job.c, and not through the table */
 } fp4_option_kind;
 

@@ -185,6 +185,10 @@ static void read_option(const fp4_setting_reader *reader, const config_setting_t
         read_subgroup(reader, setting, FP4_IN_ACCEPT, "{ min_speed = 0.9; }", settings);
         settings->accept.enabled = true;
         break;
+    case FP4_OPTION_ESTIMATE:
+        read_subgroup(reader, setting, FP4_IN_ESTIMATE, "{ ranks = 8; bandwidth = 150.0; }",
+                      settings);
+        break;
     case FP4_OPTION_STRUCTURE: break;
     }
 }
@@ -209,6 +213,7 @@ static const char *scope_in_words(const fp4_option *option)
     if (option->scopes & FP4_IN_LAYER) return "in a layer";
     if (option->scopes & FP4_IN_TIMING) return "in `timing`";
     if (option->scopes & FP4_IN_ACCEPT) return "in `accept`";
+    if (option->scopes & FP4_IN_ESTIMATE) return "in `estimate`";
     return option->scopes & FP4_IN_ROWS ? "in `rows`" : "in a recipe";
 }
 

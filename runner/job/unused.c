@@ -55,6 +55,18 @@ static bool is_repeated(const fp4_settings *layer, const fp4_named_recipe *recip
     return layer->distribute == FP4_REPLICATE || layer->timing.duration > 0;
 }
 
+static bool is_spread(const fp4_settings *layer, const fp4_named_recipe *recipe)
+{
+    return layer->distribute == FP4_EXPERTS && layer->topk_ids;
+}
+
+static bool can_distribute(const fp4_settings *layer, const fp4_named_recipe *recipe)
+{
+    return layer->distribute != FP4_EXPERTS || layer->topk_ids;
+}
+
+static const char not_spread[] = "it needs `topk_ids`, and distribute = \"experts\"";
+
 static const struct {
     const char *name;
     effect *matters;
@@ -68,6 +80,10 @@ static const struct {
     {"middle_amax", has_middle, "only an `mlp` has a middle"},
     {"shared_scale", has_two_scales, "it takes a gate and an up, in a format with a tensor scale"},
     {"save", can_save, "no recipe has quantized weights or 4-bit inputs to save as \"quantized\""},
+    {"distribute", can_distribute, "only a layer with `topk_ids` has experts to spread"},
+    {"placement", is_spread, not_spread},
+    {"sums", is_spread, not_spread},
+    {"estimate", is_spread, not_spread},
     {"min_speed", has_peers,
      "it compares replicas, and needs `timing` and distribute = \"replicate\""},
     {"equal_checksums", is_repeated, "it needs a `duration`, or distribute = \"replicate\""},

@@ -27,8 +27,7 @@ void fp4_queue_column_maxima(fp4_queue *queue, const fp4_bf16 *values, const int
     queue->device->backend->map(queue, &map);
 }
 
-/* Every group's column maxima in turn, for free(). */
-static fp4_status fetch_maxima(fp4_pass *exact, int gemm, fp4_bf16 **maxima, fp4_error *err)
+fp4_status fp4_fetch_column_maxima(fp4_pass *exact, int gemm, fp4_bf16 **maxima, fp4_error *err)
 {
     const fp4_layer_plan *layer = exact->loaded->layer;
     const fp4_group *groups = layer->gemms[gemm].groups;
@@ -64,7 +63,7 @@ fp4_status fp4_find_channels(fp4_pass *exact, fp4_metrics *whole, fp4_group_row 
     for (int gemm = 0; gemm < layer->gemm_count; gemm++) {
         const fp4_group *shapes = layer->gemms[gemm].groups;
         fp4_bf16 *maxima = NULL, *joint = NULL;
-        const fp4_status status = fetch_maxima(exact, gemm, &maxima, err);
+        const fp4_status status = fp4_fetch_column_maxima(exact, gemm, &maxima, err);
         if (status) return status;
         int64_t widest = 0, at = 0;
         for (int g = 0; g < layer->group_count; g++) widest = fp4_max(widest, shapes[g].k);

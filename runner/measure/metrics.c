@@ -17,8 +17,8 @@ static void compare_on_host(const fp4_pass *pass, const float *exact, const char
     }
 }
 
-static fp4_status compare(fp4_pass *pass, const float *exact, const char *got, fp4_type type,
-                          const fp4_group *groups, int count, fp4_errors **rows, fp4_error *err)
+fp4_status fp4_compare_rows(fp4_pass *pass, const float *exact, const char *got, fp4_type type,
+                            const fp4_group *groups, int count, fp4_errors **rows, fp4_error *err)
 {
     fp4_pool pool = {.device = pass->pool->device};
     int64_t total = 0;
@@ -54,11 +54,13 @@ static fp4_status compare_outputs(fp4_pass *pass, const fp4_pass *exact, output_
     const fp4_group *groups = fp4_last_gemm(layer)->groups,
                     all = {.m = layer->routing.tokens, .n = groups->n};
     const bool routed = layer->settings->topk_ids;
-    const fp4_status status = compare(pass, exact->rows, pass->rows, routed ? FP4_FP32 : pass->type,
-                                      groups, layer->group_count, &errors->rows, err);
+    const fp4_status status =
+        fp4_compare_rows(pass, exact->rows, pass->rows, routed ? FP4_FP32 : pass->type, groups,
+                         layer->group_count, &errors->rows, err);
     errors->tokens = errors->rows;
     if (status || !routed) return status;
-    return compare(pass, exact->output, pass->output, pass->type, &all, 1, &errors->tokens, err);
+    return fp4_compare_rows(pass, exact->output, pass->output, pass->type, &all, 1, &errors->tokens,
+                            err);
 }
 
 static void add(fp4_errors *total, const fp4_errors *rows, int64_t first, int64_t count)
@@ -131,21 +133,25 @@ static void add_tokens(error_sums *total, const fp4_pass *pass, const fp4_errors
     }
 }
 
-fp4_status fp4_measure_pass(fp4_pass *pass, const fp4_pass *exact, fp4_metrics *whole,
-                            fp4_group_row *groups, fp4_error *err)
+void fp4_sum_errors(const fp4_pass *pass, const fp4_errors *rows, const fp4_errors *tokens,
+                    fp4_metrics *whole, fp4_group_row *groups)
 {
-    const fp4_loaded *loaded = pass->loaded;
-    output_errors errors = {0};
-    const fp4_status status = compare_outputs(pass, exact, &errors, err);
-    if (status) return status;
     error_sums total = {0};
     int64_t first = 0;
-    for (int g = 0; g < loaded->layer->group_count; first += groups[g++].rows) {
-        const error_sums own = sum_group(pass, errors.rows, g, first, &groups[g].metrics);
+    for (int g = 0; g < pass->loaded->layer->group_count; first += groups[g++].rows) {
+        const error_sums own = sum_group(pass, rows, g, first, &groups[g].metrics);
         fp4_errors_merge(&total.weights, &own.weights);
         fp4_errors_merge(&total.middle, &own.middle);
     }
-    add_tokens(&total, pass, errors.tokens, whole);
+    add_tokens(&total, pass, tokens, whole);
     fill_metrics(&total, whole);
-    return FP4_OK;
+}
+
+fp4_status fp4_measure_pass(fp4_pass *pass, const fp4_pass *exact, fp4_metrics *whole,
+                            fp4_group_row *groups, fp4_error *err)
+{
+    output_errors errors = {0};
+    const fp4_status status = compare_outputs(pass, exact, &errors, err);
+    if (!status) fp4_sum_errors(pass, errors.rows, errors.tokens, whole, groups);
+    return status;
 }

@@ -18,4 +18,16 @@ void fp4_queue_column_maxima(fp4_queue *queue, const fp4_bf16 *values, const int
 fp4_status fp4_measure_pass(fp4_pass *pass, const fp4_pass *exact, fp4_metrics *whole,
                             fp4_group_row *groups, fp4_error *err);
 
+/* --- The steps of those two, for a layer whose rows are on several ranks. */
+
+/* Every group's column maxima in turn, for free(). */
+fp4_status fp4_fetch_column_maxima(fp4_pass *exact, int gemm, fp4_bf16 **maxima, fp4_error *err);
+
+/* The errors of each row of the groups, in the pass's arena. */
+fp4_status fp4_compare_rows(fp4_pass *pass, const float *exact, const char *got, fp4_type type,
+                            const fp4_group *groups, int count, fp4_errors **rows, fp4_error *err);
+
+void fp4_sum_errors(const fp4_pass *pass, const fp4_errors *rows, const fp4_errors *tokens,
+                    fp4_metrics *whole, fp4_group_row *groups);
+
 #endif

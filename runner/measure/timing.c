@@ -11,7 +11,7 @@ enum {
     SHARE_FOR_COPIES = 4, /* of the memory, for those that are needed since few groups have rows */
     LEAST_TURNS = 8,      /* launches in a sample, which share the cost of starting and timing it */
     COPY_ALIGNMENT = 4096,
-    BRIEF_WARMUP = 2, /* for the steps of which only a median is kept */
+    BRIEF_WARMUP = 2,
     BRIEF_REPEATS = 9,
 };
 
@@ -51,11 +51,16 @@ fp4_status fp4_sample(fp4_queue *queue, fp4_timed work, const fp4_timing *timing
     return queue->device->backend->time(queue, &work, samples_us, err);
 }
 
+fp4_timing fp4_brief_timing(const fp4_timing *timing)
+{
+    return (fp4_timing){.warmup = (int)fp4_min(timing->warmup, BRIEF_WARMUP),
+                        .repeats = (int)fp4_min(timing->repeats, BRIEF_REPEATS)};
+}
+
 fp4_status fp4_time_briefly(fp4_queue *queue, fp4_timed work, const fp4_timing *timing, double *us,
                             fp4_error *err)
 {
-    const fp4_timing brief = {.warmup = (int)fp4_min(timing->warmup, BRIEF_WARMUP),
-                              .repeats = (int)fp4_min(timing->repeats, BRIEF_REPEATS)};
+    const fp4_timing brief = fp4_brief_timing(timing);
     double samples[BRIEF_REPEATS];
     const fp4_status status = fp4_sample(queue, work, &brief, samples, err);
     if (!status) *us += fp4_summarize(samples, fp4_sample_count(&brief)).median;

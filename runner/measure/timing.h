@@ -26,6 +26,9 @@ static inline int fp4_sample_count(const fp4_timing *timing)
 fp4_status fp4_sample(fp4_queue *queue, fp4_timed work, const fp4_timing *timing,
                       double *samples_us, fp4_error *err);
 
+/* The same with a few samples, for a step of which only the median is kept. */
+fp4_timing fp4_brief_timing(const fp4_timing *timing);
+
 /* Adds the median of a few samples to *us. */
 fp4_status fp4_time_briefly(fp4_queue *queue, fp4_timed work, const fp4_timing *timing, double *us,
                             fp4_error *err);

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "io/input_files.h"
+#include "runner/plan/shares.h"
 #include "runner/ranks/signals.h"
 
 enum { SAMPLED_TENSORS = 8, WINDOWS = 4, WINDOW = 1024, PIECE = FP4_HASHED_PIECE };
@@ -11,7 +12,7 @@ enum { SAMPLED_TENSORS = 8, WINDOWS = 4, WINDOW = 1024, PIECE = FP4_HASHED_PIECE
 /* The up half of a fused tensor is hashed with its gate half. */
 static bool is_hashed(const fp4_argument *argument, int t)
 {
-    return !argument->second && argument->tensors[t].source != fp4_random_source();
+    return !argument->second && !argument->tensors[t].source->is_made_up;
 }
 
 bool fp4_layer_reads_files(const fp4_layer_plan *layer)
@@ -51,34 +52,43 @@ static bool is_quantized(const fp4_tensor *tensor)
     return tensor->stored == FP4_STORED_NVFP4 || tensor->stored == FP4_STORED_MXFP4;
 }
 
+static uint64_t hash_in_pieces(const fp4_tensor *tensor, int64_t first, int64_t count,
+                               int64_t piece, const fp4_bf16 *values)
+{
+    uint64_t sum = 0;
+    for (int64_t done = 0; done < count; done += piece)
+        sum += fp4_hash_piece(tensor, first + done, values + done,
+                              fp4_min(piece, count - done) * (int64_t)sizeof *values);
+    return sum;
+}
+
 uint64_t fp4_hash_values(const fp4_tensor *tensor, int64_t first, int64_t count,
                          const fp4_bf16 *values)
 {
-    uint64_t sum = 0;
-    if (tensor->source == fp4_random_source() || is_quantized(tensor)) return 0;
-    for (int64_t done = 0; done < count; done += PIECE)
-        sum += fp4_hash_piece(tensor, first + done, values + done,
-                              fp4_min(PIECE, count - done) * (int64_t)sizeof *values);
-    return sum;
+    if (tensor->source->is_made_up || tensor->hashed_by_rows || is_quantized(tensor)) return 0;
+    return hash_in_pieces(tensor, first, count, PIECE, values);
 }
 
 static fp4_status hash_bf16(const fp4_tensor *tensor, int threads, uint64_t *checksum,
                             fp4_error *err)
 {
     const int64_t total = fp4_dims_count(&tensor->dims);
+    const int64_t piece =
+        tensor->hashed_by_rows ? fp4_max(fp4_dims_columns(&tensor->dims), 1) : PIECE;
+    const int64_t step = fp4_round_up(PIECE, piece);
     atomic_int first_failure = FP4_OK;
     uint64_t sum = 0;
 #pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(+ : sum) \
     if (tensor->concurrent && total > PIECE)
-    for (int64_t first = 0; first < total; first += PIECE) {
+    for (int64_t first = 0; first < total; first += step) {
         if (first_failure) continue;
-        const int64_t count = fp4_min(PIECE, total - first);
+        const int64_t count = fp4_min(step, total - first);
         fp4_bf16 *values = fp4_resize(NULL, count * sizeof *values);
         fp4_error own;
         const fp4_status status = fp4_stop_is_asked()
                                       ? fp4_fail(&own, FP4_STOPPED, "stopped on a signal")
                                       : tensor->source->read(tensor, first, count, values, &own);
-        if (!status) sum += fp4_hash_values(tensor, first, count, values);
+        if (!status) sum += hash_in_pieces(tensor, first, count, piece, values);
         if (status && atomic_compare_exchange_strong(&first_failure, &(int){FP4_OK}, status))
             *err = own;
         fp4_note_activity();
@@ -111,7 +121,7 @@ static fp4_status hash_quantized(const fp4_argument *argument, int t, uint64_t *
     float *factors = fp4_calloc(bytes, 1);
     uint8_t *rest = (uint8_t *)(factors + matrices);
     const fp4_status status =
-        tensor->source->read_quantized(tensor, rest, rest + codes, factors, err);
+        tensor->source->read_quantized(tensor, FP4_ALL_MATRICES, rest, rest + codes, factors, err);
     *checksum += fp4_hash_piece(tensor, 0, factors, bytes);
     free(factors);
     return status;
@@ -129,7 +139,7 @@ static fp4_status add_shares(const fp4_layer_plan *layer, bool loaded, bool with
                 status = hash_fp32(&a->tensors[t], checksum, err);
             else if (is_quantized(&a->tensors[t]))
                 status = hash_quantized(a, t, checksum, err);
-            else if (!loaded)
+            else if (!loaded || a->tensors[t].hashed_by_rows)
                 status = hash_bf16(&a->tensors[t], threads, checksum, err);
         }
     }
@@ -140,7 +150,16 @@ fp4_status fp4_checksum_inputs(const fp4_layer_plan *layer, int threads, uint64_
                                fp4_error *err)
 {
     *checksum = 0;
-    return add_shares(layer, false, true, threads, checksum, err);
+    if (!layer->ranks) return add_shares(layer, false, true, threads, checksum, err);
+    fp4_arena arena = {0};
+    const fp4_expert_spread spread = fp4_plan_spread(layer, 1, &arena);
+    const fp4_layer_plan parts[] = {fp4_plan_common(layer),
+                                    fp4_plan_share(&spread, 0, &arena).layer};
+    fp4_status status = FP4_OK;
+    for (int i = 0; !status && i < FP4_COUNT(parts); i++)
+        status = add_shares(&parts[i], false, true, threads, checksum, err);
+    fp4_arena_free(&arena);
+    return status;
 }
 
 fp4_status fp4_finish_hashes(const fp4_layer_plan *layer, bool loaded, int threads,

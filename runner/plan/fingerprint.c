@@ -59,6 +59,15 @@ static void mix_tensor(uint64_t *hash, const fp4_tensor *tensor, bool with_files
         mix(hash, fp4_bits(tensor->column_factors[i]));
 }
 
+static void mix_exchange(uint64_t *hash, const fp4_settings *settings)
+{
+    mix_text(hash, "experts");
+    mix(hash, 2 * settings->placement + settings->sums);
+    mix(hash, settings->estimate.ranks);
+    mix(hash, fp4_bits((float)settings->estimate.bandwidth));
+    mix(hash, fp4_bits((float)settings->estimate.latency));
+}
+
 static uint64_t hash_item(const fp4_item *item, bool with_files)
 {
     const fp4_layer_plan *layer = item->layer;
@@ -73,6 +82,7 @@ static uint64_t hash_item(const fp4_item *item, bool with_files)
     if (own->middle_amax && layer->gemm_count > 1) mix(&hash, fp4_bits((float)own->middle_amax));
     mix(&hash, 2 * own->shared_scale + own->may_fall_back);
     mix(&hash, layer->gemms[0].sides == 2 ? 2 * settings->activation + settings->gate_up_order : 0);
+    if (layer->ranks) mix_exchange(&hash, settings);
     mix(&hash, settings->accuracy);
     mix(&hash, settings->timing.warmup);
     mix(&hash, settings->timing.cache);

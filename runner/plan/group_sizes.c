@@ -49,24 +49,55 @@ static int first_above(const double *bounds, int count, double value)
     return low;
 }
 
-void fp4_draw_group_sizes(uint64_t key, double skew, int64_t total, int count, int64_t *counts)
+/* The running sums of i^-skew, for free(). */
+static double *zipf_bounds(double skew, int count)
 {
     double *bounds = fp4_calloc(count, sizeof *bounds), sum = 0;
-    for (int g = 0; g < count; g++) {
-        bounds[g] = sum += pow(g + 1, -skew);
-        counts[g] = 0;
+    for (int g = 0; g < count; g++) bounds[g] = sum += pow(g + 1, -skew);
+    return bounds;
+}
+
+static int draw_group(const double *bounds, int count, uint64_t key, int64_t index)
+{
+    return first_above(bounds, count, bounds[count - 1] * fp4_random_uniform(key, index));
+}
+
+static void shuffle(uint64_t key, int64_t *values, int count)
+{
+    const uint64_t own = fp4_random_key(key, "shuffle");
+    for (int g = count - 1; g > 0; g--) {
+        const uint64_t other = fp4_random_bits(own, g) % (g + 1);
+        const int64_t kept = values[g];
+        values[g] = values[other];
+        values[other] = kept;
     }
+}
+
+void fp4_draw_group_sizes(uint64_t key, double skew, int64_t total, int count, int64_t *counts)
+{
+    double *bounds = zipf_bounds(skew, count);
+    memset(counts, 0, count * sizeof *counts);
     const int64_t step = fp4_ceil_div(total, MAX_DRAWS);
     for (int64_t row = 0; row < total; row += step)
-        counts[first_above(bounds, count, sum * fp4_random_uniform(key, row))] +=
-            fp4_min(step, total - row);
+        counts[draw_group(bounds, count, key, row)] += fp4_min(step, total - row);
     free(bounds);
+    shuffle(key, counts, count);
+}
 
-    const uint64_t shuffle = fp4_random_key(key, "shuffle");
-    for (int g = count - 1; g > 0; g--) {
-        const uint64_t other = fp4_random_bits(shuffle, g) % (g + 1);
-        const int64_t kept = counts[g];
-        counts[g] = counts[other];
-        counts[other] = kept;
+void fp4_draw_routing(uint64_t key, int64_t tokens, int64_t slots, int count, int64_t *ids)
+{
+    double *bounds = zipf_bounds(0.5, count);
+    int64_t *experts = fp4_calloc(count, sizeof *experts);
+    int64_t *taken = fp4_calloc(count, sizeof *taken); /* by the latest token, plus 1 */
+    for (int g = 0; g < count; g++) experts[g] = g;
+    shuffle(key, experts, count);
+    for (int64_t slot = 0, draw = 0; slot < tokens * slots; draw++) {
+        const int g = draw_group(bounds, count, key, draw);
+        if (taken[g] > slot / slots) continue;
+        taken[g] = slot / slots + 1;
+        ids[slot++] = experts[g];
     }
+    free(bounds);
+    free(experts);
+    free(taken);
 }

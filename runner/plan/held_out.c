@@ -1,8 +1,8 @@
 /* Which tokens a GPTQ recipe is fitted to, and which are held out to measure its error. */
-#include "runner/plan/plan.h"
+#include "runner/plan/planner.h"
 
 /* The last eighth is held out. Neighbouring tokens are alike, so every eighth would flatter. */
-static int64_t without_held_out(int64_t tokens)
+int64_t fp4_without_held_out(int64_t tokens)
 {
     return tokens - fp4_ceil_div(tokens, 8);
 }
@@ -21,7 +21,7 @@ bool fp4_holds_tokens_out(const fp4_layer_plan *layer, const fp4_named_recipe *r
 
 int64_t fp4_fitted_tokens(const fp4_layer_plan *layer, const fp4_named_recipe *recipe)
 {
-    return fp4_holds_tokens_out(layer, recipe) ? without_held_out(layer->routing.tokens) : 0;
+    return fp4_holds_tokens_out(layer, recipe) ? layer->routing.leading_tokens : 0;
 }
 
 /* An expert's rows are in the order of their tokens. */
@@ -29,7 +29,7 @@ int64_t fp4_fitted_rows(const fp4_layer_plan *layer, const fp4_named_recipe *rec
 {
     const fp4_group *group = &layer->gemms[0].groups[g];
     if (!fp4_holds_tokens_out(layer, recipe)) return 0;
-    if (!layer->settings->topk_ids) return without_held_out(group->m);
+    if (!layer->settings->topk_ids) return fp4_without_held_out(group->m);
     const int64_t fitted = fp4_fitted_tokens(layer, recipe);
     int64_t rows = 0;
     while (rows < group->m && layer->routing.row_tokens[group->first_row + rows] < fitted) rows++;

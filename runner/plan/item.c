@@ -39,6 +39,15 @@ static void add_quantized(list *out, const fp4_layer_plan *layer, const fp4_name
     add(out, (fp4_dataset){FP4_DATASET_AMAX, a, t, FP4_ELEMENT_FP32, each});
 }
 
+static void add_exchange(list *out, const fp4_layer_plan *layer)
+{
+    const fp4_dims square = {2, {layer->ranks, layer->ranks}};
+    add(out, (fp4_dataset){FP4_DATASET_SHARES, 0, 0, FP4_ELEMENT_SHARE_ROW, vector(layer->ranks)});
+    add(out, (fp4_dataset){FP4_DATASET_TRAFFIC, 0, 0, FP4_ELEMENT_INT64, square});
+    add(out,
+        (fp4_dataset){FP4_DATASET_PLACEMENT, 0, 0, FP4_ELEMENT_INT64, vector(layer->group_count)});
+}
+
 int fp4_trace_points(const fp4_settings *settings)
 {
     enum { EACH_SECOND = 4, MAX_POINTS = 600 };
@@ -71,6 +80,7 @@ fp4_dataset *fp4_item_datasets(const fp4_item *item, int *count)
     if (layer->grouped && item->variant == 0)
         add(&out, (fp4_dataset){FP4_DATASET_GROUPS, 0, 0, FP4_ELEMENT_GROUP_ROW,
                                 vector(layer->group_count)});
+    if (layer->ranks) add_exchange(&out, layer);
     *count = out.count;
     return out.datasets;
 }
@@ -90,6 +100,9 @@ char *fp4_dataset_path(const fp4_item *item, const fp4_dataset *dataset)
         [FP4_DATASET_GEMM_SAMPLES] = "gemm_us",
         [FP4_DATASET_BASELINE_SAMPLES] = "baseline_us",
         [FP4_DATASET_TRACE] = "trace",
+        [FP4_DATASET_SHARES] = "shares",
+        [FP4_DATASET_TRAFFIC] = "traffic",
+        [FP4_DATASET_PLACEMENT] = "placement",
     };
     const fp4_layer_plan *layer = item->layer;
     const char *name = layer->settings->name, *under = item->recipe->name;
@@ -102,6 +115,9 @@ char *fp4_dataset_path(const fp4_item *item, const fp4_dataset *dataset)
     case FP4_DATASET_GROUPS: return fp4_text("/groups/%s/%s", name, under);
     case FP4_DATASET_GEMM_SAMPLES:
     case FP4_DATASET_BASELINE_SAMPLES:
+    case FP4_DATASET_SHARES:
+    case FP4_DATASET_TRAFFIC:
+    case FP4_DATASET_PLACEMENT:
     case FP4_DATASET_TRACE: {
         char *group = fp4_timings_path(name, under, item->variant);
         char *path = fp4_text("%s/%s", group, leaves[dataset->kind]);
@@ -124,6 +140,7 @@ static const char note_texts[FP4_NOTE_COUNT][50] = {
     [FP4_NOTE_PIECES] = "ran in pieces, for want of memory",
     [FP4_NOTE_DYNAMIC_FALLBACK] = "dynamic scale where calibration was empty",
     [FP4_NOTE_HELD_OUT] = "errors are of the last eighth of the tokens",
+    [FP4_NOTE_ESTIMATE] = "the layer's time is an estimate from one device",
     [FP4_NOTE_NO_TOKENS] = "nearest rounding where GPTQ had no tokens",
     [FP4_NOTE_FEW_TOKENS] = "more damping where GPTQ had fewer tokens than K",
     [FP4_NOTE_DEAD_CHANNELS] = "nearest rounding where GPTQ saw a dead channel",
@@ -181,6 +198,7 @@ static void write_notes(const fp4_layer_plan *layer, const fp4_named_recipe *rec
         fp4_recipe_scales_tensors(recipe->inputs))
         fp4_row_note(row, FP4_NOTE_UNUSED_DOWN_SCALE);
     if (fp4_holds_tokens_out(layer, recipe)) fp4_row_note(row, FP4_NOTE_HELD_OUT);
+    if (row->estimated > 0) fp4_row_note(row, FP4_NOTE_ESTIMATE);
 }
 
 static void write_sizes(const fp4_layer_plan *layer, fp4_result_row *row)
@@ -219,6 +237,7 @@ void fp4_item_row(const fp4_item *item, fp4_result_row *row)
     row->variant = item->variant;
     row->attempts = row->interruptions = 0;
     if (settings->accept.enabled) FP4_SET_TEXT(row->verdict, FP4_PENDING);
+    if (layer->ranks) row->estimated = settings->estimate.ranks > 0;
     write_sizes(layer, row);
     write_notes(layer, own, row);
     fp4_hash_format(fp4_fingerprint(item), row->fingerprint);

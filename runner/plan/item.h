@@ -19,6 +19,9 @@ typedef enum {
     FP4_DATASET_BASELINE_SAMPLES,
     FP4_DATASET_TRACE,
     FP4_DATASET_GROUPS,
+    FP4_DATASET_SHARES,
+    FP4_DATASET_TRAFFIC,
+    FP4_DATASET_PLACEMENT,
 } fp4_dataset_kind;
 
 typedef struct {
@@ -58,6 +61,7 @@ typedef enum {
     FP4_NOTE_PIECES,
     FP4_NOTE_DYNAMIC_FALLBACK,
     FP4_NOTE_HELD_OUT,
+    FP4_NOTE_ESTIMATE,
     FP4_NOTE_NO_TOKENS, /* this and the next three are in the order of the FP4_FIT_ bits */
     FP4_NOTE_FEW_TOKENS,
     FP4_NOTE_DEAD_CHANNELS,

@@ -24,13 +24,21 @@ static void add_replicas(fp4_job_plan *plan, fp4_item *item, int replicas)
     }
 }
 
-fp4_status fp4_list_items(fp4_job_plan *plan, int replicas, fp4_kernel_lister *lister,
+static int ranks_for_experts(const fp4_settings *layer, int ranks)
+{
+    if (layer->distribute != FP4_EXPERTS || !layer->topk_ids) return 0;
+    return layer->estimate.ranks ? (int)layer->estimate.ranks : ranks;
+}
+
+fp4_status fp4_list_items(fp4_job_plan *plan, int ranks, fp4_kernel_lister *lister,
                           const void *context, fp4_error *err)
 {
+    const int replicas = plan->job.replicated ? ranks : 1;
     free(plan->items);
     plan->items = NULL;
     plan->item_count = 0;
     for (fp4_layer_plan *layer = plan->layers; layer < plan->layers + plan->layer_count; layer++) {
+        layer->ranks = ranks_for_experts(layer->settings, ranks);
         layer->first_item = plan->item_count;
         for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++) {
             fp4_item item = {layer, &layer->settings->recipes[recipe]};
@@ -67,6 +75,13 @@ bool fp4_plan_job(fp4_job_plan *plan, const fp4_job_request *request)
     if (fp4_list_items(plan, 1, NULL, NULL, &err))
         fp4_diagnose_verbatim(&job->diagnostics, err.text);
     return job->diagnostics.reported == 0;
+}
+
+bool fp4_spreads_experts(const fp4_job_plan *plan)
+{
+    for (int i = 0; i < plan->layer_count; i++)
+        if (plan->layers[i].ranks && !plan->layers[i].settings->estimate.ranks) return true;
+    return false;
 }
 
 void fp4_job_plan_free(fp4_job_plan *plan)

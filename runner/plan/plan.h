@@ -53,6 +53,7 @@ typedef struct {
     int64_t rows;              /* one for each slot that is used */
     const int64_t *slot_rows;  /* [tokens][slots]: each slot's row, or -1 if it is unused */
     const int64_t *row_tokens; /* [rows]: the token that each row comes from */
+    int64_t leading_tokens;    /* that are not held out from a fit */
 } fp4_routing_plan;
 
 typedef struct {
@@ -62,8 +63,15 @@ typedef struct {
     int group_count, gemm_count;
     fp4_gemm_plan gemms[2];
     fp4_routing_plan routing; /* zeroed unless the layer has `topk_ids` */
+    int ranks; /* over which its experts are spread, really or for an estimate; otherwise 0 */
     int64_t first_item, item_count;
 } fp4_layer_plan;
+
+/* Whether all ranks run the layer together. */
+static inline bool fp4_is_collective(const fp4_layer_plan *layer)
+{
+    return layer->ranks > 1 && !layer->settings->estimate.ranks;
+}
 
 static inline const fp4_gemm_plan *fp4_last_gemm(const fp4_layer_plan *layer)
 {
@@ -97,9 +105,12 @@ bool fp4_plan_job(fp4_job_plan *plan, const fp4_job_request *request);
 /* Gives the name of the `index`-th kernel that fits the item, and NULL after the last. */
 typedef const char *fp4_kernel_lister(const void *context, const fp4_item *item, int index);
 
-/* Lists the items again. fp4_plan_job() lists them with one replica and no lister. */
-fp4_status fp4_list_items(fp4_job_plan *plan, int replicas, fp4_kernel_lister *lister,
+/* Lists the items again. fp4_plan_job() lists them for one rank, with no lister. */
+fp4_status fp4_list_items(fp4_job_plan *plan, int ranks, fp4_kernel_lister *lister,
                           const void *context, fp4_error *err);
+
+/* Whether some layer's experts are spread over the ranks that run the job, however many. */
+bool fp4_spreads_experts(const fp4_job_plan *plan);
 
 void fp4_job_plan_free(fp4_job_plan *plan);
 
@@ -113,6 +124,9 @@ int64_t fp4_layer_output_count(const fp4_layer_plan *layer);
 /* A tensor's shape as kernels see it: weights are [..., N, K] even if they are stored transposed,
  * and a fused tensor counts only one half. */
 fp4_dims fp4_argument_dims(const fp4_argument *argument, int tensor);
+
+/* Writes each slot's expert, or -1 for a slot that is not used. */
+void fp4_write_slot_experts(const fp4_layer_plan *layer, int32_t *experts);
 
 /* The type in which a GEMM's weights are stored, or bf16 if its tensors differ in type. */
 fp4_stored fp4_gemm_stored_type(const fp4_layer_plan *layer, int gemm);

@@ -19,6 +19,13 @@ bool fp4_read_group_sizes(fp4_job_plan *plan, const fp4_settings *layer, fp4_gro
  * a chance in proportion to i^-skew, and the order of popularity is shuffled. */
 void fp4_draw_group_sizes(uint64_t key, double skew, int64_t total, int count, int64_t *counts);
 
+/* Gives each token `slots` different experts of `count`, with a skew like that of trained models.
+ */
+void fp4_draw_routing(uint64_t key, int64_t tokens, int64_t slots, int count, int64_t *ids);
+
+/* How many of a layer's first tokens a fit may use, if the layer has no `calibration`. */
+int64_t fp4_without_held_out(int64_t tokens);
+
 /* --- Finds the tensors that a layer names. On failure, each call records a diagnostic and returns
  * false. */
 

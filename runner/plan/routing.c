@@ -3,6 +3,8 @@
 
 #include "runner/plan/planner.h"
 
+enum { MAX_DRAWN_SLOTS = 1 << 26 };
+
 /* Whether two tensors cover the same tokens. Either may have them flattened into one dimension. If
  * neither does, the leading sizes must match, so that [S, B] is not accepted for [B, S]. */
 static bool same_tokens(const fp4_dims *a, const fp4_dims *b)
@@ -67,20 +69,57 @@ static void sort_slots(fp4_planner *p, int64_t *slots)
     routing->row_tokens = tokens;
 }
 
+static int64_t *draw_ids(fp4_planner *p, const fp4_dims *dims)
+{
+    const int64_t slots = fp4_dims_columns(dims), count = fp4_dims_count(dims);
+    const int groups = p->layer->group_count;
+    if (slots > groups || count > MAX_DRAWN_SLOTS) {
+        FP4_DIAGNOSE(p, "topk_ids",
+                     "topk_ids %s is too large to draw; give a token up to the weights' %d "
+                     "experts, and up to %d slots in all",
+                     p->layer->settings->topk_ids, groups, MAX_DRAWN_SLOTS);
+        return NULL;
+    }
+    int64_t *ids = fp4_arena_array(&p->plan->job.arena, count, sizeof *ids);
+    fp4_draw_routing(fp4_layer_key(p->layer->settings, "topk_ids"), fp4_dims_rows(dims), slots,
+                     groups, ids);
+    return ids;
+}
+
+static int64_t *read_ids(fp4_planner *p, const fp4_tensor *tensor)
+{
+    fp4_error err;
+    int64_t *ids = fp4_arena_array(&p->plan->job.arena, fp4_dims_count(&tensor->dims), sizeof *ids);
+    if (!tensor->source->read_integers(tensor, ids, &err)) return ids;
+    FP4_DIAGNOSE(p, "topk_ids", "topk_ids: %s", err.text);
+    return NULL;
+}
+
 bool fp4_plan_routing(fp4_planner *p)
 {
     const fp4_settings *settings = p->layer->settings;
+    const bool drawn = strncmp(settings->topk_ids, "random:", strlen("random:")) == 0;
     fp4_tensor tensor;
-    fp4_error err;
-    if (!fp4_find_tensor(p->plan, settings, "topk_ids", settings->topk_ids, true, &tensor) ||
+    if (!fp4_find_tensor(p->plan, settings, "topk_ids", settings->topk_ids, !drawn, &tensor) ||
         !check_shapes(p, &tensor))
         return false;
-    int64_t *ids = fp4_arena_array(&p->plan->job.arena, fp4_dims_count(&tensor.dims), sizeof *ids);
-    if (tensor.source->read_integers(&tensor, ids, &err))
-        return FP4_DIAGNOSE(p, "topk_ids", "topk_ids: %s", err.text);
-    if (!count_rows(p, &tensor, ids)) return false;
-    p->layer->routing = (fp4_routing_plan){.tokens = fp4_dims_rows(&tensor.dims),
-                                           .slots = fp4_dims_columns(&tensor.dims)};
+    int64_t *ids = drawn ? draw_ids(p, &tensor.dims) : read_ids(p, &tensor);
+    if (!ids || !count_rows(p, &tensor, ids)) return false;
+    const int64_t tokens = fp4_dims_rows(&tensor.dims);
+    p->layer->routing = (fp4_routing_plan){.tokens = tokens,
+                                           .slots = fp4_dims_columns(&tensor.dims),
+                                           .leading_tokens = fp4_without_held_out(tokens)};
     sort_slots(p, ids);
     return true;
+}
+
+void fp4_write_slot_experts(const fp4_layer_plan *layer, int32_t *experts)
+{
+    const fp4_routing_plan *routing = &layer->routing;
+    int32_t *of_rows = fp4_calloc(routing->rows, sizeof *of_rows);
+    for (int64_t g = 0, row = 0; g < layer->group_count; g++)
+        for (int64_t i = 0; i < layer->gemms[0].groups[g].m; i++) of_rows[row++] = (int32_t)g;
+    for (int64_t slot = 0; slot < routing->tokens * routing->slots; slot++)
+        experts[slot] = routing->slot_rows[slot] < 0 ? -1 : of_rows[routing->slot_rows[slot]];
+    free(of_rows);
 }

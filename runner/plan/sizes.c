@@ -20,7 +20,7 @@ double fp4_layer_read_bytes(const fp4_layer_plan *layer)
         for (const fp4_tensor *tensor = a->tensors; !a->second && tensor < a->tensors + a->count;
              tensor++) {
             const int size = fp4_stored_size(tensor->stored);
-            if (tensor->source != fp4_random_source())
+            if (!tensor->source->is_made_up)
                 bytes += (double)fp4_dims_count(&tensor->dims) * (size ? size : FP4_BYTES);
         }
     return bytes;

@@ -32,12 +32,20 @@ typedef struct {
     double longest_s; /* the longest time that an item has taken */
 } scheduler;
 
+static bool is_collective(const scheduler *self, const fp4_task *task)
+{
+    return fp4_is_collective(self->file->plan->items[task->first].layer);
+}
+
 static void assign(scheduler *self, const fp4_task *task, int rank)
 {
     worker_state *to = &self->workers[rank];
     if (to->assigned == 0) to->last_result = fp4_now();
     self->busy += to->assigned++ == 0;
-    fp4_row_log_assign(&self->row_log, task, rank);
+    if (!is_collective(self, task))
+        fp4_row_log_assign(&self->row_log, task, rank);
+    else if (rank == 0)
+        fp4_row_log_assign(&self->row_log, task, FP4_ALL_RANKS);
     if (rank == 0)
         fp4_pipeline_add(self->pipeline, task);
     else
@@ -46,8 +54,9 @@ static void assign(scheduler *self, const fp4_task *task, int rank)
 
 static bool needs_idle_ranks(const scheduler *self)
 {
-    return self->file->plan->job.replicated ||
-           self->queue[self->next].task.action == FP4_ACTION_RUN_ALONE;
+    const fp4_task *task = &self->queue[self->next].task;
+    return self->file->plan->job.replicated || task->action == FP4_ACTION_RUN_ALONE ||
+           is_collective(self, task);
 }
 
 /* Assigns the next task to the rank, if it should have one. A busy rank gets further layers, so
@@ -63,16 +72,17 @@ static bool offer(scheduler *self, int rank)
     return true;
 }
 
-/* Assigns tasks when all ranks are idle, which is the only time that a replicated task, or one that
- * must run alone, can start. */
+/* Assigns tasks when all ranks are idle, which is the only time that a task for all ranks, or one
+ * that must run alone, can start. */
 static void assign_round(scheduler *self)
 {
     if (needs_idle_ranks(self)) {
         fp4_row_log_commit(&self->row_log);
         fp4_task task = self->queue[self->next++].task;
-        for (; task.replica < self->ranks; task.replica++)
-            if (fp4_next_item(self->file, &task, task.first) >= 0)
-                assign(self, &task, task.replica);
+        for (int rank = 0; rank < self->ranks; rank++) {
+            task.replica = is_collective(self, &task) ? 0 : rank;
+            if (fp4_next_item(self->file, &task, task.first) >= 0) assign(self, &task, rank);
+        }
     }
     for (int turn = 0; turn < FP4_MAX_TASKS; turn++)
         for (int rank = 0; rank < self->ranks; rank++) offer(self, rank);
@@ -148,8 +158,11 @@ static void check_watchdog(scheduler *self)
     if (self->ranks > 1 && !self->stopping) fp4_world_send(1, FP4_TAG_HEARTBEAT, &own, sizeof own);
     fp4_world_unsent();
     for (int rank; (rank = fp4_watchdog_find_hung(&self->watchdog, &why)) >= 0; self->hung = true) {
-        fp4_row_log_fail_rank(&self->row_log, &self->rank_ctx->ranks[rank], &why);
-        mark_exited(self, rank);
+        /* Ranks that share an item with it would wait for it for ever. */
+        const bool shared =
+            fp4_row_log_fail_rank(&self->row_log, &self->rank_ctx->ranks[rank], &why);
+        for (int other = 0; other < self->ranks; other++)
+            if (shared || other == rank) mark_exited(self, other);
     }
 }
 

@@ -8,6 +8,7 @@
 typedef struct {
     double stalled_s; /* for how long its work has made no progress */
     int64_t item;     /* the item that it last worked on */
+    bool exchanging;
 } fp4_heartbeat;
 
 typedef struct {

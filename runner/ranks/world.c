@@ -18,12 +18,13 @@ static struct outgoing {
 } * unsent;
 static int unsent_count;
 
-fp4_world fp4_world_join(void)
+fp4_world fp4_world_join(bool for_threads)
 {
     fp4_world world = {.rank = 0, .size = 1};
     if (!fp4_launch_has_mpi()) return world;
     int provided;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    MPI_Init_thread(NULL, NULL, for_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_FUNNELED, &provided);
+    world.serves_threads = provided == MPI_THREAD_MULTIPLE;
     MPI_Comm_rank(MPI_COMM_WORLD, &world.rank);
     MPI_Comm_size(MPI_COMM_WORLD, &world.size);
     return world;

@@ -11,6 +11,7 @@
 
 typedef struct {
     int rank, size;
+    bool serves_threads; /* MPI may be called from several at once */
 } fp4_world;
 
 typedef struct {
@@ -19,7 +20,8 @@ typedef struct {
     size_t size;
 } fp4_message;
 
-fp4_world fp4_world_join(void);
+/* `for_threads` is asked for only where it is needed, since it rules out some of MPI's networks. */
+fp4_world fp4_world_join(bool for_threads);
 
 /* Shuts MPI down, and returns rank 0's exit status on every rank. */
 fp4_exit fp4_world_leave(const fp4_world *world, fp4_exit status);

@@ -17,8 +17,12 @@ int64_t fp4_rules_checksum(const fp4_accept_rules *own)
 static fp4_status find_datasets(fp4_result_file *file, fp4_previous_result *previous, int64_t index,
                                 fp4_error *err)
 {
-    const fp4_item *item = &file->plan->items[index];
     const bool done = fp4_row_is(&file->rows[index], FP4_DONE);
+    fp4_item own = file->plan->items[index], *item = &own;
+    fp4_layer_plan layer = *own.layer;
+    /* A finished item keeps the tables of the ranks that ran it. */
+    if (done && layer.ranks) layer.ranks = (int)fp4_max(file->rows[index].ranks, 1);
+    own.layer = &layer;
     int count;
     fp4_dataset *datasets = fp4_item_datasets(item, &count);
     fp4_status status = FP4_OK;

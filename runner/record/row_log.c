@@ -93,12 +93,17 @@ fp4_row_log fp4_row_log_open(fp4_result_file *file)
     return row_log;
 }
 
-void fp4_row_log_fail_rank(fp4_row_log *row_log, const fp4_rank_row *rank, const fp4_error *why)
+bool fp4_row_log_fail_rank(fp4_row_log *row_log, const fp4_rank_row *rank, const fp4_error *why)
 {
+    bool shared = false;
     note_fault(row_log, FP4_ERR_DEVICE, why);
-    for (int64_t item = 0; item < row_log->file->plan->item_count; item++)
-        if (row_log->assigned_ranks[item] == rank->rank)
+    for (int64_t item = 0; item < row_log->file->plan->item_count; item++) {
+        const int assigned = row_log->assigned_ranks[item];
+        shared |= assigned == FP4_ALL_RANKS;
+        if (assigned == rank->rank || assigned == FP4_ALL_RANKS)
             fp4_row_set_rank(fail_item(row_log, item, FP4_ERR_DEVICE, why), rank);
+    }
+    return shared;
 }
 
 void fp4_row_log_add(fp4_row_log *row_log, fp4_result_message *message)

@@ -6,6 +6,8 @@
 #include "runner/record/result_file.h"
 #include "runner/report/progress.h"
 
+enum { FP4_ALL_RANKS = 1 << 30 }; /* in place of a rank, for a task that they run together */
+
 typedef struct {
     fp4_result_file *file;
     fp4_progress progress;
@@ -30,8 +32,8 @@ void fp4_row_log_assign(fp4_row_log *row_log, const fp4_task *task, int rank);
 void fp4_row_log_add(fp4_row_log *row_log, fp4_result_message *message);
 
 /* Fails the items that were assigned to a rank that hangs, and records the hang as the run's
- * fault. */
-void fp4_row_log_fail_rank(fp4_row_log *row_log, const fp4_rank_row *rank, const fp4_error *why);
+ * fault. Returns whether it shared some of them with all other ranks. */
+bool fp4_row_log_fail_rank(fp4_row_log *row_log, const fp4_rank_row *rank, const fp4_error *why);
 
 /* Syncs the data, writes all waiting rows, and syncs again. Batching the rows saves syncs. */
 void fp4_row_log_commit(fp4_row_log *row_log);

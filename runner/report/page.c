@@ -60,6 +60,45 @@ static json_t *json_of_run(const fp4_line *line)
     return run;
 }
 
+/* Neighbouring ranks share a cell where there are too many to draw. */
+static json_t *json_of_traffic(const fp4_shares *shares, int64_t *ranks_in_cell)
+{
+    enum { MOST_CELLS = 32 };
+    int64_t sums[MOST_CELLS][MOST_CELLS] = {0};
+    const int64_t ranks = shares->count, step = *ranks_in_cell = fp4_ceil_div(ranks, MOST_CELLS);
+    for (int64_t i = 0; i < ranks * ranks; i++)
+        sums[i / ranks / step][i % ranks / step] += shares->traffic[i];
+    json_t *matrix = json_array();
+    for (int64_t from = 0; from * step < ranks; from++) {
+        json_t *row = json_array();
+        for (int64_t to = 0; to * step < ranks; to++)
+            json_array_append_new(row, json_integer(sums[from][to]));
+        json_array_append_new(matrix, row);
+    }
+    return matrix;
+}
+
+/* Each share is [experts, rows, and the microseconds of each stage]. */
+static json_t *json_of_exchange(const fp4_result_row *row, const fp4_shares *shares)
+{
+    int64_t step;
+    json_t *all = json_array(), *traffic = json_of_traffic(shares, &step);
+    for (const fp4_share_row *own = shares->rows; own < shares->rows + shares->count; own++) {
+        json_t *share = json_pack("[II]", (json_int_t)own->experts, (json_int_t)own->rows);
+        for (int stage = 0; stage < FP4_TIMED_STAGES; stage++)
+            json_array_append_new(share, fp4_json_of(FP4_FIELD_REAL, &own->stage_us[stage]));
+        json_array_append_new(all, share);
+    }
+    json_t *exchange = json_pack("{sbsososI}", "estimated", row->estimated > 0, "shares", all,
+                                 "traffic", traffic, "step", (json_int_t)step);
+    set_text(exchange, "transport", row->transport);
+    set_real(exchange, "time", row->layer_us);
+    set_real(exchange, "rate", row->tokens_per_s);
+    set_real(exchange, "imbalance", row->imbalance);
+    set_real(exchange, "sent", (double)row->sent_bytes);
+    return exchange;
+}
+
 static json_t *json_of_item(const fp4_line *line, bool replicated)
 {
     const fp4_result_row *row = line->row;
@@ -78,11 +117,14 @@ static json_t *json_of_item(const fp4_line *line, bool replicated)
     set_real(item, "input", row->metrics.input_sqnr_db);
     set_real(item, "token", row->metrics.worst_token_sqnr_db);
     set_real(item, "expert", expert < 0 ? NAN : line->groups->rows[expert].metrics.sqnr_db);
-    set_real(item, "layerTime", row->layer_us);
+    /* An estimate is shown only in the section that says that it is one. */
+    set_real(item, "layerTime", row->estimated > 0 ? NAN : row->layer_us);
     set_real(item, "gemmTime", row->gemm_us);
     set_real(item, "launches", row->launches > 0 ? (double)row->launches : NAN);
     if (line->trace->count || row->verdict[0] || row->requested_kernel[0] || replicated)
         json_object_set_new(item, "run", json_of_run(line));
+    if (line->shares->count)
+        json_object_set_new(item, "exchange", json_of_exchange(row, line->shares));
     return item;
 }
 

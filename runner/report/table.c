@@ -25,6 +25,12 @@ enum {
     LAYER_P5,
     LAYER_P95,
     LAUNCHES,
+    RANKS,
+    DISPATCH,
+    COMBINE,
+    SENT,
+    IMBALANCE,
+    TOKEN_RATE,
     GEMM,
     GEMM_P5,
     GEMM_P95,
@@ -68,6 +74,12 @@ static const struct {
     [LAYER_P5] = {{"p5", true}, "layer_p5_us", WITH_TIMES},
     [LAYER_P95] = {{"p95", true}, "layer_p95_us", WITH_TIMES},
     [LAUNCHES] = {{"launches", true}, "launches", WITH_TIMES},
+    [RANKS] = {{"ranks", true}, "ranks", WITH_TIMES},
+    [DISPATCH] = {{"dispatch us", true}, "dispatch_us", WITH_TIMES},
+    [COMBINE] = {{"combine us", true}, "combine_us", WITH_TIMES},
+    [SENT] = {{"sent", true}, "sent_bytes", WITH_TIMES},
+    [IMBALANCE] = {{"imbalance", true}, "imbalance", WITH_TIMES},
+    [TOKEN_RATE] = {{"tokens/s", true}, "tokens_per_s", WITH_TIMES},
     [GEMM] = {{"gemm us", true}, "gemm_us", WITH_TIMES},
     [GEMM_P5] = {{"p5", true}, "gemm_p5_us", WITH_TIMES},
     [GEMM_P95] = {{"p95", true}, "gemm_p95_us", WITH_TIMES},
@@ -92,6 +104,13 @@ static void put_text(char *cell, const char *text)
 static void put_number(char *cell, int decimals, double value)
 {
     if (!isnan(value)) snprintf(cell, FP4_CELL_SIZE, "%.*f", decimals, value);
+}
+
+/* For a figure that may be an estimate. */
+static void put_marked(char *cell, int decimals, double value, const fp4_result_row *row)
+{
+    if (!isnan(value))
+        snprintf(cell, FP4_CELL_SIZE, "%s%.*f", row->estimated > 0 ? "~" : "", decimals, value);
 }
 
 static void put_shape(char *cell, const fp4_result_row *row)
@@ -136,6 +155,18 @@ static void put_status(char *cell, const fp4_view *view, const fp4_line *line)
         put_text(cell, line->row->status);
 }
 
+static void put_exchange(char *cell, const fp4_result_row *row, int column)
+{
+    switch (column) {
+    case RANKS: put_integer(cell, row->ranks); break;
+    case DISPATCH: put_marked(cell, 1, row->dispatch_us, row); break;
+    case COMBINE: put_marked(cell, 1, row->combine_us, row); break;
+    case SENT: put_text(cell, fp4_format_bytes((double)row->sent_bytes).text); break;
+    case IMBALANCE: put_number(cell, 2, row->imbalance); break;
+    default: put_marked(cell, 0, row->tokens_per_s, row); break;
+    }
+}
+
 static void write_cell(const void *context, int64_t index, int column, char *cell)
 {
     const fp4_view *view = context;
@@ -143,6 +174,10 @@ static void write_cell(const void *context, int64_t index, int column, char *cel
     const fp4_result_row *row = line->row;
     const fp4_metrics *metrics = fp4_line_metrics(line);
     if (!is_shown(view, column)) return;
+    if (column >= RANKS && column <= TOKEN_RATE) {
+        if (row->ranks > 0) put_exchange(cell, row, column);
+        return;
+    }
     switch (column) {
     case LAYER: put_text(cell, row->layer); break;
     case RECIPE: put_text(cell, row->recipe); break;
@@ -157,7 +192,7 @@ static void write_cell(const void *context, int64_t index, int column, char *cel
     case WEIGHT_SQNR: put_number(cell, 1, metrics->weight_sqnr_db); break;
     case INPUT_SQNR: put_number(cell, 1, metrics->input_sqnr_db); break;
     case MIDDLE_SQNR: put_number(cell, 1, metrics->middle_sqnr_db); break;
-    case LAYER_TIME: put_number(cell, 1, row->layer_us); break;
+    case LAYER_TIME: put_marked(cell, 1, row->layer_us, row); break;
     case LAYER_P5: put_number(cell, 1, row->layer_p5_us); break;
     case LAYER_P95: put_number(cell, 1, row->layer_p95_us); break;
     case LAUNCHES: put_integer(cell, row->launches); break;

@@ -105,7 +105,8 @@ static fp4_status find_items(fp4_view *view, const fp4_results *results,
                                                          NULL,
                                                          -1,
                                                          fp4_yardstick_for(row).output_db,
-                                                         &results->traces[i]};
+                                                         &results->traces[i],
+                                                         &results->shares[i]};
     }
     if (view->item_count == 0 && results->count > 0)
         return fp4_fail(err, FP4_ERR_INPUT,

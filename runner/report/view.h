@@ -23,6 +23,7 @@ typedef struct {
     int64_t expert;             /* -1 for a whole item */
     double gaussian_db;
     const fp4_trace *trace;
+    const fp4_shares *shares;
 } fp4_line;
 
 typedef struct {

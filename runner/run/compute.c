@@ -30,9 +30,8 @@ static fp4_status record_roofline(fp4_compute_state *state, const fp4_kernel *ke
     return FP4_OK;
 }
 
-static fp4_status record_speed(fp4_compute_state *state, const fp4_prepared *shared,
-                               const fp4_timing_totals *totals, fp4_outcome *outcome,
-                               fp4_error *err)
+fp4_status fp4_record_speed(fp4_compute_state *state, const fp4_prepared *shared,
+                            const fp4_timing_totals *totals, fp4_outcome *outcome, fp4_error *err)
 {
     const int count = fp4_sample_count(&shared->timing);
     const fp4_summary gemm_us = fp4_summarize(totals->gemm_us, count),
@@ -58,7 +57,7 @@ static fp4_status record_speed(fp4_compute_state *state, const fp4_prepared *sha
     return record_roofline(state, totals->kernel, row, err);
 }
 
-static void record_choices(const fp4_pass *pass, fp4_result_row *row)
+void fp4_record_choices(const fp4_pass *pass, fp4_result_row *row)
 {
     if (pass->totals.kernel) FP4_SET_TEXT(row->kernel, pass->totals.kernel->name);
     if (row->requested_kernel[0] && pass->totals.kernel &&
@@ -76,7 +75,7 @@ static void record_choices(const fp4_pass *pass, fp4_result_row *row)
         if (pass->gptq_fallbacks >> (note - FP4_NOTE_NO_TOKENS) & 1) fp4_row_note(row, note);
 }
 
-static fp4_timing_totals start_totals(const fp4_timing *timing, fp4_outcome *outcome)
+fp4_timing_totals fp4_start_totals(const fp4_timing *timing, fp4_outcome *outcome)
 {
     const fp4_layer_plan *layer = outcome->item->layer;
     const int points = fp4_trace_points(layer->settings), count = fp4_sample_count(timing);
@@ -114,7 +113,7 @@ static fp4_status run_item(const fp4_compute_state *state, const fp4_prepared *s
                            kernel,
                            fp4_item_saves(item) & FP4_SAVE_QUANTIZED,
                            extreme,
-                           start_totals(&shared->timing, outcome)};
+                           fp4_start_totals(&shared->timing, outcome)};
         const fp4_status status = fp4_run_pass(pass, err);
         if (status != FP4_ERR_INPUT) return status;
         if (pass->extreme_inputs == extreme && (!item->kernel || !kernel)) return status;
@@ -124,17 +123,23 @@ static fp4_status run_item(const fp4_compute_state *state, const fp4_prepared *s
     }
 }
 
-static fp4_status compute(fp4_compute_state *state, const fp4_prepared *shared,
-                          fp4_outcome *outcome, fp4_error *err)
+void fp4_start_metrics(const fp4_prepared *shared, fp4_outcome *outcome)
 {
     const fp4_layer_plan *layer = outcome->item->layer;
     outcome->groups = fp4_arena_array(&outcome->arena, layer->group_count, sizeof(fp4_group_row));
     memcpy(outcome->groups, shared->groups, layer->group_count * sizeof(fp4_group_row));
     outcome->row.metrics = shared->whole.metrics;
+}
+
+static fp4_status compute(fp4_compute_state *state, const fp4_prepared *shared,
+                          fp4_outcome *outcome, fp4_error *err)
+{
+    const fp4_layer_plan *layer = outcome->item->layer;
+    fp4_start_metrics(shared, outcome);
     fp4_pass pass;
     fp4_status status = run_item(state, shared, outcome, &pass, err);
-    record_choices(&pass, &outcome->row);
-    if (!status) status = record_speed(state, shared, &pass.totals, outcome, err);
+    fp4_record_choices(&pass, &outcome->row);
+    if (!status) status = fp4_record_speed(state, shared, &pass.totals, outcome, err);
     if (!status && layer->settings->accuracy)
         status =
             fp4_measure_pass(&pass, &shared->exact, &outcome->row.metrics, outcome->groups, err);

@@ -38,4 +38,24 @@ typedef struct {
 fp4_outcome *fp4_compute(fp4_compute_state *state, const fp4_prepared *shared, const fp4_item *item,
                          bool first);
 
+/* --- The steps of both, for a block whose experts are spread over ranks. */
+
+void fp4_prepared_start(fp4_prepared *shared, fp4_loaded *loaded);
+fp4_status fp4_scan_loaded(fp4_loaded *loaded, fp4_error *err);
+
+/* Times the vendor's product on the operands of an unquantized pass. */
+fp4_status fp4_time_baselines(fp4_prepared *shared, const fp4_pass *exact, fp4_error *err);
+
+/* Gives the outcome the metrics that no recipe changes. */
+void fp4_start_metrics(const fp4_prepared *shared, fp4_outcome *outcome);
+
+/* Makes room in the outcome for the samples of a pass. */
+fp4_timing_totals fp4_start_totals(const fp4_timing *timing, fp4_outcome *outcome);
+
+/* The kernel, the tiling and the fallbacks. */
+void fp4_record_choices(const fp4_pass *pass, fp4_result_row *row);
+
+fp4_status fp4_record_speed(fp4_compute_state *state, const fp4_prepared *shared,
+                            const fp4_timing_totals *totals, fp4_outcome *outcome, fp4_error *err);
+
 #endif

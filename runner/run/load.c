@@ -99,8 +99,8 @@ static fp4_status load_bytes(fp4_loaded *loaded, fp4_role role, int t, char **bl
     uint8_t *host = fp4_calloc(bytes, 1);
     float *factors = fp4_calloc(matrices, sizeof *factors);
     char *codes = carve(block, bytes), *scales = codes + all_rows * wide;
-    fp4_status status =
-        tensor->source->read_quantized(tensor, host, host + all_rows * wide, factors, err);
+    fp4_status status = tensor->source->read_quantized(tensor, FP4_ALL_MATRICES, host,
+                                                       host + all_rows * wide, factors, err);
     if (!status) status = device->backend->upload(device, codes, host, bytes, err);
     for (int side = 0; side < sides_in(argument); side++)
         for (int i = 0; i < matrices; i++) {

@@ -55,6 +55,12 @@ static inline bool fp4_is_chunked(const fp4_loaded *loaded)
     return loaded->chunking.budget > 0;
 }
 
+/* Whether its outputs and quantized bytes are put together in host memory, from pieces or ranks. */
+static inline bool fp4_is_gathered(const fp4_loaded *loaded)
+{
+    return fp4_is_chunked(loaded) || loaded->layer->ranks > 0;
+}
+
 /* The operand that holds a role's matrices. */
 static inline fp4_loaded_operand *fp4_operand_for(fp4_loaded *loaded, fp4_role role)
 {

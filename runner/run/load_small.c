@@ -53,10 +53,7 @@ static fp4_status load_routing(fp4_loaded *loaded, fp4_error *err)
     const fp4_routing_plan *routing = &layer->routing;
     const int64_t slots = routing->tokens * routing->slots, size = sizeof(int32_t);
     int32_t *ids = fp4_calloc(slots, size), *rows = fp4_calloc(routing->rows, size);
-    for (int64_t g = 0, row = 0; g < layer->group_count; g++)
-        for (int64_t i = 0; i < layer->gemms[0].groups[g].m; i++) rows[row++] = (int32_t)g;
-    for (int64_t slot = 0; slot < slots; slot++)
-        ids[slot] = routing->slot_rows[slot] < 0 ? -1 : rows[routing->slot_rows[slot]];
+    fp4_write_slot_experts(layer, ids);
     for (int64_t row = 0; row < routing->rows; row++) rows[row] = (int32_t)routing->row_tokens[row];
     fp4_status status = FP4_OK;
     loaded->topk_ids = fp4_pool_upload(&loaded->pool, ids, slots * size, &status, err);

@@ -38,6 +38,9 @@ static const void *source_of(fp4_outcome *outcome, const fp4_pass *pass, const f
         return thinned(outcome->samples[1], repeats, dataset->dims.size[0]);
     case FP4_DATASET_TRACE: return outcome->trace;
     case FP4_DATASET_GROUPS: return outcome->groups;
+    case FP4_DATASET_SHARES: return outcome->shares;
+    case FP4_DATASET_TRAFFIC: return outcome->traffic;
+    case FP4_DATASET_PLACEMENT: return outcome->placement;
     }
     return NULL;
 }
@@ -45,7 +48,7 @@ static const void *source_of(fp4_outcome *outcome, const fp4_pass *pass, const f
 void fp4_outcome_pack(fp4_outcome *outcome, const fp4_pass *pass)
 {
     outcome->output = pass->output;
-    outcome->on_device = !fp4_is_chunked(pass->loaded);
+    outcome->on_device = !fp4_is_gathered(pass->loaded);
     fp4_dataset *datasets = fp4_item_datasets(outcome->item, &outcome->payload_count);
     outcome->payloads =
         fp4_arena_array(&outcome->arena, outcome->payload_count, sizeof(fp4_payload));

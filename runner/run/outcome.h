@@ -24,6 +24,8 @@ typedef struct {
     double *samples[2]; /* of the GEMMs and of the baseline */
     fp4_group_row *groups;
     fp4_trace_row *trace;
+    fp4_share_row *shares; /* this and the next two are for experts that are spread over ranks */
+    int64_t *traffic, *placement;
     fp4_payload *payloads; /* in the order of fp4_item_datasets() */
     int payload_count;
     fp4_pool pool;

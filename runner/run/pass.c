@@ -93,8 +93,7 @@ fp4_status fp4_pass_pack(fp4_pass *pass, int gemm, const fp4_operand *values, fp
     return status;
 }
 
-/* The input has been scanned, so any NaN or Inf is the middle's. */
-static fp4_status read_flags(fp4_pass *pass, const uint32_t *flags, fp4_error *err)
+fp4_status fp4_read_flags(fp4_pass *pass, const uint32_t *flags, fp4_error *err)
 {
     uint32_t *raised = NULL;
     fp4_status status = fp4_fetch(&pass->queue, flags, sizeof *flags, (void **)&raised, err);
@@ -126,7 +125,7 @@ fp4_status fp4_pass_run_layer(fp4_pass *pass, fp4_layer_desc desc, fp4_layer_arg
     else
         fp4_queue_steps(&finished->run, FP4_STEP_ROUTE, FP4_STEP_COMBINE);
     fp4_note_activity();
-    return status ? status : read_flags(pass, args.flags, err);
+    return status ? status : fp4_read_flags(pass, args.flags, err);
 }
 
 fp4_status fp4_multiply_pieces(fp4_pass *pass, const fp4_weights *weights, fp4_piece *tokens,

@@ -88,6 +88,10 @@ fp4_status fp4_pass_pack(fp4_pass *pass, int gemm, const fp4_operand *values, fp
                          const fp4_stored_codes *stored, const float *amax, fp4_weights **weights,
                          fp4_error *err);
 
+/* Turns the flags that a run has raised into a failure. The input has been scanned, so any NaN or
+ * Inf is the middle's. */
+fp4_status fp4_read_flags(fp4_pass *pass, const uint32_t *flags, fp4_error *err);
+
 /* A layer of libfp4run that has run. Zero it first, and destroy the layer either way. */
 typedef struct {
     fp4_layer *layer;

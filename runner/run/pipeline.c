@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "runner/chunked/chunked.h"
+#include "runner/exchange/items.h"
 #include "runner/plan/plan.h"
 #include "runner/ranks/signals.h"
 #include "runner/run/compute.h"
@@ -23,6 +24,8 @@ struct fp4_pipeline {
     const fp4_result_file *file;
     fp4_fifo tasks, loaded, outcomes, messages;
     fp4_writer writer;
+    fp4_team team;
+    fp4_transport transport;
     sem_t permits, go;
     atomic_bool stopping, waiting;
     atomic_int unended; /* tasks */
@@ -33,19 +36,20 @@ struct fp4_pipeline {
 typedef struct {
     fp4_task task;
     const fp4_layer_plan *layer;
-    fp4_loaded *loaded; /* NULL if it is too large for that */
+    fp4_loaded *loaded;      /* NULL if it is too large for that */
+    fp4_loaded_block *block; /* in its place, if the layer's experts are spread over ranks */
 } layer_task;
 
 static bool runs_alone(const fp4_pipeline *self, const fp4_layer_plan *layer)
 {
-    return layer->settings->timing.repeats > 0 ||
+    return layer->settings->timing.repeats > 0 || layer->ranks > 0 ||
            fp4_layer_memory(layer) * SHARE_OF_MEMORY > self->rank_ctx->budget;
 }
 
 /* Times are of whole layers, so a layer that is timed must fit. */
 static bool may_chunk(const fp4_pipeline *self, const fp4_layer_plan *layer)
 {
-    return layer->settings->timing.repeats == 0 && runs_alone(self, layer);
+    return layer->settings->timing.repeats == 0 && !layer->ranks && runs_alone(self, layer);
 }
 
 static void return_permits(fp4_pipeline *self, int count)
@@ -76,7 +80,10 @@ static void *load_layers(void *context)
             continue;
         if (self->unended == 1) self->latest = next->task.first;
         device->backend->begin_range("read");
-        next->loaded = fp4_load_layer(&transfer, next->layer);
+        if (next->layer->ranks)
+            next->block = fp4_load_block(&transfer, next->layer, self->team.rank, self->file->path);
+        else
+            next->loaded = fp4_load_layer(&transfer, next->layer);
         device->backend->end_range();
     }
     fp4_transfer_close(&transfer);
@@ -155,6 +162,27 @@ static void compute_task(fp4_pipeline *self, fp4_compute_state *state, layer_tas
     }
 }
 
+/* Ranks hear of a stop at different times, and one that went on alone would wait for ever. So they
+ * vote before every step. */
+static void compute_block(fp4_pipeline *self, fp4_compute_state *state, const layer_task *work)
+{
+    fp4_team alone = {self->rank_ctx, .size = 1};
+    fp4_team *team = fp4_is_collective(work->layer) ? &self->team : &alone;
+    const int64_t first = fp4_next_item(self->file, &work->task, work->task.first);
+    self->latest = first;
+    if (fp4_team_any(team, self->stopping)) return;
+    fp4_prepared_block prepared;
+    fp4_prepare_block(&prepared, work->block, team, &self->transport);
+    for (int64_t item = first; item >= 0 && !fp4_team_any(team, self->stopping);) {
+        fp4_outcome *outcome =
+            fp4_compute_block(state, &prepared, &self->file->plan->items[item], item == first);
+        item = fp4_next_item(self->file, &work->task, item + 1);
+        outcome->ends_task = item < 0;
+        write_outcome(self, outcome);
+    }
+    fp4_prepared_block_close(&prepared);
+}
+
 static void *compute_layers(void *context)
 {
     fp4_pipeline *self = context;
@@ -163,11 +191,16 @@ static void *compute_layers(void *context)
     device->backend->select(device->index);
     for (layer_task *work; (work = fp4_fifo_take(&self->loaded)); free(work)) {
         device->backend->begin_range(work->layer->settings->name);
-        compute_task(self, &state, work);
+        if (work->layer->ranks)
+            compute_block(self, &state, work);
+        else
+            compute_task(self, &state, work);
         device->backend->end_range();
         if (work->loaded) fp4_loaded_free(work->loaded);
+        if (work->block) fp4_block_free(work->block);
         if (runs_alone(self, work->layer)) return_permits(self, FP4_LAYERS_IN_FLIGHT);
     }
+    fp4_transport_close(&self->transport);
     fp4_fifo_close(&self->outcomes);
     return NULL;
 }
@@ -193,6 +226,7 @@ fp4_pipeline *fp4_pipeline_start(const fp4_rank_context *rank_ctx, const fp4_res
     self->rank_ctx = rank_ctx;
     self->file = file;
     self->writer = (fp4_writer){.rank_ctx = rank_ctx, .file = file, .messages = &self->messages};
+    if (fp4_spreads_experts(file->plan)) fp4_team_open(&self->team, rank_ctx);
     fp4_fifo_init(&self->tasks, FP4_MAX_TASKS);
     fp4_fifo_init(&self->loaded, FP4_LAYERS_IN_FLIGHT);
     fp4_fifo_init(&self->outcomes, WAITING_OUTCOMES);
@@ -221,7 +255,8 @@ void fp4_pipeline_go(fp4_pipeline *pipeline)
 fp4_activity fp4_pipeline_activity(fp4_pipeline *pipeline)
 {
     return (fp4_activity){fp4_activity_count(),
-                          pipeline->unended > 0 && !pipeline->waiting ? pipeline->latest : -1};
+                          pipeline->unended > 0 && !pipeline->waiting ? pipeline->latest : -1,
+                          pipeline->team.exchanging};
 }
 
 fp4_result_message *fp4_pipeline_next_message(fp4_pipeline *pipeline, long microseconds)
@@ -246,6 +281,7 @@ bool fp4_pipeline_has_ended(fp4_pipeline *pipeline)
 void fp4_pipeline_free(fp4_pipeline *pipeline)
 {
     for (int i = 0; i < THREADS; i++) pthread_join(pipeline->threads[i], NULL);
+    fp4_team_close(&pipeline->team);
     fp4_fifo_destroy(&pipeline->tasks);
     fp4_fifo_destroy(&pipeline->loaded);
     fp4_fifo_destroy(&pipeline->outcomes);

@@ -3,8 +3,8 @@
  *   tasks  --> load --> loaded --> compute --> outcomes --> write --> messages
  *                ^------------------------ permits -----------'
  *
- * A layer takes a permit before it is read, which bounds the memory. One that is timed, or that is
- * large beside the device's memory, takes them all and runs alone. */
+ * A layer takes a permit before it is read, which bounds the memory. One that is timed, spread
+ * over ranks, or large beside the device's memory, takes them all and runs alone. */
 #ifndef FP4_RUNNER_RUN_PIPELINE_H
 #define FP4_RUNNER_RUN_PIPELINE_H
 
@@ -15,7 +15,7 @@ enum { FP4_LAYERS_IN_FLIGHT = 3, FP4_MAX_TASKS = 2 * FP4_LAYERS_IN_FLIGHT };
 
 typedef struct fp4_pipeline fp4_pipeline;
 
-/* From now on only the pipeline may use HDF5 and the device. */
+/* All ranks start one together. From now on only the pipeline may use HDF5 and the device. */
 fp4_pipeline *fp4_pipeline_start(const fp4_rank_context *rank_ctx, const fp4_result_file *file);
 
 void fp4_pipeline_add(fp4_pipeline *pipeline, const fp4_task *task);
@@ -26,6 +26,7 @@ void fp4_pipeline_go(fp4_pipeline *pipeline);
 typedef struct {
     uint64_t activity_count; /* changes as long as its work moves */
     int64_t item;            /* the latest that it has begun on; -1 if it has nothing to do */
+    bool exchanging;         /* it may be waiting for another rank */
 } fp4_activity;
 
 fp4_activity fp4_pipeline_activity(fp4_pipeline *pipeline);

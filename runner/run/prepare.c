@@ -21,7 +21,7 @@ static fp4_status scan_operand(const fp4_loaded *loaded, const fp4_loaded_operan
     return fp4_find_maxima(loaded, operand, 0, operand->amax, err);
 }
 
-static fp4_status scan(fp4_loaded *loaded, fp4_error *err)
+fp4_status fp4_scan_loaded(fp4_loaded *loaded, fp4_error *err)
 {
     fp4_queue queue = fp4_device_queue(loaded->pool.device);
     for (int i = 0; i < loaded->map_count; i++)
@@ -37,13 +37,13 @@ static fp4_status scan(fp4_loaded *loaded, fp4_error *err)
 }
 
 /* A baseline does not gather, so it gets each expert's tokens as rows of their own. */
-static fp4_status time_one_baseline(fp4_prepared *shared, int gemm, fp4_baseline *fastest,
-                                    fp4_error *err)
+static fp4_status time_one_baseline(fp4_prepared *shared, const fp4_pass *exact, int gemm,
+                                    fp4_baseline *fastest, fp4_error *err)
 {
-    const fp4_loaded *loaded = shared->loaded;
+    const fp4_loaded *loaded = exact->loaded;
     fp4_queue queue = fp4_device_queue(loaded->pool.device);
     fp4_pool pool = {.device = queue.device};
-    const fp4_operand *inputs = gemm ? &shared->exact.middle.values : &loaded->input.values;
+    const fp4_operand *inputs = &fp4_pass_inputs(exact, gemm)->values;
     fp4_map gather = {FP4_MAP_GATHER,  loaded->layer->routing.rows,
                       inputs->first.k, inputs->data,
                       inputs->data,    .source_rows = gemm ? NULL : loaded->row_tokens};
@@ -59,21 +59,21 @@ static fp4_status time_one_baseline(fp4_prepared *shared, int gemm, fp4_baseline
     return status;
 }
 
-static fp4_status time_baseline(fp4_prepared *shared, fp4_error *err)
+fp4_status fp4_time_baselines(fp4_prepared *shared, const fp4_pass *exact, fp4_error *err)
 {
     const int count = shared->timing.repeats;
     fp4_baseline one = {.samples_us = fp4_arena_array(&shared->arena, count, sizeof(double))};
     shared->baseline.samples_us = fp4_arena_array(&shared->arena, count, sizeof(double));
     fp4_status status = FP4_OK;
     for (int gemm = 0; !status && gemm < shared->loaded->layer->gemm_count; gemm++) {
-        status = time_one_baseline(shared, gemm, &one, err);
+        status = time_one_baseline(shared, exact, gemm, &one, err);
         if (gemm == 0) shared->baseline.name = one.name;
         for (int i = 0; i < count; i++) shared->baseline.samples_us[i] += one.samples_us[i];
     }
     return status;
 }
 
-void fp4_prepare(fp4_prepared *shared, fp4_loaded *loaded)
+void fp4_prepared_start(fp4_prepared *shared, fp4_loaded *loaded)
 {
     const fp4_layer_plan *layer = loaded->layer;
     const fp4_settings *settings = layer->settings;
@@ -87,14 +87,21 @@ void fp4_prepare(fp4_prepared *shared, fp4_loaded *loaded)
     shared->groups = fp4_arena_array(&shared->arena, layer->group_count, sizeof *shared->groups);
     for (int g = 0; g < layer->group_count; g++)
         shared->groups[g] = (fp4_group_row){layer->gemms[0].groups[g].m, shared->whole.metrics};
+}
 
+void fp4_prepare(fp4_prepared *shared, fp4_loaded *loaded)
+{
+    const fp4_layer_plan *layer = loaded->layer;
+    const fp4_settings *settings = layer->settings;
+    fp4_prepared_start(shared, loaded);
     fp4_error *err = &loaded->failure;
-    fp4_status status = loaded->status ? loaded->status : scan(loaded, err);
+    fp4_status status = loaded->status ? loaded->status : fp4_scan_loaded(loaded, err);
     const bool needs_middle = settings->timing.baseline && layer->gemm_count > 1;
     if (!status && (settings->accuracy || needs_middle)) status = fp4_run_pass(&shared->exact, err);
     if (!status && settings->accuracy)
         status = fp4_find_channels(&shared->exact, &shared->whole.metrics, shared->groups, err);
-    if (!status && settings->timing.baseline) status = time_baseline(shared, err);
+    if (!status && settings->timing.baseline)
+        status = fp4_time_baselines(shared, &shared->exact, err);
     loaded->status = status;
 }
 

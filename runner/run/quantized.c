@@ -4,8 +4,8 @@
 
 static void *take_host_memory(fp4_pass *pass, int64_t bytes, fp4_status *status, fp4_error *err)
 {
-    return fp4_is_chunked(pass->loaded) ? fp4_tempfile_alloc(pass->tempfile, bytes, status, err)
-                                        : fp4_arena_array(pass->arena, bytes, 1);
+    return fp4_is_gathered(pass->loaded) ? fp4_tempfile_alloc(pass->tempfile, bytes, status, err)
+                                         : fp4_arena_array(pass->arena, bytes, 1);
 }
 
 fp4_status fp4_start_record(fp4_pass *pass, int gemm, bool weights, fp4_error *err)
@@ -24,7 +24,7 @@ fp4_status fp4_start_record(fp4_pass *pass, int gemm, bool weights, fp4_error *e
         return status;
     whole.rule = recipe->rule;
     status = fp4_operand_start_converted(&record->bytes, &whole, pass->recipe->hadamard, err);
-    if (fp4_is_chunked(loaded))
+    if (fp4_is_gathered(loaded))
         record->bytes.data =
             take_host_memory(pass, fp4_converted_bytes(&record->bytes), &status, err);
     return status;

@@ -1,4 +1,6 @@
 /* A pass over a layer that is whole on the device: one layer of libfp4run. */
+#include "runner/run/whole.h"
+
 #include "runner/run/calibration.h"
 
 typedef struct {
@@ -79,38 +81,50 @@ static fp4_status fill_gaps(whole_run *self, fp4_error *err)
     return status;
 }
 
-static fp4_status observe_inputs(whole_run *self, int gemm, bool repeats, fp4_error *err)
+fp4_status fp4_convert_inputs(fp4_pass *pass, int gemm, const float *amax,
+                              fp4_conversion *conversion, bool checked, fp4_error *err)
 {
-    fp4_pass *pass = self->pass;
-    fp4_conversion *conversion = &self->inputs[gemm];
+    const fp4_status status =
+        fp4_conversion_open(conversion, &pass->queue, &fp4_pass_inputs(pass, gemm)->values,
+                            pass->recipe->inputs, pass->recipe->hadamard, amax, err);
+    if (status || !checked || fp4_conversion_is_plain(conversion)) return status;
+    return fp4_convert(conversion, &pass->queue, err);
+}
+
+fp4_status fp4_observe_inputs(fp4_pass *pass, int gemm, const float *amax,
+                              fp4_conversion *conversion, bool checked, fp4_error *err)
+{
     const fp4_operand *values = &fp4_pass_inputs(pass, gemm)->values;
     fp4_status status = fp4_start_record(pass, gemm, false, err);
     if (status) return status;
-    const float *amax = self->maxima[gemm];
     if (amax) memcpy(pass->inputs[gemm].amax, amax, values->count * sizeof *amax);
-    if (!repeats && !pass->keeps_bytes && !pass->inputs[gemm].errors) return FP4_OK;
-    status = fp4_conversion_open(conversion, &pass->queue, values, pass->recipe->inputs,
-                                 pass->recipe->hadamard, amax, err);
-    if (!status && repeats && !fp4_conversion_is_plain(conversion))
-        status = fp4_convert(conversion, &pass->queue, err);
+    if (!checked && !pass->keeps_bytes && !pass->inputs[gemm].errors) return FP4_OK;
+    status = fp4_convert_inputs(pass, gemm, amax, conversion, checked, err);
     return status ? status
                   : fp4_record(pass, &pass->inputs[gemm], values, conversion, (fp4_part){0}, err);
 }
 
-static fp4_status pack_weights(whole_run *self, int gemm, fp4_error *err)
+fp4_status fp4_observe_weights(fp4_pass *pass, int gemm, fp4_weights *weights, fp4_error *err)
 {
-    fp4_pass *pass = self->pass;
+    const fp4_status status = fp4_start_record(pass, gemm, true, err);
+    if (status) return status;
+    return fp4_record(pass, &pass->weights[gemm], &pass->loaded->weights[gemm].values,
+                      &weights->conversion, (fp4_part){0}, err);
+}
+
+fp4_status fp4_pack_gemm(fp4_pass *pass, int gemm, fp4_weights **weights, fp4_error *err)
+{
     const fp4_layer_plan *layer = pass->loaded->layer;
-    const fp4_loaded_operand *weights = &pass->loaded->weights[gemm];
+    const fp4_loaded_operand *operand = &pass->loaded->weights[gemm];
     const bool as_stored = fp4_runs_prequantized(layer, gemm, pass->recipe);
     fp4_pool tokens = {.device = pass->queue.device};
     fp4_status status = FP4_OK;
     if (fp4_is_fitted(layer, gemm, pass->recipe))
         pass->calibration = fp4_find_calibration(pass, gemm, &tokens, &status, err);
     if (!status)
-        status = fp4_pass_pack(pass, gemm, &weights->values, (fp4_part){0},
-                               as_stored ? weights->stored : NULL, NULL, &self->weights[gemm], err);
-    pass->gptq_fallbacks |= fp4_weights_fallbacks(self->weights[gemm]);
+        status = fp4_pass_pack(pass, gemm, &operand->values, (fp4_part){0},
+                               as_stored ? operand->stored : NULL, NULL, weights, err);
+    pass->gptq_fallbacks |= fp4_weights_fallbacks(*weights);
     pass->calibration = NULL;
     fp4_pool_release(&tokens);
     return status;
@@ -125,22 +139,20 @@ static fp4_status run_and_observe(whole_run *self, fp4_error *err)
     fp4_status status = pass->recipe->input_amax ? find_static_maxima(self, 0, err) : FP4_OK;
     if (!status && gemms > 1 && pass->recipe->middle_amax)
         status = find_static_maxima(self, 1, err);
-    for (int i = 0; !status && i < gemms; i++) status = pack_weights(self, i, err);
+    for (int i = 0; !status && i < gemms; i++)
+        status = fp4_pack_gemm(pass, i, &self->weights[i], err);
     const double packing_us = pass->totals.weight_quantize_us;
     if (!status && has_gaps(self)) status = fill_gaps(self, err);
     if (!status) status = run_layer(self, err);
-    for (int i = 0; !status && i < gemms; i++) status = observe_inputs(self, i, repeats, err);
+    for (int i = 0; !status && i < gemms; i++)
+        status = fp4_observe_inputs(pass, i, self->maxima[i], &self->inputs[i], repeats, err);
     if (!status && repeats)
         status = fp4_time_repeats(&self->finished.run, self->inputs,
                                   loaded->layer->routing.row_tokens, &pass->totals, err);
     /* Repeats leave the fitting out. */
     if (pass->recipe->weights->fitted) pass->totals.weight_quantize_us = packing_us;
-    for (int i = 0; !status && i < gemms; i++) {
-        status = fp4_start_record(pass, i, true, err);
-        if (!status)
-            status = fp4_record(pass, &pass->weights[i], &loaded->weights[i].values,
-                                &self->weights[i]->conversion, (fp4_part){0}, err);
-    }
+    for (int i = 0; !status && i < gemms; i++)
+        status = fp4_observe_weights(pass, i, self->weights[i], err);
     return status;
 }
 

@@ -139,8 +139,13 @@ static fp4_status save(fp4_writer *writer, fp4_outcome *outcome, fp4_error *err)
 void fp4_write_outcome(fp4_writer *writer, fp4_outcome *outcome)
 {
     fp4_error err;
-    if (fp4_row_is(&outcome->row, FP4_DONE))
-        fp4_row_set_status(&outcome->row, save(writer, outcome, &err), &err);
+    if (fp4_row_is(&outcome->row, FP4_DONE)) {
+        const fp4_rank_context *rank_ctx = writer->rank_ctx;
+        const fp4_status status = save(writer, outcome, &err);
+        fp4_row_set_status(&outcome->row, status, &err);
+        /* The row of a block across ranks has named the busiest so far. */
+        if (status) fp4_row_set_rank(&outcome->row, &rank_ctx->ranks[rank_ctx->world.rank]);
+    }
     fp4_result_message *message = current_message(writer);
     if (!fp4_row_is(&outcome->row, FP4_PENDING))
         message->item = outcome->item - writer->file->plan->items;

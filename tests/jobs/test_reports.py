@@ -496,3 +496,30 @@ def test_the_page_names_the_gpu_that_is_rejected(cpu, show):
     assert page.locator("#devices tbody tr").count() == 3
     assert page.locator("#devices .chart").count() == 4
     assert page.locator("#devices .trace").count() == 12
+
+
+@pytest.mark.parametrize("ranks", [3, 100])
+def test_the_page_has_a_timeline_and_the_traffic_of_each_block(cpu, show, ranks):
+    layer = """name = "<b>{i}"; each = { i = [0, 1]; }; op = "mlp"; input = "random:300x64";
+        gate_up = "random:8x64x64"; down = "random:8x64x32"; topk_ids = "random:300x2";"""
+    cpu.job(layer, top='distribute = "experts";')
+    if ranks == 3:
+        cpu.run(ranks=ranks)
+    else:
+        cpu.run("--set", f"estimate={{ ranks = {ranks}; bandwidth = 0.1; }}")
+    page = show()
+    page.select_option("#block", index=1)
+    assert texts(page, "#block option")[1].startswith("<b>1, nvfp4")
+    how = "Measured over MPI:" if ranks == 3 else "Estimate from one device:"
+    assert texts(page, "#exchange strong") == [how]
+    assert page.locator("#exchange rect[data-tip*='dispatch']").count() == ranks
+    assert page.locator("#exchange td").count() == (9 if ranks == 3 else 25**2)
+    assert page.locator("#clock").is_visible() == (ranks == 3)  # no estimate among measured times
+    if ranks == 3:
+        sent = cpu.read("timings/<b>1/nvfp4/traffic")[0, 2] / 1024
+        assert (
+            page.locator("#exchange td")
+            .nth(2)
+            .get_attribute("data-tip")
+            .endswith(f"{sent:.4g} KiB")
+        )

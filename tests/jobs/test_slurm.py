@@ -9,6 +9,7 @@ import time
 
 import pytest
 from conftest import BUILD, ROOT
+from test_experts import GRANITE, NVFP4, assert_same_block, block, outcome, saved_block, skewed
 from whole_runs import LAYERS, SAVE_ALL, tensors
 
 SMALL = ["--ntasks-per-node=2", "--cpus-per-task=1"]
@@ -236,3 +237,14 @@ def test_a_study_fits_its_layers_on_all_nodes(slurm):
     assert slurm.statuses(job) == [0], slurm.log()
     slurm.folder.out = slurm.folder.path / "new-study/job-result.h5"
     assert slurm.uuids() == ALL_GPUS and (slurm.folder.path / "new/config.json").exists()
+
+
+@pytest.mark.parametrize(("nodes", "each"), [(1, 1), (1, 3), (2, 1), (2, 4)])
+def test_a_block_of_experts_across_nodes(slurm, nodes, each):
+    folder = slurm.folder
+    block(folder, GRANITE if nodes > 1 else skewed(), experts=32, k=64, n=32, top=NVFP4)
+    plain = outcome(folder, "--set", "distribute=share")
+    flags = [f"--nodes={nodes}", f"--ntasks-per-node={each}", "--cpus-per-task=1", "--overcommit"]
+    assert slurm.statuses(slurm.submit([*flags, GPUS], "experts", "job.cfg", "--fresh")) == [0]
+    assert_same_block(saved_block(folder), plain)
+    assert folder.rows()[0]["ranks"] == nodes * each

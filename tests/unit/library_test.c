@@ -3,6 +3,7 @@
  * value. */
 #include <criterion/criterion.h>
 #include <criterion/parameterized.h>
+#include <pthread.h>
 
 #include "kernels/pool.h"
 #include "layers/context.h"
@@ -193,6 +194,108 @@ ON_EACH_BACKEND(group_sizes_come_from_the_device_and_are_cut_to_fit)
         for (int g = 0; g < GROUPS; g++) expect_rows(&got, g ? ends[g - 1] : 0, ends[g], g);
         for (int t = ends[GROUPS - 1]; t < TOKENS; t++)
             cr_expect(is_untouched(got.y[t], sizeof *got.y));
+    }
+}
+
+/* Two ranks as threads, which meet in the callbacks as a program's own transport would. */
+typedef struct {
+    pthread_barrier_t *meeting;
+    int rank;
+    fp4_weights *weights;
+    fp4_layer *layer;
+    fp4_layer_args args;
+    void *workspace;
+    const char *send;
+    const int64_t *send_bytes;
+    fp4_status status;
+} rank_thread;
+
+static rank_thread ranks[2];
+
+static fp4_status copy_parts(void *own, const void *send, const int64_t *send_bytes, void *receive,
+                             const int64_t *receive_bytes, fp4_stream stream, fp4_error *why)
+{
+    rank_thread *self = own;
+    fp4_queue queue = {context->device, stream};
+    const fp4_backend *device = queue.device->backend;
+    const fp4_status before = device->finish(&queue, why);
+    self->send = send, self->send_bytes = send_bytes;
+    pthread_barrier_wait(self->meeting);
+    for (int from = 0; from < 2; from++)
+        device->copy(&queue, (char *)receive + from * receive_bytes[0],
+                     ranks[from].send + self->rank * ranks[from].send_bytes[0],
+                     receive_bytes[from]);
+    const fp4_status after = device->finish(&queue, why);
+    pthread_barrier_wait(self->meeting);
+    return before ? before : after;
+}
+
+static fp4_status keep_maximum(void *own, float *value, fp4_stream stream, fp4_error *why)
+{
+    return FP4_OK; /* every rank's is 6 */
+}
+
+static void *run_rank(void *own)
+{
+    rank_thread *self = own;
+    fp4_error why;
+    self->status = fp4_layer_run(self->layer, &self->args, self->workspace, NULL, &why);
+    return NULL;
+}
+
+/* Rank 0 has experts 0 and 2, and a third of the tokens. */
+static void create_rank(rank_thread *self, const int32_t *ids, float *y)
+{
+    const int first = self->rank ? TOKENS / 3 : 0, end = self->rank ? TOKENS : TOKENS / 3;
+    const fp4_weight_matrix own[] = {matrices[self->rank], matrices[2]};
+    const fp4_weights_desc packing = {sizeof packing, 2 - self->rank, own, .recipe = "mxfp4"};
+    const fp4_exchange exchange = {sizeof exchange,      self->rank,      2,          GROUPS,
+                                   (int32_t[]){0, 1, 0}, .context = self, copy_parts, keep_maximum};
+    MUST(fp4_weights_pack(context, &packing, NULL, &self->weights, &err));
+    const fp4_layer_desc desc = {sizeof desc,           self->weights,  .output_type = FP4_FP32,
+                                 .grouping = FP4_TOP_K, .top_k = TOP_K, .max_tokens = TOKENS,
+                                 .exchange = &exchange};
+    MUST(fp4_layer_create(context, &desc, &self->layer, &err));
+    self->workspace = take_guarded((int64_t)fp4_layer_workspace_size(self->layer));
+    self->args = (fp4_layer_args){sizeof self->args,
+                                  .tokens = end - first,
+                                  .input = upload(x[first], (end - first) * (int64_t)sizeof *x),
+                                  .input_stride = K + PAD,
+                                  .output = y + (int64_t)first * N,
+                                  .topk_ids = ids + (int64_t)first * TOP_K};
+}
+
+ON_EACH_BACKEND(two_callbacks_spread_the_experts_over_ranks)
+{
+    start(on->name);
+    int32_t ids[TOKENS][TOP_K];
+    for (int i = 0; i < TOKENS * TOP_K; i++)
+        ids[i / TOP_K][i % TOP_K] = (int32_t)(fp4_random_bits(7, i) % (GROUPS + 1)) - 1;
+    const int64_t bytes = sizeof(float[TOKENS][N]);
+    uint8_t *y = take_guarded(bytes);
+    pthread_barrier_t meeting;
+    pthread_t other;
+    pthread_barrier_init(&meeting, NULL, 2);
+    for (int rank = 0; rank < 2; rank++) {
+        ranks[rank] = (rank_thread){&meeting, rank};
+        create_rank(&ranks[rank], upload(ids, sizeof ids), (float *)y);
+    }
+    cr_assert_eq(pthread_create(&other, NULL, run_rank, &ranks[1]), 0);
+    run_rank(&ranks[0]);
+    pthread_join(other, NULL);
+    float(*got)[N] = check_guards(y, bytes);
+    for (int i = 0; i < TOKENS * N; i++) {
+        float sum = 0;
+        for (const int32_t *id = ids[i / N]; id < ids[i / N] + TOP_K; id++)
+            sum += *id < 0 ? 0 : product(i / N, *id, i % N);
+        cr_assert_eq(got[i / N][i % N], sum, "token %d, column %d", i / N, i % N);
+    }
+    free(got);
+    for (rank_thread *own = ranks; own < ranks + 2; own++) {
+        cr_expect_eq(own->status, FP4_OK);
+        free(check_guards(own->workspace, (int64_t)fp4_layer_workspace_size(own->layer)));
+        fp4_layer_destroy(own->layer);
+        fp4_weights_destroy(own->weights);
     }
 }
 

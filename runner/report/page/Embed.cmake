@@ -2,7 +2,7 @@
 # fp4_runner. They are arrays of bytes, since C promises only 4095 characters in a string.
 function(fp4_embed_page folder)
   file(READ ${folder}/page.html page)
-  set(parts page.css study.js charts.js devices.js page.js)
+  set(parts page.css study.js charts.js devices.js exchange.js page.js)
   foreach(part IN LISTS parts)
     file(READ ${folder}/${part} text)
     string(REPLACE "@${part}@" "${text}" page "${page}")

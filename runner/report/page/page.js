@@ -2,6 +2,7 @@
 
 const study = readStudy();
 const styles = new Map(distinct(study.items, "recipe").map((name, i) => [name, styleFor(i)]));
+const blocks = study.all.filter((item) => item.exchange);
 const unticked = new Set();
 const find = (selector) => document.querySelector(selector);
 const fill = (selector, children) => find(selector).replaceChildren(...children);
@@ -34,6 +35,7 @@ function showHeader() {
     `${Math.min(extent(study.items.map((item) => item[field].length))[1] + 2, 28)}ch`;
   document.body.style.setProperty("--names", `${columnFor("layer")} ${columnFor("recipe")}`);
   fill("#figure", MAPS.map((map) => html("option", {}, map.label)));
+  fill("#block", blocks.map((item) => html("option", {}, blockName(item))));
   fill("#clock", TIMES.map((time) => html("option", {}, time.label)));
   find("#clock").selectedIndex = haveLayerTimes(study.items) ? 0 : 1;
   document.body.classList.toggle("only-gemms", !known(study.all, "layerTime").length);
@@ -144,6 +146,7 @@ function showChosen() {
   const items = study.items.filter((item) => !unticked.has(item.recipe));
   const families = familiesOf(items);
   showDevices(study.all.filter((item) => !unticked.has(item.recipe)));
+  showExchange(blocks[find("#block").selectedIndex]);
   showHeat(families, items);
   showReasons(items);
   const hasError = (item) => Number.isFinite(item.output);
@@ -167,7 +170,8 @@ function showTip(event) {
 showHeader();
 fill("#recipes tbody", [...groupBy(study.items, (item) => item.recipe)].map(recipeRow));
 showChosen();
-for (const menu of ["#figure", "#clock"]) find(menu).addEventListener("change", showChosen);
+for (const menu of ["#figure", "#clock", "#block"])
+  find(menu).addEventListener("change", showChosen);
 window.addEventListener("resize", showChosen);
 document.body.addEventListener("pointermove", showTip);
 document.body.addEventListener("pointerdown", showTip);

@@ -1,0 +1,15 @@
+/* A stretch of a tensor as a tensor of its own, which reads nothing else. */
+#ifndef FP4_IO_SLICE_H
+#define FP4_IO_SLICE_H
+
+#include "io/arena.h"
+#include "io/source.h"
+
+/* The elements from `start` on, in the shape `dims`. Of a quantized tensor that must be one of its
+ * matrices. The slice lasts as long as `whole` and the arena. */
+fp4_tensor fp4_slice_of(const fp4_tensor *whole, int64_t start, fp4_dims dims, fp4_arena *arena);
+
+/* A tensor of zeros, which is in no file. */
+fp4_tensor fp4_zeros(fp4_dims dims);
+
+#endif
