@@ -88,7 +88,8 @@ FP4_DEVICE int64_t own_record()
     return int64_t{blockIdx.x} * WARPS + threadIdx.x / FP4_WARP;
 }
 
-__global__ __launch_bounds__(THREADS) void pack(const fp4_records records, const fp4_sender sender)
+__global__ __launch_bounds__(THREADS) void pack_records(const fp4_records records,
+                                                        const fp4_sender sender)
 {
     for (int rank = int(threadIdx.x); blockIdx.x == 0 && rank < sender.ranks.group_count;
          rank += THREADS)
@@ -103,8 +104,8 @@ __global__ __launch_bounds__(THREADS) void pack(const fp4_records records, const
         fp4_pack_slot(&records, &sender, record, from, i);
 }
 
-__global__ __launch_bounds__(THREADS) void unpack(const fp4_records records, int32_t *ids,
-                                                  float *weights)
+__global__ __launch_bounds__(THREADS) void unpack_records(const fp4_records records, int32_t *ids,
+                                                          float *weights)
 {
     const int64_t record = own_record();
     if (record >= records.count) return;
@@ -125,8 +126,8 @@ dim3 blocks_for(int64_t items, int each)
 void fp4_gpu_preload_records(fp4_queue *queue)
 {
     fp4_gpu_preload(queue, address);
-    fp4_gpu_preload(queue, pack);
-    fp4_gpu_preload(queue, unpack);
+    fp4_gpu_preload(queue, pack_records);
+    fp4_gpu_preload(queue, unpack_records);
 }
 
 void fp4_gpu_address(fp4_queue *queue, const fp4_sender *sender)
@@ -137,13 +138,13 @@ void fp4_gpu_address(fp4_queue *queue, const fp4_sender *sender)
 
 void fp4_gpu_pack_records(fp4_queue *queue, const fp4_records *records, const fp4_sender *sender)
 {
-    fp4_gpu_launch(queue, "packing tokens for other ranks", pack, blocks_for(records->count, WARPS),
-                   THREADS, *records, *sender);
+    fp4_gpu_launch(queue, "packing tokens for other ranks", pack_records,
+                   blocks_for(records->count, WARPS), THREADS, *records, *sender);
 }
 
 void fp4_gpu_unpack_records(fp4_queue *queue, const fp4_records *records, int32_t *ids,
                             float *weights)
 {
-    fp4_gpu_launch(queue, "unpacking tokens from other ranks", unpack,
+    fp4_gpu_launch(queue, "unpacking tokens from other ranks", unpack_records,
                    blocks_for(records->count, WARPS), THREADS, *records, ids, weights);
 }
