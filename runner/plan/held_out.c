@@ -1,12 +1,6 @@
 /* Which tokens a GPTQ recipe is fitted to, and which are held out to measure its error. */
 #include "runner/plan/planner.h"
 
-/* The last eighth is held out. Neighbouring tokens are alike, so every eighth would flatter. */
-int64_t fp4_without_held_out(int64_t tokens)
-{
-    return tokens - fp4_ceil_div(tokens, 8);
-}
-
 bool fp4_is_fitted(const fp4_layer_plan *layer, int gemm, const fp4_named_recipe *recipe)
 {
     return recipe->weights->fitted && gemm < layer->gemm_count &&

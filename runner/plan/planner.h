@@ -23,8 +23,12 @@ void fp4_draw_group_sizes(uint64_t key, double skew, int64_t total, int count, i
  */
 void fp4_draw_routing(uint64_t key, int64_t tokens, int64_t slots, int count, int64_t *ids);
 
-/* How many of a layer's first tokens a fit may use, if the layer has no `calibration`. */
-int64_t fp4_without_held_out(int64_t tokens);
+/* How many of a layer's first tokens a fit may use, if the layer has no `calibration`. The last
+ * eighth is held out. Neighbouring tokens are alike, so every eighth would flatter. */
+static inline int64_t fp4_without_held_out(int64_t tokens)
+{
+    return tokens - fp4_ceil_div(tokens, 8);
+}
 
 /* --- Finds the tensors that a layer names. On failure, each call records a diagnostic and returns
  * false. */
