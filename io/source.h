@@ -19,7 +19,7 @@ typedef enum {
     FP4_STORED_INTEGER, /* only where the caller asked for integers */
 } fp4_stored;
 
-typedef struct {
+typedef struct fp4_tensor {
     fp4_source *source;
     char *name;
     fp4_dims dims;
@@ -33,8 +33,9 @@ typedef struct {
     uint64_t key;                      /* seeds random data, or the hash; the caller sets it */
     uint64_t file_bytes, file_time_ns; /* summed, if its data is in several files */
     int64_t first_file, end_file;      /* in its source's `files`; see io/input_files.h */
-    const float *column_factors; /* by which read() multiplies the columns; the caller sets it */
-    int64_t start;               /* where a slice begins in its tensor; see io/slice.h */
+    const float *column_factors;    /* by which read() multiplies the columns; the caller sets it */
+    const struct fp4_tensor *whole; /* of which it is a slice (io/slice.h), or NULL */
+    int64_t start;                  /* its first element there */
     bool hashed_by_rows; /* so that the checksum is the same however the rows are dealt out */
 } fp4_tensor;
 

@@ -14,16 +14,19 @@ static fp4_status refuse(const fp4_export *plan, const fp4_export_layer *layer, 
         layer->row->layer);
 }
 
+/* Ranks that share a stack of experts have hashed it `by_matrix`. */
 static fp4_status add_hashes(const fp4_export *plan, const fp4_studied_weight *weight,
-                             uint64_t *sum, fp4_error *err)
+                             bool by_matrix, uint64_t *sum, fp4_error *err)
 {
     fp4_tensor tensor;
     fp4_status status = fp4_tensor_find(plan->source, weight->name, false, &tensor, err);
     tensor.key = fp4_weight_key(weight->role, (int)fp4_max(weight->group, 0));
     const int64_t total = fp4_dims_count(&tensor.dims);
     fp4_bf16 *values = fp4_calloc(fp4_min(total, FP4_HASHED_PIECE), sizeof *values);
-    for (int64_t first = 0; !status && first < total; first += FP4_HASHED_PIECE) {
-        const int64_t count = fp4_min(FP4_HASHED_PIECE, total - first);
+    const int64_t each =
+        by_matrix && tensor.dims.rank == 3 && total ? total / tensor.dims.size[0] : total;
+    for (int64_t first = 0, count; !status && first < total; first += count) {
+        count = fp4_min(FP4_HASHED_PIECE, each - first % each);
         status = plan->source->read(&tensor, first, count, values, err);
         *sum += fp4_hash_piece(&tensor, first, values, count * (int64_t)sizeof *values);
     }
@@ -37,23 +40,18 @@ static fp4_status compare_checksum(const fp4_export *plan, const fp4_export_laye
 {
     uint64_t sum = 0;
     for (int i = 0; i < layer->weight_count; i++)
-        if (add_hashes(plan, &layer->weights[i], &sum, err)) return FP4_ERR_INPUT;
+        if (add_hashes(plan, &layer->weights[i], layer->row->ranks > 0, &sum, err))
+            return FP4_ERR_INPUT;
     if ((int64_t)sum == fp4_hash_parse(layer->row->weight_checksum)) return FP4_OK;
     return refuse(plan, layer, layer->weights->name, err);
 }
 
-/* A row of release 0.1.0, or of experts across ranks, has no checksum of its weights. But recipes
- * other than GPTQ depend on nothing but the weights, so quantizing them again must give the saved
- * bytes. A block's largest value can change and keep its code, so the maximum must agree too,
- * unless it is another matrix's. */
+/* A row of release 0.1.0 has no checksum of its weights. But all its recipes depend on nothing but
+ * the weights, so quantizing them again must give the saved bytes. A block's largest value can
+ * change and keep its code, so the maximum must agree too, unless it is another matrix's. */
 static fp4_status compare_codes(const fp4_export *plan, const fp4_module *module,
                                 const fp4_export_matrix *matrix, fp4_error *err)
 {
-    if (module->layer->scheme.recipe->fitted)
-        return fp4_fail(err, FP4_ERR_INPUT,
-                        "layer %s was fitted across ranks, so it has no checksum to know its "
-                        "checkpoint by; run it again without distribute = \"experts\"",
-                        module->layer->row->layer);
     const bool scaled = module->layer->scheme.weights == FP4_CODING_NVFP4;
     const bool shared = module->layer->row->shared_scale > 0 ||
                         strcmp(matrix->weight->name, module->source.name) != 0;

@@ -45,6 +45,7 @@ fp4_loaded_block *fp4_load_block(fp4_transfer *transfer, const fp4_layer_plan *l
         share->read_bytes =
             fp4_layer_read_bytes(&share->plan.layer) + fp4_layer_read_bytes(&block->common_plan);
         whole->hashes.checksum += share->loaded->hashes.checksum;
+        whole->hashes.weights += share->loaded->hashes.weights;
     }
     if (!whole->status && first == 0)
         whole->status = fp4_sample_inputs(layer, &whole->hashes.sample, &whole->failure);

@@ -129,7 +129,9 @@ fp4_outcome *fp4_compute_block(fp4_compute_state *state, fp4_prepared_block *pre
     if (!status) fp4_row_set_hashes(row, &whole->hashes);
     if (status && team->size > 1) fp4_row_set_rank(row, &state->rank_ctx->ranks[team->culprit]);
     if (status == FP4_ERR_MEMORY)
-        fp4_error_prefix(&err, "a rank's experts cannot run in pieces, so start more ranks");
+        fp4_error_prefix(&err, item->layer->settings->estimate.ranks
+                                   ? "an estimate holds all its ranks' shares on one device"
+                                   : "a rank's experts cannot run in pieces, so start more ranks");
     fp4_row_set_status(row, status, &err);
     return outcome;
 }

@@ -112,7 +112,7 @@ bool fp4_open_nccl(fp4_team *team, fp4_transport *transport, fp4_error *why)
     *self = (nccl){.name = is_amd ? "RCCL" : "NCCL", .ranks = team->size};
     if (fp4_team_agree(team, load(self, given ? given : usual, why), why) ||
         connect_ranks(self, team, why)) {
-        free(self);
+        free(self); /* a communicator stays, since ending it may wait for a rank that has none */
         return false;
     }
     int version = 0;

@@ -92,6 +92,7 @@ void fp4_prepare_block(fp4_prepared_block *prepared, fp4_loaded_block *block, fp
     fp4_status status =
         fp4_team_agree(team, whole->status ? whole->status : fp4_scan_block(block, err), err);
     fp4_team_sum(team, &whole->hashes.checksum);
+    fp4_team_sum(team, &whole->hashes.weights);
     fp4_team_max(team, &whole->read_s, 1);
     if (!status && team->size > 1 && !transport->name)
         status = open_transport(team, transport, err);

@@ -24,12 +24,6 @@ static void add_replicas(fp4_job_plan *plan, fp4_item *item, int replicas)
     }
 }
 
-static int ranks_for_experts(const fp4_settings *layer, int ranks)
-{
-    if (layer->distribute != FP4_EXPERTS || !layer->topk_ids) return 0;
-    return layer->estimate.ranks ? (int)layer->estimate.ranks : ranks;
-}
-
 fp4_status fp4_list_items(fp4_job_plan *plan, int ranks, fp4_kernel_lister *lister,
                           const void *context, fp4_error *err)
 {
@@ -38,7 +32,7 @@ fp4_status fp4_list_items(fp4_job_plan *plan, int ranks, fp4_kernel_lister *list
     plan->items = NULL;
     plan->item_count = 0;
     for (fp4_layer_plan *layer = plan->layers; layer < plan->layers + plan->layer_count; layer++) {
-        layer->ranks = ranks_for_experts(layer->settings, ranks);
+        if (layer->ranks && !layer->settings->estimate.ranks) layer->ranks = ranks;
         layer->first_item = plan->item_count;
         for (int recipe = 0; recipe < layer->settings->recipe_count; recipe++) {
             fp4_item item = {layer, &layer->settings->recipes[recipe]};

@@ -147,6 +147,8 @@ bool fp4_plan_layer(fp4_job_plan *plan, const fp4_settings *settings, fp4_layer_
     if (p.rows.count) fine &= fp4_count_groups(&p, "rows", p.rows.count);
     if (!fp4_find_arguments(&p) || !fine || !check_grouping(&p)) return false;
 
+    if (settings->distribute == FP4_EXPERTS && settings->topk_ids)
+        layer->ranks = (int)fp4_max(settings->estimate.ranks, 1);
     for (int s = 0; s < layer->gemm_count; s++)
         layer->gemms[s].groups =
             fp4_arena_array(&plan->job.arena, layer->group_count, sizeof(fp4_group));

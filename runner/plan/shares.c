@@ -1,7 +1,5 @@
 #include "runner/plan/shares.h"
 
-#include <inttypes.h>
-
 #include "io/slice.h"
 #include "runner/plan/expert_placement.h"
 
@@ -64,8 +62,7 @@ static void take_tokens(fp4_share_plan *share, const fp4_argument *whole, fp4_ar
     *own->tensors =
         fp4_slice_of(whole->tensors, first * k, (fp4_dims){2, {share->tokens, k}}, arena);
     own->tensors->hashed_by_rows = true;
-    *own->references = fp4_arena_keep(
-        arena, fp4_text("%s, in its tokens from %" PRId64 " on,", *whole->references, first));
+    *own->references = *whole->references;
 }
 
 static void take_weights(fp4_share_plan *share, fp4_role role, const fp4_argument *whole,
@@ -83,9 +80,7 @@ static void take_weights(fp4_share_plan *share, fp4_role role, const fp4_argumen
         own->tensors[i] = whole->stacked
                               ? fp4_slice_of(whole->tensors, g * fp4_dims_count(&dims), dims, arena)
                               : whole->tensors[g];
-        own->references[i] = whole->stacked
-                                 ? fp4_arena_keep(arena, fp4_text("%s[%d]", *whole->references, g))
-                                 : whole->references[g];
+        own->references[i] = whole->references[whole->stacked ? 0 : g];
     }
 }
 

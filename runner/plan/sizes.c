@@ -1,6 +1,6 @@
 #include "runner/plan/plan.h"
 
-enum { FLOPS_WORTH_A_BYTE = 1000 };
+enum { FLOPS_WORTH_A_BYTE = 1000, SCRATCH_BYTES = 8 << 20 };
 
 static const double FP4_BYTES = 9.0 / 16; /* of one 4-bit value, with its share of a scale */
 
@@ -49,9 +49,26 @@ static double gemm_memory(const fp4_layer_plan *layer, int gemm)
     return bytes;
 }
 
+/* What the shares of an estimate add: each has its kernels' scratch, and at least one expert. A
+ * row may have its token sent, received and unpacked, and its sum made and sent back. */
+static double shares_memory(const fp4_layer_plan *layer)
+{
+    const fp4_settings *settings = layer->settings;
+    if (layer->ranks <= 1) return 0;
+    double expert = 0;
+    for (const fp4_gemm_plan *own = layer->gemms; own < layer->gemms + layer->gemm_count; own++)
+        expert += (2 + FP4_BYTES) * own->sides * (double)own->groups->n * (double)own->groups->k;
+    const double row =
+        6.0 * (double)layer->gemms->groups->k + 8.0 * (double)fp4_last_gemm(layer)->groups->n;
+    const int passes = settings->accuracy || settings->timing.repeats > 0 ? 2 : 1;
+    return passes * (row * (double)layer->routing.rows + (double)layer->ranks * SCRATCH_BYTES) +
+           expert * (double)fp4_max(layer->ranks - layer->group_count, 0);
+}
+
 double fp4_layer_memory(const fp4_layer_plan *layer)
 {
-    return gemm_memory(layer, 0) + (layer->gemm_count > 1 ? gemm_memory(layer, 1) : 0);
+    return gemm_memory(layer, 0) + (layer->gemm_count > 1 ? gemm_memory(layer, 1) : 0) +
+           (layer->settings->estimate.ranks ? shares_memory(layer) : 0);
 }
 
 double fp4_layer_cost(const fp4_layer_plan *layer)

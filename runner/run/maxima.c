@@ -1,5 +1,6 @@
 #include "runner/run/maxima.h"
 
+#include "io/slice.h"
 #include "kernels/device.h"
 
 /* From an index in the [.., N, K] weights that kernels see to the one in the stored tensor. */
@@ -52,7 +53,8 @@ static fp4_status name_bad_value(const fp4_layer_plan *layer, const fp4_loaded_o
     const int t = argument->stacked ? 0 : index % each_side;
     if (argument->stacked) first_row += index % each_side * whole->values.first.rows;
     const fp4_tensor *tensor = &argument->tensors[t];
-    const fp4_dims place = stored_index(layer, argument, t, (first_row + row) * matrix->k + column);
+    const fp4_dims place = fp4_index_in_file(
+        tensor, stored_index(layer, argument, t, (first_row + row) * matrix->k + column));
     const char *what =
         fp4_stored_size(tensor->stored) == 2 ? "Inf" : "Inf, or a value too large for bf16,";
     return fp4_fail(err, FP4_ERR_INPUT, "%s %s has %s at %s; replace it in %s", argument->setting,

@@ -196,7 +196,7 @@ def test_balanced_placement_finds_the_best_where_no_even_one_exists(cpu):
 def test_an_estimate_is_the_same_block_and_is_marked(anywhere):
     block(anywhere, skewed())
     plain = outcome(anywhere, "--set", "distribute=share")
-    for ranks in 256, 3:
+    for ranks in 256 if anywhere.backend == "cpu" else 9, 3:
         got = estimate_for(anywhere, ranks, bandwidth=0.5)
         assert_same_block(got, plain, exact_middle=anywhere.backend == "cpu")
     row, shares = got[0][0], anywhere.read("timings/a/nvfp4/shares")
@@ -271,6 +271,8 @@ def test_other_layers_are_shared_out_and_a_run_resumes_on_other_ranks(cpu):
         file["x"][50, 77] = 3
     cpu.run(ranks=4)
     assert [row["ranks"] for row in cpu.rows()] == [4, None, 4]
+    cpu.run("--only", "d")
+    cpu.call("report", "out.h5", "--status")  # the blocks that were left out are still current
 
 
 def test_bad_input_on_one_rank_fails_the_item_with_its_name(cpu):
@@ -280,7 +282,10 @@ def test_bad_input_on_one_rank_fails_the_item_with_its_name(cpu):
         file["down"][5, 3, 4] = 0x7FC0
     cpu.run(ranks=3, status=1)
     failed, done = cpu.rows()
-    assert failed["error"].startswith("rank 2 on ") and "t:down[5]" in failed["error"]
+    assert (
+        failed["error"].startswith("rank 2 on ")
+        and "t:down has NaN at [5, 3, 4]" in failed["error"]
+    )
     assert failed["rank"] == 2 and done["status"] == "done"
 
 
@@ -338,6 +343,15 @@ def test_a_signal_to_one_rank_stops_all(cpu):
         os.kill(int((cpu.path / "pid.2").read_text()), signal.SIGUSR1)
         assert run.wait(60) == 75
     assert {row["status"] for row in cpu.rows()} == {"done", "pending"}
+
+
+def test_check_foresees_the_memory_of_an_estimate(cpu):
+    block(cpu, skewed(), top=NVFP4 + "estimate = { ranks = 64; bandwidth = 1.0; };")
+    size, unit = re.search(
+        r"peak memory: about (\S+) (\w)", cpu.call("check", "job.cfg").stdout
+    ).groups()
+    assert "an estimate holds all" in cpu.run("--device-memory", "30M", status=1).stderr
+    cpu.run("--device-memory", size + unit, OMP_NUM_THREADS=1)
 
 
 def test_drawn_routing_gives_each_token_different_experts(cpu):

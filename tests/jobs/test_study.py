@@ -265,6 +265,17 @@ def test_offloaded_experts_are_mapped_and_give_the_same_study(tmp_path):
     assert not os.listdir(tmp_path / "room")
 
 
+@pytest.mark.parametrize("family", ["granitemoe", "qwen3_moe"], ids=["stacked", "separate"])
+def test_experts_that_were_fitted_across_ranks_export_the_same(tmp_path, family):
+    save_family(family, tmp_path / "model")
+    quantize(tmp_path)
+    folder = Folder(tmp_path / "new-study")
+    folder.run("-o", "spread.h5", "--set", "distribute=experts", ranks=3)
+    folder.call("export", "spread.h5", "smoothed", tmp_path / "spread")
+    assert_same_checkpoint(tmp_path / "spread", tmp_path / "new")
+    folder.call("export", "spread.h5", tmp_path / "model", "other", status=2)
+
+
 def test_sparing_keeps_to_its_share_and_reuses_the_fit(done, tmp_path):
     for name in "model", "new-study":
         shutil.copytree(done / name, tmp_path / name)
@@ -348,6 +359,13 @@ def test_too_short_a_text_and_an_unknown_architecture_are_refused(llama):
     said = quantize(llama, status=2)
     assert "unheard_of" in said.stderr and "name a model that transformers knows" in said.stderr
     assert sorted(os.listdir(llama)) == ["model", "short.txt"]
+
+
+def test_a_missing_tokenizer_is_not_blamed_on_the_text(tmp_path):
+    save_family("qwen3_moe", tmp_path / "model")
+    for path in (tmp_path / "model").glob("tokenizer*"):
+        path.unlink()
+    assert "put its tokenizer beside it" in quantize(tmp_path, status=2).stderr
 
 
 def test_what_is_missing_is_named(cpu):

@@ -1,6 +1,7 @@
 """Has transformers load a causal model, with its weights in mapped files."""
 
 import itertools
+import logging
 import tempfile
 import warnings
 from pathlib import Path
@@ -36,9 +37,12 @@ def read_config(name: str) -> Any:
 def load_tokenizer(name: str) -> Any:
     read_config(name)
     try:
-        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except (OSError, ValueError) as error:
         raise StudyError(f"{name}: {first_line(error)}; put its tokenizer beside it") from error
+    if len(tokenizer) <= len(tokenizer.get_added_vocab()):  # transformers has made an empty one
+        raise StudyError(f"{name}: it has no vocabulary; put its tokenizer beside it")
+    return tokenizer
 
 
 def load_offloaded(auto: Any, name: str, config: Any, folder: Path, **options: Any) -> Any:
@@ -51,6 +55,7 @@ def load_offloaded(auto: Any, name: str, config: Any, folder: Path, **options: A
     tensors = itertools.chain(empty.state_dict(), dict(empty.named_buffers()))
     places = {own: "cpu" for own in tensors if not own.startswith(f"{blocks}.")} | {blocks: "disk"}
     warnings.filterwarnings("ignore", "The following device_map keys")  # they name tensors
+    logging.getLogger("accelerate.big_modeling").setLevel(logging.ERROR)  # of what was asked for
     with tempfile.TemporaryDirectory(dir=folder, ignore_cleanup_errors=True) as own:
         module, found = auto.from_pretrained(name, device_map=places, offload_folder=own, **options)
         for part in filter(lambda part: hasattr(part, "_hf_hook"), module.modules()):
