@@ -93,6 +93,15 @@ FP4_HOST_DEVICE fp4_record_origin fp4_origin_of(const fp4_sender *sender, int64_
     return origin;
 }
 
+/* The other way round: the record that a slot causes, or -1. */
+FP4_HOST_DEVICE int32_t fp4_record_of(const fp4_sender *sender, int64_t slot)
+{
+    const int32_t rank = sender->slot_ranks[slot], row = sender->ranks.rows.slot_rows[slot];
+    if (row < 0) return -1;
+    const int32_t record = sender->first_records[rank] + row - sender->ranks.rows.offsets[rank];
+    return record < sender->first_records[rank + 1] ? record : -1;
+}
+
 FP4_HOST_DEVICE uint32_t *fp4_tail_of(const fp4_records *records, int64_t record)
 {
     return (uint32_t *)(records->data + record * records->size + records->tail_at);

@@ -18,6 +18,7 @@ add_library(slow-blas MODULE support/slow_blas.c)
 add_library(failing-lapack MODULE support/failing_lapack.c)
 add_executable(library-user support/library_user.c)
 target_link_libraries(library-user PRIVATE libfp4run)
+set_target_properties(library-user PROPERTIES BUILD_RPATH_USE_ORIGIN ON) # a build may be moved
 
 include(model/Model.cmake OPTIONAL)
 include(model/sm100/Model.cmake OPTIONAL)

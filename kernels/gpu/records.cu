@@ -1,4 +1,4 @@
-/* Packs tokens into records for other ranks, and unpacks them. A warp takes one record. */
+/* Packs tokens into records for other ranks, and unpacks them. */
 #include "kernels/gpu/runtime.h"
 
 namespace
@@ -12,28 +12,33 @@ __global__ __launch_bounds__(THREADS) void address(const fp4_sender sender)
     if (slot < sender.experts.rows.count) fp4_address_slot(&sender, slot);
 }
 
-/* Calls store(i, load(i)) for this lane's share of `count`, with several loads in flight. */
-template <int IN_FLIGHT, class Load, class Store>
-FP4_DEVICE void stream(int64_t count, Load load, Store store)
-{
-    for (int64_t first = threadIdx.x % FP4_WARP; first < count; first += IN_FLIGHT * FP4_WARP) {
-        decltype(load(0)) held[IN_FLIGHT] = {};
-#pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++)
-            if (first + i * FP4_WARP < count) held[i] = load(first + i * FP4_WARP);
-#pragma unroll
-        for (int i = 0; i < IN_FLIGHT; i++)
-            if (first + i * FP4_WARP < count) store(first + i * FP4_WARP, held[i]);
-    }
-}
+/* Where a row goes: `count` places, each `stride` bytes times its index after `first`. */
+struct targets {
+    uint8_t *first;
+    int64_t stride;
+    const int32_t *indices; /* -1 for none */
+    int count;
+};
 
-/* `count` values of From become as many of To. Without `from`, they are zeros. */
-template <class To, class From, class Convert>
-FP4_DEVICE void move(uint8_t *to, const uint8_t *from, int64_t count, Convert convert)
+/* WIDTH threads turn `count` values of From into as many of To, with several loads in flight. */
+template <int WIDTH, class To, class From, class Convert>
+FP4_DEVICE void move(const targets &to, const uint8_t *from, int64_t count, Convert convert)
 {
-    stream<sizeof(From) < sizeof(uint2) ? 2 : 8>(
-        count, [=](int64_t i) { return from ? reinterpret_cast<const From *>(from)[i] : From{}; },
-        [=](int64_t i, From value) { reinterpret_cast<To *>(to)[i] = To(convert(value)); });
+    constexpr int IN_FLIGHT = sizeof(From) < sizeof(uint2) ? 2 : 8;
+    for (int64_t first = threadIdx.x % WIDTH; first < count; first += int64_t{IN_FLIGHT} * WIDTH) {
+        From held[IN_FLIGHT] = {};
+#pragma unroll
+        for (int64_t i = 0, at = first; i < IN_FLIGHT; i++, at += WIDTH)
+            if (at < count) held[i] = reinterpret_cast<const From *>(from)[at];
+#pragma unroll
+        for (int64_t i = 0, at = first; i < IN_FLIGHT; i++, at += WIDTH) {
+            if (at >= count) continue;
+            const To value = To(convert(held[i]));
+            for (int t = 0; t < to.count; t++)
+                if (to.indices[t] >= 0)
+                    reinterpret_cast<To *>(to.first + to.indices[t] * to.stride)[at] = value;
+        }
+    }
 }
 
 FP4_DEVICE uint32_t narrow_four(uint32_t a, uint32_t b)
@@ -59,59 +64,92 @@ FP4_DEVICE uint4 widen_eight(uint2 x)
 
 /* A record's parts are aligned, so the matrix's row decides how wide the loads can be. */
 template <bool PACKS>
-FP4_DEVICE void move_part(const fp4_record_part &part, bool is_fp8, int64_t token, uint8_t *record)
+FP4_DEVICE void move_part(const fp4_record_part &part, bool is_fp8, const targets &to,
+                          const uint8_t *from)
 {
-    uint8_t *row = token < 0 ? nullptr : part.rows + token * part.stride;
-    uint8_t *to = PACKS ? record + part.at : row;
-    const uint8_t *from = PACKS ? row : record + part.at;
-    const uintptr_t bits = reinterpret_cast<uintptr_t>(row) | uintptr_t(part.bytes) << is_fp8;
+    constexpr int WIDTH = PACKS ? THREADS : FP4_WARP;
+    const int64_t bytes = part.bytes;
+    const uintptr_t bits =
+        reinterpret_cast<uintptr_t>(part.rows) | uintptr_t(part.stride | bytes << is_fp8);
     const auto same = [](auto value) { return value; };
     if (is_fp8 && bits % sizeof(uint4) == 0) {
         if constexpr (PACKS)
-            move<uint2, uint4>(to, from, part.bytes / 8, [](uint4 x) { return narrow_eight(x); });
+            move<WIDTH, uint2, uint4>(to, from, bytes / 8, [](uint4 x) { return narrow_eight(x); });
         else
-            move<uint4, uint2>(to, from, part.bytes / 8, [](uint2 x) { return widen_eight(x); });
+            move<WIDTH, uint4, uint2>(to, from, bytes / 8, [](uint2 x) { return widen_eight(x); });
     } else if (is_fp8) {
         if constexpr (PACKS)
-            move<uint8_t, fp4_bf16>(to, from, part.bytes, [](int x) { return fp4_narrow_fp8(x); });
+            move<WIDTH, uint8_t, fp4_bf16>(to, from, bytes,
+                                           [](int x) { return fp4_narrow_fp8(x); });
         else
-            move<fp4_bf16, uint8_t>(to, from, part.bytes, [](int x) { return fp4_widen_fp8(x); });
+            move<WIDTH, fp4_bf16, uint8_t>(to, from, bytes, [](int x) { return fp4_widen_fp8(x); });
     } else if (bits % sizeof(uint4) == 0) {
-        move<uint4, uint4>(to, from, part.bytes / 16, same);
+        move<WIDTH, uint4, uint4>(to, from, bytes / 16, same);
     } else {
-        move<uint8_t, uint8_t>(to, from, part.bytes, same);
+        move<WIDTH, uint8_t, uint8_t>(to, from, bytes, same);
     }
 }
 
-FP4_DEVICE int64_t own_record()
+/* A whole block reads a token once, and writes it into each of its records. */
+FP4_DEVICE void pack_token(const fp4_records &records, const fp4_sender &sender, int64_t token)
 {
-    return int64_t{blockIdx.x} * WARPS + threadIdx.x / FP4_WARP;
+    __shared__ int32_t indices[THREADS];
+    for (int first = 0; first < records.top_k; first += THREADS) {
+        const int count = int(fp4_min(records.top_k - first, THREADS)), own = int(threadIdx.x);
+        if (first > 0) __syncthreads();
+        if (own < count) indices[own] = fp4_record_of(&sender, token * records.top_k + first + own);
+        __syncthreads();
+        const auto send = [&](const fp4_record_part &part, bool is_fp8) {
+            move_part<true>(part, is_fp8, {records.data + part.at, records.size, indices, count},
+                            part.rows + token * part.stride);
+        };
+        send(records.values, records.is_fp8);
+        send(records.scales, false);
+    }
 }
 
+/* A warp writes a record's tail, and zeros if the record has no token. */
+FP4_DEVICE void finish_record(const fp4_records &records, const fp4_sender &sender, int64_t record)
+{
+    const int lane = int(threadIdx.x % FP4_WARP);
+    const fp4_record_origin from = fp4_origin_of(&sender, record);
+    auto *words = reinterpret_cast<uint32_t *>(records.data + record * records.size);
+    for (int64_t i = lane; from.token < 0 && i < records.tail_at / 4; i += FP4_WARP) words[i] = 0;
+    for (int i = lane; i < records.top_k; i += FP4_WARP)
+        fp4_pack_slot(&records, &sender, record, from, i);
+}
+
+FP4_DEVICE int64_t record_of_warp(int64_t block)
+{
+    return block * WARPS + threadIdx.x / FP4_WARP;
+}
+
+/* The first blocks take the tokens, and the others the records. */
 __global__ __launch_bounds__(THREADS) void pack_records(const fp4_records records,
-                                                        const fp4_sender sender)
+                                                        const fp4_sender sender, int64_t tokens)
 {
     for (int rank = int(threadIdx.x); blockIdx.x == 0 && rank < sender.ranks.group_count;
          rank += THREADS)
         if (fp4_overflows(&sender, rank)) fp4_raise(sender.ranks.flags, FP4_FLAG_BAD_ROUTING);
-    const int64_t record = own_record();
-    if (record >= records.count) return;
-    const fp4_record_origin from = fp4_origin_of(&sender, record);
-    uint8_t *to = records.data + record * records.size;
-    move_part<true>(records.values, records.is_fp8, from.token, to);
-    move_part<true>(records.scales, false, from.token, to);
-    for (int i = int(threadIdx.x % FP4_WARP); i < records.top_k; i += FP4_WARP)
-        fp4_pack_slot(&records, &sender, record, from, i);
+    const int64_t block = blockIdx.x, record = record_of_warp(block - tokens);
+    if (block < tokens)
+        pack_token(records, sender, block);
+    else if (record < records.count)
+        finish_record(records, sender, record);
 }
 
 __global__ __launch_bounds__(THREADS) void unpack_records(const fp4_records records, int32_t *ids,
                                                           float *weights)
 {
-    const int64_t record = own_record();
+    const int64_t record = record_of_warp(blockIdx.x);
     if (record >= records.count) return;
-    uint8_t *from = records.data + record * records.size;
-    move_part<false>(records.values, records.is_fp8, record, from);
-    move_part<false>(records.scales, false, record, from);
+    const auto row = int32_t(record);
+    const auto receive = [&](const fp4_record_part &part, bool is_fp8) {
+        move_part<false>(part, is_fp8, {part.rows, part.stride, &row, 1},
+                         records.data + record * records.size + part.at);
+    };
+    receive(records.values, records.is_fp8);
+    receive(records.scales, false);
     for (int i = int(threadIdx.x % FP4_WARP); i < records.top_k; i += FP4_WARP)
         fp4_unpack_slot(&records, ids, weights, record, i);
 }
@@ -138,8 +176,10 @@ void fp4_gpu_address(fp4_queue *queue, const fp4_sender *sender)
 
 void fp4_gpu_pack_records(fp4_queue *queue, const fp4_records *records, const fp4_sender *sender)
 {
-    fp4_gpu_launch(queue, "packing tokens for other ranks", pack_records,
-                   blocks_for(records->count, WARPS), THREADS, *records, *sender);
+    const int64_t tokens = sender->experts.rows.count / records->top_k;
+    const dim3 blocks = {unsigned(tokens) + blocks_for(records->count, WARPS).x};
+    fp4_gpu_launch(queue, "packing tokens for other ranks", pack_records, blocks, THREADS, *records,
+                   *sender, tokens);
 }
 
 void fp4_gpu_unpack_records(fp4_queue *queue, const fp4_records *records, int32_t *ids,

@@ -74,6 +74,7 @@ class Folder:
         shutil.copy(BUILD / "libfp4run-cpu.so", self.path / "bin")
         shutil.copy(BUILD / "libfake-gpu.so", self.path / "bin/libfp4run-cuda.so")
         self.env |= {"FAKE_CPU_MODULE": str(BUILD / "libfp4run-cpu.so"), "FAKE_GPUS": str(count)}
+        self.env["FP4RUN_NCCL"] = "absent"  # a host's own would look for real GPUs
         self.env.pop("CUDA_VISIBLE_DEVICES", None)
         self.backend = "auto"
 
