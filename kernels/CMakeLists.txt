@@ -1,6 +1,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.c check/*.c)
 add_library(fp4_kernels STATIC ${sources})
 target_link_libraries(fp4_kernels PUBLIC fp4_quant Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(fp4_kernels PUBLIC FP4_VERSION="${PROJECT_VERSION}")
 
 add_executable(fp4run-trial check/trial/main.c)
 target_link_libraries(fp4run-trial PRIVATE fp4_kernels)

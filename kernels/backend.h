@@ -16,7 +16,7 @@ extern "C" {
 #endif
 
 /* Raise it when anything in this header, or in one that it includes, changes shape. */
-#define FP4_BACKEND_ABI 8
+#define FP4_BACKEND_ABI 9
 
 /* Asks a kernel for the variant that it expects to be fastest. */
 enum { FP4_BEST_VARIANT = -1 };
@@ -41,13 +41,15 @@ typedef struct {
     int capability;  /* 90 for sm_90; 0 on the CPU */
     int processors;  /* multiprocessors, or threads on the CPU */
     int64_t memory_bytes;
-    int64_t cache_bytes;             /* the last level */
-    int64_t shared_bytes;            /* the most shared memory that one block can have */
-    void *state;                     /* the back end's own */
-    void *stream;                    /* for callers that have none of their own */
-    int index;                       /* by which it was opened */
-    struct fp4_allocator *allocator; /* see kernels/pool.h */
-    struct fp4_trials *trials;       /* see kernels/check/trial.h */
+    int64_t cache_bytes;               /* the last level */
+    int64_t shared_bytes;              /* the most shared memory that one block can have */
+    void *state;                       /* the back end's own */
+    void *stream;                      /* for callers that have none of their own */
+    int index;                         /* by which it was opened */
+    struct fp4_allocator *allocator;   /* see kernels/pool.h */
+    struct fp4_trials *trials;         /* see kernels/check/trial.h */
+    struct fp4_tuning_choice *choices; /* see kernels/tuning.h */
+    int choice_count;
     /* If set, the cpu back end calls it from any thread as long work advances. */
     void (*on_progress)(void);
 } fp4_device;

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "kernels/check/trial.h"
 #include "kernels/pool.h"
@@ -32,6 +33,7 @@ void fp4_device_close(fp4_device *device)
     if (!device->backend) return;
     fp4_allocator_destroy(device);
     fp4_trials_destroy(device->trials);
+    free(device->choices);
     device->backend->close(device);
     device->backend = NULL;
 }

@@ -159,6 +159,15 @@ static void lay_out_workspace(fp4_gemm *gemm)
         gemm->sums_at = fp4_take_room(bytes, fp4_output_bytes(&gemm->seen));
 }
 
+static int count_variants(const fp4_gemm *gemm, fp4_queue *queue)
+{
+    fp4_plan plan = {.variant = FP4_BEST_VARIANT};
+    gemm->kernel->plan(queue, &gemm->seen, &plan);
+    free(plan.table);
+    free(plan.state);
+    return plan.variants;
+}
+
 fp4_status fp4_plan_gemm(fp4_gemm *gemm, fp4_queue *queue, const fp4_kernel *kernel, int variant,
                          fp4_error *err)
 {
@@ -169,6 +178,7 @@ fp4_status fp4_plan_gemm(fp4_gemm *gemm, fp4_queue *queue, const fp4_kernel *ker
     gemm->kernel = kernel;
     gemm->problem.weights = *fp4_conversion_operand(gemm->weights);
     gemm->seen = as_seen_by(gemm, kernel);
+    if (gemm->tuned && variant >= count_variants(gemm, queue)) variant = FP4_BEST_VARIANT;
     gemm->plan.variant = variant;
     kernel->plan(queue, &gemm->seen, &gemm->plan);
     lay_out_workspace(gemm);
@@ -270,6 +280,9 @@ fp4_gemm_run fp4_gemm_bind(const fp4_gemm *gemm, const fp4_gemm_args *args)
     call->output =
         separates_epilogue(gemm, kernel) ? args->workspace + gemm->sums_at : args->output;
     call->flags = args->flags;
+    if (gemm->tuned && !gemm->problem.sizes_fixed &&
+        args->router.rows.count != gemm->problem.most_rows)
+        call->plan.variant = FP4_BEST_VARIANT;
     if (kernel->prepare) kernel->prepare(&run.call);
     run.needs_scan = !gemm->inputs_converted && (call->inputs.converted || !call->skips_scan);
     return run;

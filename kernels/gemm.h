@@ -32,6 +32,7 @@ typedef struct {
     int hadamard;
     fp4_scaling *input_scalings; /* static ones, or NULL */
     bool finds_scalings, inputs_converted;
+    bool tuned; /* its variant is from a file: it may not exist, and is for runs of all its rows */
 
     const fp4_kernel *kernel;
     fp4_problem seen;        /* the problem as the kernel sees it */

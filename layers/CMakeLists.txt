@@ -1,7 +1,6 @@
 # The runner links the same code statically, since it also looks inside.
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_library(fp4_layers STATIC ${sources})
-target_compile_definitions(fp4_layers PUBLIC FP4_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fp4_layers PUBLIC fp4_kernels)
 
 add_library(libfp4run SHARED $<TARGET_OBJECTS:fp4_layers>)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "kernels/pool.h"
+#include "kernels/tuning.h"
 
 const char *fp4_version(void)
 {
@@ -49,6 +50,8 @@ static fp4_status open_device(const fp4_context_options *options, fp4_device *de
     status =
         fp4_device_open(backend, options->device,
                         options->threads ? options->threads : fp4_usable_threads(), device, err);
+    if (!status && options->tuning) status = fp4_read_tuning(options->tuning, device, err);
+    if (status) fp4_device_close(device);
     backend->select(previous);
     return status;
 }

@@ -55,6 +55,7 @@ typedef struct {
     const char *backend; /* "cuda", "hip" or "cpu"; NULL takes the first of these with a device */
     int device;          /* as the vendor's runtime numbers them */
     int threads;         /* for the cpu back end; 0 takes all that the process may use */
+    const char *tuning;  /* a file of `fp4run tune` for this kind of device, or NULL */
 } fp4_context_options;
 
 /* `options` may be NULL. */

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "kernels/tuning.h"
+
 /* An mlp's middle is bf16, and the rows of experts are added up from fp32. */
 static fp4_type gemm_output_type(const fp4_layer *layer, int index)
 {
@@ -64,12 +66,29 @@ static fp4_status choose_kernel(const fp4_weights *weights, const fp4_gemm *gemm
     return fp4_refuse(err, "kernel %s: %s; run fewer tokens at a time", (*kernel)->name, why);
 }
 
+/* Gives the variant of the tuning, and its kernel, as far as the weights and the caller allow. */
+static int follow_tuning(const fp4_weights *weights, fp4_gemm *gemm, const fp4_kernel **kernel)
+{
+    const fp4_tuning_choice *choice = fp4_tuned_choice(gemm);
+    const fp4_kernel *other = NULL;
+    fp4_error unused;
+    if (choice && !weights->packed.kernel &&
+        !fp4_kernel_choose(weights->context->device, choice->kernel, refusal, gemm, &other,
+                           &unused) &&
+        fp4_kernel_is_named(other, weights->wanted_kernel))
+        *kernel = other;
+    gemm->tuned = choice && choice->variant >= 0 && strcmp((*kernel)->name, choice->kernel) == 0;
+    return gemm->tuned ? choice->variant : FP4_BEST_VARIANT;
+}
+
 static fp4_status plan_gemm(fp4_layer *layer, const fp4_weights *weights, fp4_layer_gemm *own,
                             fp4_queue *queue, fp4_error *err)
 {
     const fp4_kernel *kernel = NULL;
     fp4_status status = choose_kernel(weights, &own->gemm, &kernel, err);
-    if (!status) status = fp4_plan_gemm(&own->gemm, queue, kernel, FP4_BEST_VARIANT, err);
+    if (status) return status;
+    const int variant = follow_tuning(weights, &own->gemm, &kernel);
+    status = fp4_plan_gemm(&own->gemm, queue, kernel, variant, err);
     if (status) return status;
     own->workspace_at = fp4_take_room(&layer->workspace_bytes, own->gemm.workspace_bytes);
     own->weights = weights->packed;

@@ -21,11 +21,13 @@ static const fp4_command commands[] = {
     {"init", "CHECKPOINT_FOLDER", 1, 1, "job activations",
      "Write a job for a checkpoint's attention and feed-forward blocks", fp4_command_init},
     {"run", "JOB", 1, 1,
-     "output backend kernel fresh only set shard redo-damaged device-memory hang-timeout "
-     "allow-shared-gpu",
+     "output backend kernel tuning fresh only set shard redo-damaged device-memory "
+     "hang-timeout allow-shared-gpu",
      "Run a job, or what is left of it, and print its table", fp4_command_run},
     {"check", "JOB", 1, 1, "output only set shard export exported-recipe separate",
      "List every error in a job and its inputs, then its sizes", fp4_command_check},
+    {"tune", "JOB", 1, 1, "tuned backend only set",
+     "Time the kernels and tilings that fit a job, for `run --tuning`", fp4_command_tune},
     {"report", "OUT", 1, 1, "json csv html worst sort only recipe by-expert status verify",
      "Show a result file, also while its job runs", fp4_command_report},
     {"merge", "OUT SHARD...", 1, INT_MAX, "merged", "Make one result of those that --shard wrote",

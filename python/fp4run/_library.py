@@ -18,7 +18,13 @@ class Sized(ctypes.Structure):
 
 
 class ContextOptions(Sized):
-    _fields_ = [("size", c_size_t), ("backend", c_char_p), ("device", c_int), ("threads", c_int)]
+    _fields_ = [
+        ("size", c_size_t),
+        ("backend", c_char_p),
+        ("device", c_int),
+        ("threads", c_int),
+        ("tuning", c_char_p),
+    ]
 
 
 class WeightMatrix(Sized):

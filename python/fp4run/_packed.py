@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -60,7 +61,10 @@ def describe(side: Side) -> Any:
 def context_of(device: torch.device) -> c_void_p:
     backend = "hip" if device.type == "cuda" and torch.version.hip else device.type
     options = c.ContextOptions(
-        backend=backend.encode(), device=device.index or 0, threads=torch.get_num_threads()
+        backend=backend.encode(),
+        device=device.index or 0,
+        threads=torch.get_num_threads(),
+        tuning=os.environb.get(b"FP4RUN_TUNING") or None,
     )
     return c.create("fp4_context_create", byref(options))
 

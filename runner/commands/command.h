@@ -10,7 +10,7 @@ typedef struct {
     fp4_texts operands;
     const char *activations;
     fp4_job_request job; /* its path is the first operand */
-    const char *backend, *kernel, *seed;
+    const char *backend, *kernel, *tuning, *seed;
     const char *device_memory, *hang_timeout;
     const char *tolerance, *time_tolerance; /* for `compare` */
     bool fresh, verify, allow_shared_gpu, json, status, help;
@@ -38,6 +38,7 @@ typedef struct {
 fp4_exit fp4_command_run(const fp4_command_line *arguments);
 fp4_exit fp4_command_init(const fp4_command_line *arguments);
 fp4_exit fp4_command_check(const fp4_command_line *arguments);
+fp4_exit fp4_command_tune(const fp4_command_line *arguments);
 fp4_exit fp4_command_report(const fp4_command_line *arguments);
 fp4_exit fp4_command_synth(const fp4_command_line *arguments);
 fp4_exit fp4_command_devices(const fp4_command_line *arguments);

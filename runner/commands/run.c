@@ -1,5 +1,6 @@
 #include "io/input_files.h"
 #include "io/uncached.h"
+#include "kernels/tuning.h"
 #include "runner/commands/command.h"
 #include "runner/job/unused.h"
 #include "runner/plan/contents.h"
@@ -217,6 +218,9 @@ static fp4_exit run_plan(const fp4_world *world, fp4_job_plan *plan,
         status =
             fp4_world_agree(world, world->rank ? FP4_OK : fp4_result_file_check(plan, &err), &err);
     if (!status) status = fp4_rank_context_open(&rank_ctx, world, &options, &err);
+    if (!status && arguments->tuning)
+        status = fp4_world_agree(world, fp4_read_tuning(arguments->tuning, &rank_ctx.device, &err),
+                                 &err);
     if (!status) status = list_items_for_ranks(&rank_ctx, plan, arguments, &err);
     const fp4_exit result =
         status ? print_on_rank_0(world, status, &err) : run_on(&rank_ctx, plan, arguments);

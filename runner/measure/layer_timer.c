@@ -142,11 +142,11 @@ static fp4_status time_gemm(const benchmark *self, int index, fp4_error *err)
     return status;
 }
 
-/* After a sustained run, this finds the device as hot as that has left it. */
-static fp4_status time_whole(const benchmark *self, fp4_error *err)
+fp4_status fp4_time_checked(const fp4_run *run, const fp4_conversion *inputs,
+                            const int64_t *row_tokens, const fp4_timing *timing, double *samples_us,
+                            fp4_error *err)
 {
-    const fp4_run *run = self->run;
-    const fp4_timing *timing = self->totals->timing;
+    const benchmark self = {run, inputs, row_tokens};
     fp4_pool pool = {.device = run->queue->device};
     step_range range = {*run};
     fp4_status status =
@@ -154,8 +154,8 @@ static fp4_status time_whole(const benchmark *self, fp4_error *err)
     for (int i = 0; i < run->gemm_count; i++) poison(&run->gemms[i]);
     if (!status)
         status = fp4_sample(run->queue, work_of(&range, FP4_STEP_ROUTE, FP4_STEP_COMBINE), timing,
-                            self->totals->layer_us, err);
-    for (int i = 0; !status && i < run->gemm_count; i++) status = check(self, i, err);
+                            samples_us, err);
+    for (int i = 0; !status && i < run->gemm_count; i++) status = check(&self, i, err);
     fp4_pool_release(&pool);
     return status;
 }
@@ -167,5 +167,7 @@ fp4_status fp4_time_repeats(const fp4_run *run, const fp4_conversion *inputs,
     totals->weight_quantize_us = totals->input_quantize_us = totals->gemm_us[0] = 0;
     fp4_status status = FP4_OK;
     for (int i = 0; !status && i < run->gemm_count; i++) status = time_gemm(&self, i, err);
-    return status ? status : time_whole(&self, err);
+    if (status) return status;
+    /* After a sustained run, this finds the device as hot as that has left it. */
+    return fp4_time_checked(run, inputs, row_tokens, totals->timing, totals->layer_us, err);
 }

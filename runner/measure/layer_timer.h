@@ -27,4 +27,9 @@ fp4_status fp4_time_once(const fp4_run *run, fp4_timing_totals *totals, fp4_erro
 fp4_status fp4_time_repeats(const fp4_run *run, const fp4_conversion *inputs,
                             const int64_t *row_tokens, fp4_timing_totals *totals, fp4_error *err);
 
+/* The last step of that: the samples of the whole layer, and the check. */
+fp4_status fp4_time_checked(const fp4_run *run, const fp4_conversion *inputs,
+                            const int64_t *row_tokens, const fp4_timing *timing, double *samples_us,
+                            fp4_error *err);
+
 #endif

@@ -3,17 +3,9 @@
 
 #include "runner/run/calibration.h"
 
-typedef struct {
-    fp4_pass *pass;
-    float *maxima[2]; /* of the input and the middle, if they are static */
-    fp4_weights *weights[2];
-    fp4_finished_run finished;
-    fp4_conversion inputs[2]; /* of each GEMM, made only to be looked at */
-} whole_run;
-
 /* Where calibration has failed to give one, the operand's own maximum is taken. A middle's is not
  * known before a run, so that takes one more. */
-static fp4_status find_static_maxima(whole_run *self, int gemm, fp4_error *err)
+static fp4_status find_static_maxima(fp4_whole_run *self, int gemm, fp4_error *err)
 {
     fp4_pass *pass = self->pass;
     fp4_status status = FP4_OK;
@@ -30,7 +22,7 @@ static fp4_grouping grouping_of(const fp4_layer_plan *layer)
     return layer->arguments[FP4_INPUT].per_group ? FP4_SEPARATE_INPUTS : FP4_GROUP_SIZES;
 }
 
-static fp4_status run_layer(whole_run *self, fp4_error *err)
+static fp4_status run_layer(fp4_whole_run *self, fp4_error *err)
 {
     fp4_pass *pass = self->pass;
     const fp4_loaded *loaded = pass->loaded;
@@ -57,14 +49,28 @@ static fp4_status run_layer(whole_run *self, fp4_error *err)
     return layer->gemm_count > 1 ? fp4_shape_middle(pass, gemms[0].output, err) : FP4_OK;
 }
 
-static bool has_gaps(const whole_run *self)
+static void drop_layer(fp4_whole_run *self)
+{
+    fp4_operand_free(&self->pass->middle.values);
+    fp4_layer_destroy(self->finished.layer);
+    self->finished.layer = NULL;
+    fp4_pool_release(&self->pass->scratch);
+}
+
+fp4_status fp4_whole_run_again(fp4_whole_run *self, fp4_error *err)
+{
+    drop_layer(self);
+    return run_layer(self, err);
+}
+
+static bool has_gaps(const fp4_whole_run *self)
 {
     for (int i = 0; self->maxima[1] && i < self->pass->loaded->input.values.count; i++)
         if (self->maxima[1][i] == 0) return true;
     return false;
 }
 
-static fp4_status fill_gaps(whole_run *self, fp4_error *err)
+static fp4_status fill_gaps(fp4_whole_run *self, fp4_error *err)
 {
     fp4_pass *pass = self->pass;
     const fp4_timing_totals totals = pass->totals;
@@ -74,10 +80,7 @@ static fp4_status fill_gaps(whole_run *self, fp4_error *err)
     const float *own = fp4_rotated_maxima(pass, &pass->middle, &status, err);
     for (int i = 0; !status && i < pass->middle.values.count; i++)
         if (self->maxima[1][i] == 0) self->maxima[1][i] = own[i];
-    fp4_operand_free(&pass->middle.values);
-    fp4_layer_destroy(self->finished.layer);
-    self->finished.layer = NULL;
-    fp4_pool_release(&pass->scratch);
+    drop_layer(self);
     return status;
 }
 
@@ -130,20 +133,38 @@ fp4_status fp4_pack_gemm(fp4_pass *pass, int gemm, fp4_weights **weights, fp4_er
     return status;
 }
 
-static fp4_status run_and_observe(whole_run *self, fp4_error *err)
+fp4_status fp4_whole_start(fp4_whole_run *self, fp4_error *err)
+{
+    fp4_pass *pass = self->pass;
+    const fp4_layer_plan *layer = pass->loaded->layer;
+    pass->output =
+        fp4_pool_take(pass->pool, fp4_layer_output_count(layer) * fp4_type_size(pass->type));
+    fp4_status status = fp4_pool_check(pass->pool, err);
+    if (!status && pass->recipe->input_amax) status = find_static_maxima(self, 0, err);
+    if (!status && layer->gemm_count > 1 && pass->recipe->middle_amax)
+        status = find_static_maxima(self, 1, err);
+    for (int i = 0; !status && i < layer->gemm_count; i++)
+        status = fp4_pack_gemm(pass, i, &self->weights[i], err);
+    return status || !has_gaps(self) ? status : fill_gaps(self, err);
+}
+
+void fp4_whole_close(fp4_whole_run *self)
+{
+    fp4_layer_destroy(self->finished.layer);
+    for (int i = 0; i < 2; i++) {
+        fp4_weights_destroy(self->weights[i]);
+        fp4_conversion_close(&self->inputs[i]);
+    }
+}
+
+static fp4_status run_and_observe(fp4_whole_run *self, fp4_error *err)
 {
     fp4_pass *pass = self->pass;
     const fp4_loaded *loaded = pass->loaded;
     const int gemms = loaded->layer->gemm_count;
     const bool repeats = pass->totals.timing && pass->totals.timing->repeats > 0;
-    fp4_status status = pass->recipe->input_amax ? find_static_maxima(self, 0, err) : FP4_OK;
-    if (!status && gemms > 1 && pass->recipe->middle_amax)
-        status = find_static_maxima(self, 1, err);
-    for (int i = 0; !status && i < gemms; i++)
-        status = fp4_pack_gemm(pass, i, &self->weights[i], err);
     const double packing_us = pass->totals.weight_quantize_us;
-    if (!status && has_gaps(self)) status = fill_gaps(self, err);
-    if (!status) status = run_layer(self, err);
+    fp4_status status = run_layer(self, err);
     for (int i = 0; !status && i < gemms; i++)
         status = fp4_observe_inputs(pass, i, self->maxima[i], &self->inputs[i], repeats, err);
     if (!status && repeats)
@@ -158,16 +179,10 @@ static fp4_status run_and_observe(whole_run *self, fp4_error *err)
 
 fp4_status fp4_run_whole(fp4_pass *pass, fp4_error *err)
 {
-    whole_run self = {pass};
-    pass->output = fp4_pool_take(pass->pool, fp4_layer_output_count(pass->loaded->layer) *
-                                                 fp4_type_size(pass->type));
-    fp4_status status = fp4_pool_check(pass->pool, err);
+    fp4_whole_run self = {pass};
+    fp4_status status = fp4_whole_start(&self, err);
     if (!status) status = run_and_observe(&self, err);
-    fp4_layer_destroy(self.finished.layer);
-    for (int i = 0; i < 2; i++) {
-        fp4_weights_destroy(self.weights[i]);
-        fp4_conversion_close(&self.inputs[i]);
-    }
+    fp4_whole_close(&self);
     /* The workspace is kept only for the middle, and for rows that were added up. */
     if (!pass->middle.values.count && pass->rows == pass->output) fp4_pool_release(&pass->scratch);
     return status;

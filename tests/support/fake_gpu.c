@@ -7,6 +7,8 @@
  *   FAKE_FAULT        "D N": device D fails from its N-th finish() on
  *   FAKE_WRONG        if set, every product is left unwritten
  *   FAKE_CLOCK        if set, a product takes 100 us by the device's clock
+ *   FAKE_TILINGS      "A B C": the kernel has 3 tilings, and by that clock they take so long
+ *   FAKE_PICKY        by that clock, the second kernel takes so many us less
  *   FAKE_LOG          a file that gets "DEVICE ROWS SECONDS" for each product
  *
  * These name a device:
@@ -35,6 +37,7 @@ static const fp4_backend *cpu;
 static long own, finishes_left = -1;
 static atomic_long allocated;
 static bool sustained;
+static double product_us = 100;
 
 static long setting(const char *name, long otherwise)
 {
@@ -120,7 +123,7 @@ static fp4_status time_work(fp4_queue *queue, const fp4_timed *work, double *sam
     sustained |= work->sustained;
     const fp4_status status = cpu->time(queue, work, samples_us, err);
     for (int i = 0; getenv("FAKE_CLOCK") && i < work->repeats; i++)
-        samples_us[i] = is("FAKE_SLOW") ? 150 : 100;
+        samples_us[i] = is("FAKE_SLOW") ? 150 : product_us;
     return status;
 }
 
@@ -135,8 +138,20 @@ static void log_product(long rows)
     fclose(log);
 }
 
+static void plan(fp4_queue *queue, const fp4_problem *problem, fp4_plan *out)
+{
+    cpu->kernels[0]->plan(queue, problem, out);
+    if (!getenv("FAKE_TILINGS")) return;
+    out->variants = 3;
+    snprintf(out->tiling, sizeof out->tiling, "tiling %d", out->variant);
+}
+
 static void multiply(const fp4_call *call)
 {
+    char *times = getenv("FAKE_TILINGS");
+    product_us = 100;
+    for (int i = 0; times && i <= call->plan.variant; i++) product_us = strtod(times, &times);
+    if (product_us < 0) return; /* as a tiling that is wrong */
     const long rows = call->problem->inputs.rows;
     log_product(rows);
     if (rows == setting("FAKE_KILLER", -1)) raise(SIGKILL);
@@ -145,6 +160,12 @@ static void multiply(const fp4_call *call)
     if (is("FAKE_FREEZE")) raise(SIGSTOP);
     if (!getenv("FAKE_WRONG")) cpu->kernels[0]->multiply(call);
     if (is("FAKE_CORRUPT") || (is("FAKE_FLAKY") && sustained)) *(uint8_t *)call->output ^= 1;
+}
+
+static void multiply_if_picky(const fp4_call *call)
+{
+    cpu->kernels[0]->multiply(call);
+    product_us = 100 - (double)setting("FAKE_PICKY", 0);
 }
 
 static const char *refuses_wide_values(const fp4_device *device, const fp4_problem *problem)
@@ -162,7 +183,9 @@ const fp4_backend *fp4_backend_table(void)
     *(void **)&cpu_table = dlsym(dlopen(getenv("FAKE_CPU_MODULE"), RTLD_NOW), "fp4_backend_table");
     cpu = cpu_table();
     kernel = picky = *cpu->kernels[0];
+    kernel.plan = plan;
     kernel.multiply = multiply;
+    picky.multiply = multiply_if_picky;
     picky.name = "picky";
     picky.refuses = refuses_wide_values;
     table = *cpu;
