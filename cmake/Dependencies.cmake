@@ -47,8 +47,15 @@ if(FP4_CUDA)
 endif()
 if(FP4_CUDA AND CMAKE_CUDA_COMPILER)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
-    # For the portable kernels. Later devices compile the PTX when they first start.
+    # For the portable kernels: machine code for each family that nvcc knows, since a driver cannot
+    # compile the PTX of a newer toolkit. That PTX is for devices that come later still.
     set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+    execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+    foreach(family 100 110 120)
+      if(known MATCHES "sm_${family}")
+        list(APPEND CMAKE_CUDA_ARCHITECTURES ${family}-real)
+      endif()
+    endforeach()
   endif()
   enable_language(CUDA)
   find_package(CUDAToolkit 12.4 REQUIRED)

@@ -1,6 +1,8 @@
 /* Clock, power, temperature and throttle reasons, from NVML. That library comes with the driver
  * and many toolkits lack its header, so it is loaded at run time and its few calls are named here.
  */
+#include <stdio.h>
+
 #include "kernels/gpu/library.h"
 #include "kernels/gpu/runtime.h"
 
@@ -31,6 +33,18 @@ void *start_library()
     return library && call(library, "nvmlInitWithFlags", 0U) ? library : nullptr;
 }
 
+/* Not by number, since NVML knows nothing of CUDA_VISIBLE_DEVICES. It spells the UUID of a MIG
+ * instance in its own way, and has sensors only for the whole GPU. */
+bool find_gpu(void *nvml, const fp4_device *device, void **gpu)
+{
+    char as_instance[sizeof device->uuid];
+    void *instance = nullptr;
+    snprintf(as_instance, sizeof as_instance, "MIG%s", device->uuid + strlen("GPU"));
+    return call(nvml, "nvmlDeviceGetHandleByUUID", +device->uuid, gpu) ||
+           (call(nvml, "nvmlDeviceGetHandleByUUID", +as_instance, &instance) &&
+            call(nvml, "nvmlDeviceGetDeviceHandleFromMigDeviceHandle", instance, gpu));
+}
+
 } // namespace
 
 fp4_reading fp4_gpu_sense(const fp4_device *device)
@@ -40,8 +54,7 @@ fp4_reading fp4_gpu_sense(const fp4_device *device)
     void *gpu = nullptr;
     unsigned value = 0;
     unsigned long long reasons = 0;
-    /* Not by number, since NVML knows nothing of CUDA_VISIBLE_DEVICES. */
-    if (!nvml || !call(nvml, "nvmlDeviceGetHandleByUUID", +device->uuid, &gpu)) return reading;
+    if (!nvml || !find_gpu(nvml, device, &gpu)) return reading;
     if (call(nvml, "nvmlDeviceGetClockInfo", gpu, CLOCK_SM, &value)) reading.clock_mhz = value;
     if (call(nvml, "nvmlDeviceGetPowerUsage", gpu, &value)) reading.power_w = value / 1e3;
     if (call(nvml, "nvmlDeviceGetTemperature", gpu, TEMPERATURE_GPU, &value))

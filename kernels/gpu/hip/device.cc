@@ -4,12 +4,24 @@
 #include <stdio.h>
 #include <string>
 
+namespace
+{
+
+/* From ROCm 7 on a failure lingers as the thread's last error, and would be blamed on a launch. */
+bool succeeds(hipError_t result)
+{
+    if (result != hipSuccess) (void)hipGetLastError();
+    return result == hipSuccess;
+}
+
+} // namespace
+
 void fp4_hip_write_uuid(int index, const hipDeviceProp_t &properties, char text[48])
 {
     /* The 16 bytes are the hexadecimal digits themselves, or "XX". */
     hipUUID uuid = {};
     char digits[17] = "";
-    if (hipDeviceGetUuid(&uuid, index) == hipSuccess) memcpy(digits, uuid.bytes, 16);
+    if (succeeds(hipDeviceGetUuid(&uuid, index))) memcpy(digits, uuid.bytes, 16);
     if (strspn(digits, "0123456789abcdefABCDEF") == 16)
         snprintf(text, 48, "GPU-%s", digits);
     else
@@ -23,7 +35,7 @@ bool fp4_hip_has_code_for(int count, fp4_error *why)
         return true; /* only the runtime knows what that covers */
     for (int index = 0; index < count; index++) {
         hipDeviceProp_t properties;
-        if (hipGetDeviceProperties(&properties, index) != hipSuccess) continue;
+        if (!succeeds(hipGetDeviceProperties(&properties, index))) continue;
         char *target = properties.gcnArchName;
         target[strcspn(target, ":")] = 0;
         if (strstr(FP4_HIP_TARGETS, target)) continue;
