@@ -20,4 +20,4 @@ set_target_properties(fp4run-cuda PROPERTIES BUILD_RPATH ${CUDAToolkit_LIBRARY_D
 target_link_options(fp4run-cuda PRIVATE LINKER:--no-undefined)
 add_dependencies(fp4_kernels fp4run-cuda)
 
-include(sm100/Sm100.cmake)
+include(blackwell/Blackwell.cmake)

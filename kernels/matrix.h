@@ -38,6 +38,12 @@ FP4_HOST_DEVICE bool fp4_is_extreme(float amax)
     return amax != 0 && !(amax >= 0x1p-40f && amax <= 0x1p40f);
 }
 
+/* The upper half of that test, for bf16 bits. Any part of a matrix can fail it. */
+FP4_HOST_DEVICE bool fp4_is_huge(uint32_t amax)
+{
+    return fp4_from_bf16(amax) > 0x1p40f;
+}
+
 /* A scan has a block for each part of a matrix's range. This many fill any device. */
 enum { FP4_MOST_PARTIALS = 256 };
 

@@ -18,14 +18,24 @@ FP4_HOST_DEVICE float fp4_sigmoid_argument(fp4_activation activation, float x)
     return activation == FP4_SILU ? x : x * (1.5957691216f + 0.0713548163f * x * x);
 }
 
-/* act(gate) * up. The comparisons keep a NaN, which fminf() would drop. */
+/* act(gate) * up is gate * sigmoid(argument) * up, of these. */
+typedef struct {
+    float gate, argument, up;
+} fp4_gating;
+
+/* The comparisons keep a NaN, which fminf() would drop. */
+FP4_HOST_DEVICE fp4_gating fp4_gating_of(fp4_activation activation, float gate, float up)
+{
+    const float low_gate = gate > 7 ? 7 : gate, low_up = up > 7 ? 7 : up < -7 ? -7 : up;
+    const fp4_gating plain = {gate, fp4_sigmoid_argument(activation, gate), up},
+                     clamped = {low_gate, 1.702f * low_gate, low_up + 1};
+    return activation == FP4_SWIGLU_CLAMPED ? clamped : plain;
+}
+
 FP4_HOST_DEVICE float fp4_gated(fp4_activation activation, float gate, float up)
 {
-    if (activation != FP4_SWIGLU_CLAMPED)
-        return gate / (1.0f + expf(-fp4_sigmoid_argument(activation, gate))) * up;
-    gate = gate > 7 ? 7 : gate;
-    up = up > 7 ? 7 : up < -7 ? -7 : up;
-    return gate / (1.0f + expf(-1.702f * gate)) * (up + 1);
+    const fp4_gating terms = fp4_gating_of(activation, gate, up);
+    return terms.gate / (1.0f + expf(-terms.argument)) * terms.up;
 }
 
 #endif

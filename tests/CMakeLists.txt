@@ -22,4 +22,5 @@ set_target_properties(library-user PROPERTIES BUILD_RPATH_USE_ORIGIN ON) # a bui
 
 include(model/Model.cmake OPTIONAL)
 include(model/sm100/Model.cmake OPTIONAL)
+include(emulated/Emulated.cmake OPTIONAL)
 include(fuzz/Fuzz.cmake OPTIONAL)

@@ -58,7 +58,7 @@ void fp4_gpu_launch(fp4_queue *queue, const char *name, void (*kernel)(Parameter
                     int threads, const Arguments &...arguments)
 {
 #ifdef FP4_MODEL
-    fp4_model::launch_kernel(kernel, grid, threads, 0, fp4_stream_of(queue), arguments...);
+    fp4_model::launch_kernel(kernel, grid, threads, 0, 1, fp4_stream_of(queue), arguments...);
 #else
     kernel<<<grid, threads, 0, fp4_stream_of(queue)>>>(arguments...);
 #endif
@@ -69,6 +69,7 @@ void fp4_gpu_launch(fp4_queue *queue, const char *name, void (*kernel)(Parameter
 struct fp4_launch_shape {
     dim3 grid;
     unsigned threads, shared_bytes = 0;
+    unsigned cluster = 1; /* neighbouring blocks that run together; from sm_90 on */
 };
 
 /* Queues a kernel with programmatic dependent launch (PDL), where the device has that: it may start
@@ -79,18 +80,24 @@ void fp4_gpu_launch_pdl(fp4_queue *queue, const char *name, void (*kernel)(Param
                         fp4_launch_shape shape, const Arguments &...arguments)
 {
 #if defined(FP4_MODEL)
-    fp4_model::launch_kernel(kernel, shape.grid, shape.threads, shape.shared_bytes,
+    fp4_model::launch_kernel(kernel, shape.grid, shape.threads, shape.shared_bytes, shape.cluster,
                              fp4_stream_of(queue), arguments...);
     queue->launches++;
     fp4_gpu_check(queue, FP4_GPU(GetLastError)(), name);
 #elif defined(__HIP__)
     fp4_gpu_launch(queue, name, kernel, shape.grid, int(shape.threads), arguments...);
 #else
-    cudaLaunchAttribute pdl = {cudaLaunchAttributeProgrammaticStreamSerialization};
-    pdl.val.programmaticStreamSerializationAllowed = 1;
-    const cudaLaunchConfig_t config = {
-        shape.grid,           shape.threads, shape.shared_bytes,
-        fp4_stream_of(queue), &pdl,          fp4_gpu_of(queue->device).has_pdl};
+    cudaLaunchAttribute wishes[2] = {};
+    cudaLaunchConfig_t config = {shape.grid, shape.threads, shape.shared_bytes,
+                                 fp4_stream_of(queue), wishes};
+    if (fp4_gpu_of(queue->device).has_pdl) {
+        wishes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        wishes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+    }
+    if (shape.cluster > 1) {
+        wishes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+        wishes[config.numAttrs++].val.clusterDim = {shape.cluster, 1, 1};
+    }
     queue->launches++;
     fp4_gpu_check(queue, cudaLaunchKernelEx(&config, kernel, arguments...), name);
 #endif
@@ -98,8 +105,8 @@ void fp4_gpu_launch_pdl(fp4_queue *queue, const char *name, void (*kernel)(Param
 
 /* AMD keeps what all lanes agree on in some 100 scalar registers, which a few matrices' addresses
  * overflow. What is derived from the result of this goes to the vector registers instead. */
-template <class Integer>
-FP4_DEVICE Integer fp4_per_lane(Integer value)
+template <class Scalar>
+FP4_DEVICE Scalar fp4_per_lane(Scalar value)
 {
 #ifdef __HIP_DEVICE_COMPILE__
     asm("" : "+v"(value));
@@ -112,6 +119,8 @@ FP4_DEVICE void fp4_pdl_wait()
 {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" : : : "memory");
+#elif defined(FP4_MODEL)
+    fp4_model::await_previous_launch();
 #endif
 }
 

@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 import pytest
-from conftest import gpu_kernels
+from conftest import BOTH, gpu_kernels
 from reference import assert_close, bf16, gaussian, rounded, silu
 
 TIMED = "timing = { warmup = 1; repeats = 3; };"
@@ -63,6 +63,16 @@ def test_a_block_takes_at_most_seven_launches(hopper):
     assert all(3 <= row["launches"] <= 7 for row in rows)
     assert all("fused" in row["tiling"] and row["launches"] == 3 for row in rows[:6])
     assert all("queued" in row["tiling"] for row in rows[-6:])
+
+
+def test_a_block_on_blackwell_takes_at_most_seven_launches(gpu):
+    family = gpu_kernels()[0].split("_")[0]
+    if family not in ("sm100", "sm120"):
+        pytest.skip("no Blackwell GPU")
+    gpu.job(block(gpu, 8, 100), top=BOTH + "accuracy = false;")
+    gpu.run()
+    got = [(row["kernel"], row["launches"]) for row in gpu.rows()]
+    assert got == [(f"{family}_nvfp4", 7), (f"{family}_mxfp4", 6)]
 
 
 @pytest.mark.parametrize(

@@ -240,6 +240,8 @@ static void *run_rank(void *own)
     rank_thread *self = own;
     fp4_error why;
     self->status = fp4_layer_run(self->layer, &self->args, self->workspace, NULL, &why);
+    fp4_queue queue = {.device = context->device};
+    if (!self->status) self->status = context->device->backend->finish(&queue, &why);
     return NULL;
 }
 

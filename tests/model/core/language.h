@@ -57,7 +57,7 @@ template <class T> T __ldg(const T *address) { return *address; }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __popcll(uint64_t bits) { return __builtin_popcountll(bits); }
 inline void __syncthreads() { fp4_model::barrier(); }
-inline void __threadfence() {} /* blocks run one at a time */
+inline void __threadfence() {} /* clusters run one at a time */
 // clang-format on
 
 unsigned atomicMax(unsigned *address, unsigned value);

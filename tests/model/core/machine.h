@@ -31,6 +31,12 @@ inline void merge(history &into, const history &from)
     for (int i = 0; i < AGENTS; i++) into[i] = into[i] > from[i] ? into[i] : from[i];
 }
 
+/* The running thread's number in its cluster. */
+int cluster_thread();
+
+/* What the last launch has written becomes pending. */
+void start_launch();
+
 } // namespace fp4_model
 
 #endif

@@ -2,8 +2,11 @@
  *
  * A __shared__ variable is a static one, so shared memory is all of this module's zeroed data.
  * Each of its words remembers its last writer and its last two readers, by agent and time. */
+#include <algorithm>
+#include <bitset>
 #include <cstring>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "tests/model/core/machine.h"
@@ -16,7 +19,7 @@ extern "C" [[gnu::visibility("hidden")]] const uint8_t __ehdr_start[], __bss_sta
 namespace fp4_model
 {
 
-int agent;
+int agent, wave_without_wait = -1;
 std::array<history, AGENTS> seen;
 
 namespace
@@ -47,8 +50,9 @@ constexpr size_t GAP = 256; /* between allocations, so that a stray access lands
 
 std::map<uintptr_t, size_t, std::greater<>> allocations;
 std::array<range, 4> recent;
-alignas(1024) std::array<uint8_t, MOST_SHARED_BYTES> dynamic;
-range beyond_dynamic;
+std::vector<range> written, pending; /* allocations, by this launch and by the previous one */
+alignas(1024) std::array<uint8_t, MOST_BLOCKS * MOST_SHARED_BYTES> dynamic;
+size_t dynamic_size; /* of each block */
 std::vector<word_state> words;
 size_t first_used = SIZE_MAX, last_used;
 
@@ -90,9 +94,9 @@ void write_word(word_state &word, uint32_t now, bool whole)
 void touch_shared(const void *address, size_t bytes, access kind)
 {
     const uintptr_t at = uintptr_t(address), base = uintptr_t(__bss_start) / 4;
-    if (at + bytes - 1 - beyond_dynamic.start < beyond_dynamic.bytes)
-        fault("out of range: byte %zu of dynamic shared memory",
-              at + bytes - 1 - uintptr_t(dynamic.data()));
+    const size_t end = at + bytes - 1 - uintptr_t(dynamic.data());
+    if (end < dynamic.size() && end % MOST_SHARED_BYTES >= dynamic_size)
+        fault("out of range: byte %zu of dynamic shared memory", end % MOST_SHARED_BYTES);
     const size_t first = at / 4 - base, last = (at + bytes - 1) / 4 - base;
     const uint32_t now = stamp_of_now();
     if (kind == access::read)
@@ -113,6 +117,21 @@ bool is_repeated_read(const void *address)
         if (words[first + i].read != stamp_of_now()) return false;
     return true;
 }
+
+bool is_among(const std::vector<range> &ranges, const void *address)
+{
+    return std::ranges::any_of(ranges, [=](const range &own) { return own.holds(address, 1); });
+}
+
+void note_write(const void *address)
+{
+    if (is_among(written, address)) return;
+    const auto &[start, bytes] = *allocations.lower_bound(uintptr_t(address));
+    written.push_back({start, bytes});
+}
+
+struct waited_threads : std::bitset<MOST_THREADS> {
+};
 
 [[gnu::noinline, gnu::flatten]] void watch(const void *address, size_t bytes, access kind)
 {
@@ -147,9 +166,9 @@ bool is_device_memory(const void *memory, size_t bytes)
     return (recent[misses++ % recent.size()] = {below->first, below->second}).holds(memory, bytes);
 }
 
-uint8_t *dynamic_shared()
+uint8_t *dynamic_shared(int rank)
 {
-    return dynamic.data();
+    return &dynamic[rank * MOST_SHARED_BYTES];
 }
 
 bool is_shared(const void *address)
@@ -162,7 +181,7 @@ void reset_shared_memory(size_t dynamic_bytes)
     words.resize(between(__bss_start, _end).bytes / 4 + 2);
     for (size_t i = first_used; i <= last_used; i++) words[i] = {};
     first_used = SIZE_MAX, last_used = 0;
-    beyond_dynamic = between(dynamic.data() + dynamic_bytes, dynamic.data() + dynamic.size());
+    dynamic_size = dynamic_bytes;
     seen = {};
     for (int i = 0; i < AGENTS; i++) seen[i][i] = 1;
 }
@@ -173,11 +192,32 @@ void touch(const void *address, size_t bytes, access kind, size_t alignment)
         fault("misaligned: %zu bytes at %p, which need %zu", bytes, address, alignment);
     if (bytes == 0 || is_private(address)) return;
     if (between(__bss_start, _end).holds(address, bytes)) return touch_shared(address, bytes, kind);
-    if (is_device_memory(address, bytes)) return;
+    if (is_device_memory(address, bytes))
+        return kind == access::read ? void() : note_write(address);
     const range constants = between(__ehdr_start, __bss_start);
     if (kind == access::read && constants.holds(address, bytes)) return;
     fault("out of range: a %s of %zu bytes at %p", kind == access::read ? "read" : "write", bytes,
           address);
+}
+
+void start_launch()
+{
+    pending = std::exchange(written, {});
+}
+
+void await_previous_launch()
+{
+    if (wave() != wave_without_wait) per_block<waited_threads>().set(cluster_thread());
+}
+
+bool is_pending(const void *address)
+{
+    return !per_block<waited_threads>()[cluster_thread()] && is_among(pending, address);
+}
+
+int running_agent()
+{
+    return agent;
 }
 
 void release(history &object)

@@ -1,7 +1,7 @@
 /* The core of the instruction models: it runs a kernel's own source on the host.
  *
- * Threads are fibers, and blocks run one at a time, in a seeded order. Within a block a seeded
- * scheduler picks among the waves and the queues of asynchronous work, each at its own pace.
+ * Threads are fibers, and clusters of blocks run one at a time, in a seeded order. Within one a
+ * seeded scheduler picks among the waves and the queues of asynchronous work, each at its own pace.
  *
  * The compiler reports every load and store of a kernel to touch(). So a model's instructions
  * belong in files of their own, which are not watched, and call touch() for what they access. */
@@ -17,7 +17,9 @@
 namespace fp4_model
 {
 
-constexpr int MOST_THREADS = 1024, MOST_WAVES = 32, QUEUES = 32, BARRIERS = 16;
+/* In a cluster, which as a rule is one block. */
+constexpr int MOST_BLOCKS = 4, MOST_THREADS = 1536, MOST_WAVES = 48, QUEUES = 16;
+constexpr int BARRIERS = 16;
 constexpr size_t MOST_SHARED_BYTES = size_t{256} << 10, MOST_ARGUMENT_BYTES = 4096;
 
 struct index3 {
@@ -31,6 +33,7 @@ struct launch {
     void (*kernel)(const void *arguments);
     const void *arguments;
     size_t argument_bytes;
+    int cluster = 1; /* of blocks that are whole waves, and have only dynamic shared memory */
 };
 
 /* ---- For the host ---- */
@@ -54,7 +57,10 @@ bool is_device_memory(const void *memory, size_t bytes);
 [[gnu::const]] index3 grid_size();
 [[gnu::const]] int lane();
 [[gnu::const]] int wave();
-[[gnu::const]] uint8_t *dynamic_shared(); /* aligned to 1024 bytes */
+int rank(); /* of the block in its cluster */
+[[gnu::const]] int cluster_size();
+[[gnu::const]] uint8_t *dynamic_shared(int rank = 0); /* aligned to 1024 bytes */
+bool has_ended(int rank);
 
 uint64_t random_bits();
 
@@ -69,8 +75,15 @@ enum class access : uint8_t { read, write, atomic };
 void touch(const void *address, size_t bytes, access kind, size_t alignment = 1);
 bool is_shared(const void *address);
 
+/* A launch may start while the previous one runs. `is_pending` says whether that one has written to
+ * the allocation, and this thread has not waited for it. */
+void await_previous_launch();
+bool is_pending(const void *address);
+extern int wave_without_wait; /* whose wait does nothing, to plant a mistake; or -1 */
+
 /* Waits for `threads` at barrier `id`; 0 stands for all that have not returned. */
 void barrier(int id = 0, int threads = 0);
+void cluster_barrier();
 
 /* Lets others run until ready() holds. If nothing can run, that is a "deadlock" naming `what`. */
 void wait_until(const char *what, const std::function<bool()> &ready);
@@ -86,16 +99,17 @@ void later(int queue, std::function<void()> work);
 
 /* A synchronization object's memory: whoever acquires it is ordered after all who released it. */
 using history = std::array<uint32_t, MOST_WAVES + QUEUES>;
+int running_agent(); /* its place in a history */
 void release(history &object);
 void acquire(const history &object);
 
-/* Called when the block's threads and queues have ended. It may fault. */
+/* Called when the cluster's threads and queues have ended. It may fault. */
 void at_block_end(std::function<void()> check);
 
-/* Holds `state` until the block ends, by a fault too. */
+/* Holds `state` until the cluster ends, by a fault too. */
 void keep_for_block(std::shared_ptr<void> state);
 
-/* A model's own state, made at its first use in each block. */
+/* A model's own state, made at its first use in each cluster. */
 template <class State>
 State &per_block()
 {

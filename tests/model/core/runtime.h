@@ -46,15 +46,16 @@ std::string take_fault();
 /* Queues a launch, or sets the thread's last error. Its arguments are copied. */
 void enqueue(stream *queue, const launch &what);
 
-/* kernel<<<grid, block, shared_bytes, queue>>>(arguments...) */
+/* kernel<<<grid, block, shared_bytes, queue>>>(arguments...), in clusters of so many blocks. */
 template <class... Parameters, class... Arguments>
 void launch_kernel(void (*kernel)(Parameters...), dim3 grid, dim3 block, size_t shared_bytes,
-                   stream *queue, const Arguments &...arguments)
+                   unsigned cluster, stream *queue, const Arguments &...arguments)
 {
     const auto call = [kernel, ... copies = Parameters(arguments)] { kernel(copies...); };
     static_assert(sizeof call <= MOST_ARGUMENT_BYTES);
     const auto enter = [](const void *copy) { (*static_cast<decltype(&call)>(copy))(); };
-    enqueue(queue, {grid, block, shared_bytes, installed.wave_width, enter, &call, sizeof call});
+    enqueue(queue, {grid, block, shared_bytes, installed.wave_width, enter, &call, sizeof call,
+                    int(cluster)});
 }
 
 } // namespace fp4_model

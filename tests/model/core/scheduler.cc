@@ -24,7 +24,7 @@ namespace fibers = boost::context::detail;
 
 struct thread_state {
     fibers::fcontext_t context;
-    int wave, lane;
+    int wave, lane, rank;  /* the wave is counted over the cluster */
     const char *waits_for; /* null once it has returned */
     const std::function<bool()> *condition;
 };
@@ -51,9 +51,15 @@ struct queued_work {
 };
 
 struct block_state {
-    index3 index;
-    int threads, living;
+    int living;
     std::array<barrier_state, BARRIERS> barriers;
+};
+
+struct cluster_state {
+    index3 index; /* of its first block */
+    int threads, living;
+    std::array<block_state, MOST_BLOCKS> blocks;
+    barrier_state barrier;
     std::array<int, AGENTS> pace;
     std::vector<std::function<void()>> checks;
     std::vector<std::shared_ptr<void>> kept;
@@ -62,7 +68,7 @@ struct block_state {
 // NOLINTNEXTLINE(bugprone-random-generator-seed): tests must repeat
 std::mt19937_64 dice;
 launch current;
-block_state block;
+cluster_state cluster;
 std::array<thread_state, MOST_THREADS> threads;
 std::array<index3, MOST_THREADS> thread_indices;
 std::array<wave_state, MOST_WAVES> waves;
@@ -96,9 +102,9 @@ void suspend(const char *what)
     pass_on(self->context);
 }
 
-void open_if_complete(barrier_state &barrier)
+void open_if_complete(barrier_state &barrier, int living)
 {
-    if (barrier.arrived < (barrier.expected ? barrier.expected : block.living)) return;
+    if (barrier.arrived < (barrier.expected ? barrier.expected : living)) return;
     history all = {};
     for (int w = 0; w < MOST_WAVES; w++)
         if (barrier.lanes[w]) merge(all, seen[w]);
@@ -115,9 +121,26 @@ void thread_main(fibers::transfer_t from)
 {
     note_sender(from);
     current.kernel(private_memory);
+    cluster.living--;
+    block_state &block = cluster.blocks[self->rank];
     block.living--;
-    if (block.barriers[0].arrived) open_if_complete(block.barriers[0]);
+    if (block.barriers[0].arrived) open_if_complete(block.barriers[0], block.living);
     suspend(nullptr);
+}
+
+void wait_at(barrier_state &barrier, int threads, int living)
+{
+    if (barrier.arrived++ && barrier.expected != threads)
+        fault("a barrier is given counts of both %d and %d", barrier.expected, threads);
+    barrier.expected = threads;
+    barrier.lanes[self->wave] |= uint64_t{1} << self->lane;
+    open_if_complete(barrier, living);
+    suspend("a barrier");
+}
+
+int block_threads()
+{
+    return int(current.block.x * current.block.y * current.block.z);
 }
 
 index3 unflatten(unsigned flat, index3 size)
@@ -125,17 +148,19 @@ index3 unflatten(unsigned flat, index3 size)
     return {flat % size.x, flat / size.x % size.y, flat / size.x / size.y};
 }
 
-void start_block(index3 index)
+void start_cluster(index3 index)
 {
-    const int count = int(current.block.x * current.block.y * current.block.z);
-    block = {.index = index, .threads = count, .living = count};
-    for (int &pace : block.pace) pace = 1 << dice() % 4 * 2;
+    const int count = block_threads() * current.cluster;
+    cluster = {.index = index, .threads = count, .living = count};
+    for (block_state &block : cluster.blocks) block.living = block_threads();
+    for (int &pace : cluster.pace) pace = 1 << dice() % 4 * 2;
     reset_shared_memory(current.shared_bytes);
     for (int t = 0; t < count; t++) {
         /* Staggered, or the tops of all the stacks would share a few lines of the cache. */
         uint8_t *top = private_memory + (t + 2) * STACK_BYTES - size_t{576} * (t % 128);
         const int wave = t / current.wave_width, lane = t % current.wave_width;
-        threads[t] = {fibers::make_fcontext(top, STACK_BYTES / 2, thread_main), wave, lane, "turn"};
+        threads[t] = {fibers::make_fcontext(top, STACK_BYTES / 2, thread_main), wave, lane,
+                      t / block_threads(), "turn"};
         if (lane == 0) waves[wave] = {};
         waves[wave].ready |= uint64_t{1} << lane;
     }
@@ -169,18 +194,18 @@ bool step()
 {
     std::array<int, AGENTS> candidates;
     int count = 0, total = 0;
-    for (int w = 0; w * current.wave_width < block.threads; w++)
+    for (int w = 0; w * current.wave_width < cluster.threads; w++)
         if (waves[w].ready | waves[w].polling) candidates[count++] = w;
     for (int q = 0; q < QUEUES; q++)
         if (!queues[q].empty()) candidates[count++] = MOST_WAVES + q;
-    for (int i = 0; i < count; i++) total += block.pace[candidates[i]];
+    for (int i = 0; i < count; i++) total += cluster.pace[candidates[i]];
     while (total > 0) {
         int i = 0;
-        for (int lot = int(dice() % total); (lot -= block.pace[candidates[i]]) >= 0;) i++;
+        for (int lot = int(dice() % total); (lot -= cluster.pace[candidates[i]]) >= 0;) i++;
         agent = candidates[i];
         if (agent < MOST_WAVES ? step_wave(waves[agent]) : step_queue(queues[agent - MOST_WAVES]))
             return true;
-        total -= block.pace[agent];
+        total -= cluster.pace[agent];
         candidates[i] = candidates[--count];
     }
     return false;
@@ -190,7 +215,7 @@ bool step()
 {
     std::string text;
     const char *last = nullptr;
-    for (int t = 0; t < block.threads; t++) {
+    for (int t = 0; t < cluster.threads; t++) {
         const char *what = threads[t].waits_for;
         if (what && what != last) text += "; thread " + std::to_string(t) + " waits for " + what;
         last = what;
@@ -198,16 +223,16 @@ bool step()
     fault("deadlock%s", text.c_str());
 }
 
-std::vector<unsigned> block_order;
+std::vector<unsigned> cluster_order;
 
 void scheduler_main(fibers::transfer_t from)
 {
     note_sender(from);
-    for (const unsigned flat : block_order) {
-        start_block(unflatten(flat, current.grid));
+    for (const unsigned flat : cluster_order) {
+        start_cluster(unflatten(flat * current.cluster, current.grid));
         while (step()) continue;
-        if (block.living) report_deadlock();
-        for (const auto &check : block.checks) check();
+        if (cluster.living) report_deadlock();
+        for (const auto &check : cluster.checks) check();
     }
     jump(scheduler, host);
 }
@@ -235,16 +260,17 @@ std::string run(const launch &what)
 {
     if (!private_memory) private_memory = map_stacks();
     current = what;
+    start_launch();
     if (what.argument_bytes) memcpy(private_memory, what.arguments, what.argument_bytes);
-    for (unsigned t = 0; t < what.block.x * what.block.y * what.block.z; t++)
-        thread_indices[t] = unflatten(t, what.block);
-    block_order.resize(size_t{what.grid.x} * what.grid.y * what.grid.z);
-    std::iota(block_order.begin(), block_order.end(), 0);
-    std::shuffle(block_order.begin(), block_order.end(), dice);
+    for (int t = 0; t < block_threads() * what.cluster; t++)
+        thread_indices[t] = unflatten(t % block_threads(), what.block);
+    cluster_order.resize(size_t{what.grid.x} * what.grid.y * what.grid.z / what.cluster);
+    std::iota(cluster_order.begin(), cluster_order.end(), 0);
+    std::shuffle(cluster_order.begin(), cluster_order.end(), dice);
     uint8_t *top = private_memory + PRIVATE_BYTES + STACK_BYTES;
     jump(host, fibers::make_fcontext(top, STACK_BYTES, scheduler_main));
     self = nullptr;
-    block = {};
+    cluster = {};
     for (auto &queue : queues) queue.clear();
     return std::exchange(first_fault, "");
 }
@@ -256,7 +282,8 @@ void fault(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    const int used = snprintf(place, sizeof place, " (block %u,%u", block.index.x, block.index.y);
+    const int used =
+        snprintf(place, sizeof place, " (block %u,%u", cluster.index.x, cluster.index.y);
     if (self) snprintf(place + used, sizeof place - used, ", thread %d", int(self - &threads[0]));
     first_fault = std::string(text) + place + ")";
     fibers::fcontext_t abandoned = nullptr;
@@ -266,25 +293,25 @@ void fault(const char *format, ...)
 
 // clang-format off
 index3 thread_index() { return thread_indices[self - threads.data()]; }
-index3 block_index() { return block.index; }
+index3 block_index() { return {cluster.index.x + rank(), cluster.index.y, cluster.index.z}; }
 index3 block_size() { return current.block; }
 index3 grid_size() { return current.grid; }
 int lane() { return self->lane; }
-int wave() { return self->wave; }
+int wave() { return self->wave - self->rank * block_threads() / current.wave_width; }
+int rank() { return self ? self->rank : 0; }
+int cluster_size() { return current.cluster; }
+int cluster_thread() { return int(self - threads.data()); }
+bool has_ended(int rank) { return cluster.blocks[rank].living == 0; }
+void cluster_barrier() { wait_at(cluster.barrier, cluster.threads, 0); }
 uint64_t random_bits() { return dice(); }
-void at_block_end(std::function<void()> check) { block.checks.push_back(std::move(check)); }
-void keep_for_block(std::shared_ptr<void> state) { block.kept.push_back(std::move(state)); }
+void at_block_end(std::function<void()> check) { cluster.checks.push_back(std::move(check)); }
+void keep_for_block(std::shared_ptr<void> state) { cluster.kept.push_back(std::move(state)); }
 // clang-format on
 
 void barrier(int id, int threads)
 {
-    barrier_state &barrier = block.barriers.at(id);
-    if (barrier.arrived++ && barrier.expected != threads)
-        fault("barrier %d is given counts of both %d and %d", id, barrier.expected, threads);
-    barrier.expected = threads;
-    barrier.lanes[self->wave] |= uint64_t{1} << self->lane;
-    open_if_complete(barrier);
-    suspend("a barrier");
+    block_state &block = cluster.blocks[self->rank];
+    wait_at(block.barriers.at(id), threads, block.living);
 }
 
 void wait_until(const char *what, const std::function<bool()> &ready)

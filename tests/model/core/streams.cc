@@ -57,9 +57,10 @@ bool is_valid(const launch &what)
 {
     const uint64_t threads = uint64_t{what.block.x} * what.block.y * what.block.z;
     const index3 grid = what.grid;
-    return threads > 0 && threads <= MOST_THREADS && grid.x > 0 && grid.y > 0 && grid.z > 0 &&
-           uint64_t{grid.x} * what.block.x <= UINT32_MAX && grid.y <= 65535 && grid.z <= 65535 &&
-           what.shared_bytes <= installed.shared_bytes;
+    return threads > 0 && threads <= 1024 && what.cluster <= MOST_BLOCKS &&
+           threads * what.cluster <= MOST_THREADS && grid.x % what.cluster == 0 && grid.x > 0 &&
+           grid.y > 0 && grid.z > 0 && uint64_t{grid.x} * what.block.x <= UINT32_MAX &&
+           grid.y <= 65535 && grid.z <= 65535 && what.shared_bytes <= installed.shared_bytes;
 }
 
 } // namespace

@@ -14,6 +14,7 @@ constexpr int64_t MOST_COUNT = (1 << 20) - 1; /* of arrivals, and of bytes eithe
 struct mbarrier {
     int64_t arrivals, pending, bytes;
     uint32_t phase;
+    bool is_published;         /* to the copy engine, by a fence after its initialization */
     history so_far, completed; /* a waiter is ordered only after the phases that are over */
 
     bool is_over(uint32_t parity) const { return phase % 2 != parity; }
@@ -44,9 +45,14 @@ mbarrier &find(uint32_t bar)
 
 uint8_t *shared(uint32_t at, size_t bytes, access kind, size_t alignment)
 {
-    if (at < FIRST_SHARED || at - FIRST_SHARED + bytes > MOST_SHARED_BYTES)
+    const int block = int(at >> 24);
+    const uint32_t own = in_block(0, at);
+    if (block >= cluster_size() || own < FIRST_SHARED ||
+        own - FIRST_SHARED + bytes > MOST_SHARED_BYTES)
         fault("out of range: %zu bytes at %u in shared memory", bytes, at);
-    uint8_t *memory = dynamic_shared() + (at - FIRST_SHARED);
+    if (cluster_size() > 1 && has_ended(block))
+        fault("missing barrier: block %d of the cluster has ended", block);
+    uint8_t *memory = dynamic_shared(block) + (own - FIRST_SHARED);
     touch(memory, bytes, kind, alignment);
     return memory;
 }
@@ -56,6 +62,11 @@ void barrier_init(uint32_t bar, uint32_t arrivals)
     shared(bar, 8, access::write, 8);
     if (arrivals < 1 || arrivals > MOST_COUNT) fault("an mbarrier for %u arrivals", arrivals);
     per_block<mbarriers>()[bar] = {.arrivals = arrivals, .pending = arrivals};
+}
+
+void publish_barriers()
+{
+    for (auto &[at, own] : per_block<mbarriers>()) own.is_published |= at == in_block(rank(), at);
 }
 
 void barrier_arrive(uint32_t bar, uint32_t expected_bytes)
@@ -69,6 +80,7 @@ void barrier_arrive(uint32_t bar, uint32_t expected_bytes)
 void barrier_complete_bytes(uint32_t bar, uint32_t bytes)
 {
     mbarrier &own = find(bar);
+    if (!own.is_published) fault("missing fence: a copy ends on an mbarrier that it cannot see");
     own.bytes -= bytes;
     own.settle(bar);
 }

@@ -18,6 +18,8 @@ uint32_t address_as_given(const void *pointer)
 #include <cute/tensor.hpp>
 
 #include <cute/atom/copy_traits_sm100.hpp>
+#include <cute/atom/copy_traits_sm75.hpp>
+#include <cute/atom/mma_traits_sm120.hpp>
 #include <cutlass/detail/sm100_blockscaled_layout.hpp>
 
 using namespace cute;
@@ -44,7 +46,7 @@ struct facts_of {
     template <bool IS_A = true, int ROWS = 128>
     static auto scales()
     {
-        using fragment = UMMA::tmem_sf_frg<Scale, BLOCK, 1, IS_A,
+        using fragment = UMMA::tmem_sf_frg<Scale, BLOCK, ROWS == 256 ? 2 : 1, IS_A,
                                            UMMA::TmemAllocMode::ScaleFactorDuplicated4by1>;
         return fragment::make(
             Shape<Shape<Int<ROWS>, Shape<Int<BLOCK>, Int<64 / BLOCK>>>, _1, _4>{});
@@ -54,16 +56,16 @@ struct facts_of {
     static uint32_t instruction_for(int k)
     {
         const uint32_t address = scales()(_, _, k / 64).data().get();
-        return UMMA::make_runtime_instr_desc_block_scaled<cutlass::float_e2m1_t,
-                                                          cutlass::float_e2m1_t, float, Scale, 128,
-                                                          WIDTH, UMMA::Major::K, UMMA::Major::K>(
-                   address, address) >>
-               32;
+        return UMMA::make_runtime_instr_desc_block_scaled < cutlass::float_e2m1_t,
+               cutlass::float_e2m1_t, float, Scale, WIDTH == 256 ? 256 : 128, WIDTH, UMMA::Major::K,
+               UMMA::Major::K > (address, address) >> 32;
     }
 
     static constexpr cutlass_facts ALL = {
         [](int width, int k) {
-            return width == 16 ? instruction_for<16>(k) : instruction_for<128>(k);
+            return width == 16    ? instruction_for<16>(k)
+                   : width == 128 ? instruction_for<128>(k)
+                                  : instruction_for<256>(k);
         },
         [](int rows, int columns, int row, int k) -> int64_t {
             using config = cutlass::detail::Sm1xxBlockScaledConfig<BLOCK>;
@@ -71,6 +73,9 @@ struct facts_of {
         },
         [](int row, int k) -> uint32_t {
             return scales().layout()(make_coord(row, k % 64), 0, k / 64);
+        },
+        [](int row, int k) -> uint32_t {
+            return scales<false, 256>().layout()(make_coord(row, k % 64), 0, k / 64);
         },
         [](int row, int k) {
             using config = cutlass::detail::Sm1xxBlockScaledConfig<BLOCK>;
@@ -114,8 +119,32 @@ uint32_t cutlass_copied_to(int row, int byte, int quarter)
 
 uint32_t cutlass_loaded_from(int thread, int value)
 {
-    using traits = Copy_Traits<SM100_TMEM_LOAD_32dp32b16x>;
+    using traits = Copy_Traits<SM100_TMEM_LOAD_16dp256b2x>;
     return traits::ValID{}(traits::DstLayout{}(thread, 32 * value)) / 8;
+}
+
+int cutlass_row_in_pair(bool of_b, int block, int row)
+{
+    using code = cutlass::float_e2m1_t;
+    using traits = MMA_Traits<SM100_MMA_MXF4_2x1SM_SS<code, code, float, cutlass::float_ue4m3_t,
+                                                      256, 48, 16, UMMA::Major::K, UMMA::Major::K>>;
+    return of_b ? traits::BLayout{}(block, row) : traits::ALayout{}(block, row);
+}
+
+int cutlass_sm120_element(cutlass_operand operand, int lane, int i)
+{
+    using code = cutlass::float_e2m1_t;
+    using traits = MMA_Traits<
+        SM120::BLOCKSCALED::SM120_16x8x64_TN_VS<code, code, float, cutlass::float_ue4m3_t, 16>>;
+    const int all[] = {traits::ALayout{}(lane, i), traits::BLayout{}(lane, i),
+                       traits::SFALayout{}(lane, i), traits::SFBLayout{}(lane, i),
+                       traits::CLayout{}(lane, i)};
+    return all[int(operand)];
+}
+
+int cutlass_matrix_byte(int lane, int i)
+{
+    return Copy_Traits<SM75_U32x4_LDSM_N>::DstLayout{}(lane, 32 * i) / 8;
 }
 
 uint32_t cutlass_to_e2m1(float value)

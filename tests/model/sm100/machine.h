@@ -1,7 +1,7 @@
 /* The parts of a Blackwell multiprocessor that the sm100 kernels use, after the PTX specification:
  * barriers in shared memory, the copy engine (TMA), and the tensor cores with their memory.
  *
- * Not modelled: clusters, and a kernel that starts before the previous one has ended. */
+ * Not modelled: a kernel that really overlaps the previous one. */
 #ifndef FP4_TESTS_MODEL_SM100_MACHINE_H
 #define FP4_TESTS_MODEL_SM100_MACHINE_H
 
@@ -15,6 +15,12 @@ namespace fp4_model::sm100
 /* The driver keeps the addresses below this. */
 constexpr uint32_t FIRST_SHARED = 1024;
 
+/* An address's top byte is its block's rank in the cluster. This is mapa. */
+constexpr uint32_t in_block(int rank, uint32_t at)
+{
+    return uint32_t(rank) << 24 | (at & 0xFFFFFF);
+}
+
 /* Checks an access, and gives the memory. */
 uint8_t *shared(uint32_t at, size_t bytes, access kind, size_t alignment);
 
@@ -27,6 +33,7 @@ constexpr uint32_t swizzled(uint32_t at)
 /* mbarrier */
 
 void barrier_init(uint32_t bar, uint32_t arrivals);
+void publish_barriers();
 void barrier_arrive(uint32_t bar, uint32_t expected_bytes = 0);
 void barrier_complete_bytes(uint32_t bar, uint32_t bytes);
 bool barrier_try(uint32_t bar, uint32_t parity);
@@ -34,45 +41,43 @@ void barrier_wait(uint32_t bar, uint32_t parity);
 
 /* cp.async.bulk */
 
-/* Rows of bytes, copied in boxes with the 128-byte swizzle. What lies outside reads as zero. */
-struct alignas(64) tensor_map {
-    const uint8_t *memory;
-    int64_t row_bytes, rows;
-    int box_bytes, box_rows;
-};
-
-/* What cuTensorMapEncodeTiled() would accept. */
-bool is_valid(const tensor_map &map);
-
-void copy_box(uint32_t to, const tensor_map &map, int x, int y, uint32_t bar);
 void copy_bytes(uint32_t to, const void *from, uint32_t bytes, uint32_t bar);
+void multicast_bytes(uint32_t to, const void *from, uint32_t bytes, uint32_t bar, uint16_t blocks);
 
 /* tcgen05 */
 
-constexpr int TENSOR_QUEUE = 0, LANES = 128, COLUMNS = 512;
+/* Each block's tensor cores have the queue of its rank. */
+constexpr int LANES = 128, COLUMNS = 512;
 
 struct product {
-    int block; /* of K that shares a scale: .block16 or .block32 */
+    bool paired; /* .cta_group::2 */
+    int block;   /* of K that shares a scale: .block16 or .block32 */
     uint32_t sums;
     uint64_t a, b;
     uint32_t instruction, a_scales, b_scales;
     bool add;
 };
 
-void tensor_alloc(uint32_t result, uint32_t columns);
-void tensor_free(uint32_t tensor, uint32_t columns);
+void tensor_alloc(bool paired, uint32_t result, uint32_t columns);
+void tensor_free(bool paired, uint32_t tensor, uint32_t columns);
 void fence_before_sync();
 void fence_after_sync();
-void copy_atom(uint32_t tensor, uint64_t descriptor); /* .32x128b.warpx4 */
+void copy_atom(bool paired, uint32_t tensor, uint64_t descriptor); /* .32x128b.warpx4 */
 void mma(const product &what);
-void commit(uint32_t bar);
-void tensor_load(uint32_t tensor, int columns, float *values); /* .32x32b, and its wait */
+void commit(bool paired, uint32_t bar, uint16_t blocks);
+void tensor_load(uint32_t tensor, float values[8]); /* .16x256b.x2, and its wait */
 
 /* Faults if this thread has read tensor memory since its last fence_before_sync(). */
 void require_fenced_loads();
 
 /* Where a descriptor puts a byte of a row, in shared memory. */
 uint32_t operand_address(uint64_t descriptor, int row, int byte);
+
+/* Which block of a pair has a row of b, and as which of its rows. */
+constexpr std::array<int, 2> place_in_pair(int row, int rows)
+{
+    return {row / (rows / 2), row % (rows / 2)};
+}
 
 /* Where a product finds a row's scale, as a lane of each quarter, a column and a byte. */
 struct scale_place {
@@ -83,6 +88,13 @@ constexpr scale_place place_of_scale(uint32_t first_column, int first_byte, int 
 {
     return {row % 32, int(first_column) + row / 32, first_byte + block};
 }
+
+/* The value of a code, and of a scale. */
+float from_e2m1(uint32_t code);
+double from_scale(bool e8m0, uint32_t byte);
+
+/* The specification leaves the rounding of sums open. This is the worse way: toward zero. */
+float truncated(double sum);
 
 /* cvt.rn.satfinite.e2m1x2.f32, for one value. */
 uint32_t to_e2m1(float value);

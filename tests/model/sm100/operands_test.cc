@@ -1,6 +1,5 @@
 /* The quantizer's bytes, operands that come quantized, and which devices and problems fit. */
-#include "kernels/gpu/runtime.h"
-#include "kernels/sm100/layout.h"
+#include "kernels/sm100/libraries/row.h"
 #include "tests/model/sm100/support.h"
 extern "C" {
 #include "quant/reference.h"
@@ -37,7 +36,7 @@ void append_expected(bytes &all, fp4_format format, const fp4_extent &matrix, co
 /* A row that only quantizes, as the libraries' rows do. */
 void plan_row_major(fp4_queue *, const fp4_problem *problem, fp4_plan *plan)
 {
-    fp4_sm100_layout layout = fp4_sm100_lay_out(problem, FP4_SM100_ROW_MAJOR);
+    fp4_sm100_layout layout = fp4_sm100_lay_out(problem);
     *fp4_sm100_new_state<fp4_sm100_lists>(plan) = fp4_sm100_start_plan(&layout, 0, plan);
     fp4_sm100_layout_free(&layout);
 }
@@ -95,7 +94,7 @@ std::string chosen(int major, int minor, size_t shared_bytes, const fp4_case &sp
 
 } // namespace
 
-Test(quantizer, writes_the_reference_bytes_and_all_padding)
+Test(quantizer, writes_the_reference_bytes_and_all_padding_for_the_libraries)
 {
     for (int data = FP4_DATA_GAUSSIAN; data <= FP4_DATA_TENSORS_APART; data++)
         for (const fp4_format format : {FP4_NVFP4, FP4_MXFP4}) {
@@ -124,7 +123,7 @@ Test(quantizer, takes_operands_that_other_recipes_have_converted)
 }
 
 /* As a timed run does, to keep them out of the cache. */
-Test(tensor_maps, follow_the_weights_to_another_copy)
+Test(plan, follows_the_weights_to_another_copy)
 {
     open_device device;
     open_case data(device, {.group_count = 4, .shapes = MIXED_K}, FP4_RULE_NV);
@@ -147,8 +146,9 @@ Test(choice, goes_by_capability_and_shared_memory)
     cr_expect(chosen(10, 0, 232448, spec) == "sm100_mxfp4");
     cr_expect(chosen(10, 3, 232448, spec) == "sm100_mxfp4");
     cr_expect(chosen(10, 0, 101376, spec) == "gpu_mma");
-    cr_expect(chosen(12, 0, 101376, spec) == "gpu_mma");
-    cr_expect(chosen(12, 0, 232448, spec) == "gpu_mma");
+    cr_expect(chosen(11, 0, 232448, spec) == "sm100_mxfp4");
+    cr_expect(chosen(12, 0, 101376, spec) == "sm120_mxfp4");
+    cr_expect(chosen(12, 1, 101376, spec) == "sm120_mxfp4");
     cr_expect(chosen(9, 0, 232448, spec) == "gpu_mma");
 }
 

@@ -5,7 +5,9 @@
 #include <criterion/criterion.h>
 
 #include "kernels/sm100/kernels.h"
+#include "kernels/sm120/kernels.h"
 #include "tests/model/core/conformance.h"
+#include "tests/model/sm100/chips.h"
 extern "C" {
 #include "kernels/check/instance.h"
 #include "kernels/device.h"
@@ -14,6 +16,29 @@ extern "C" {
 inline fp4_error err;
 
 #define REQUIRE_OK(call) cr_assert((call) == FP4_OK, "%s", err.text)
+
+/* One block goes round all of its rings several times. */
+constexpr fp4_shape LONG_RUN[] = {{20, 1100, 1500}, {9, 140, 300}};
+inline const fp4_case long_run = {
+    .name = "a long run", .group_count = 2, .shapes = LONG_RUN, .output_type = FP4_FP32};
+
+/* Variants of our kernels: 16 tokens wide, and the last with 256. */
+constexpr int SINGLE = 0, SPLIT = 6, SPLIT_PAIR = 12, PAIR = 18, TWO_PAIRS = 28, LAST_VARIANT = 37;
+
+/* The row, with one variant in place of its own choice. */
+template <const fp4_kernel &ROW>
+const fp4_kernel *with_variant(int variant)
+{
+    static int wanted;
+    static fp4_kernel row;
+    wanted = variant;
+    row = ROW;
+    row.plan = [](fp4_queue *queue, const fp4_problem *problem, fp4_plan *plan) {
+        plan->variant = wanted;
+        ROW.plan(queue, problem, plan);
+    };
+    return &row;
+}
 
 /* The first device of a back end, or of the model. */
 struct open_device : fp4_device {

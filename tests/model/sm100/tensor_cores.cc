@@ -13,7 +13,7 @@ namespace fp4_model::sm100
 namespace
 {
 
-constexpr int K = 64, PIECE = 16, MOST_BLOCKS = 4;
+constexpr int K = 64, PIECE = 16, MOST_SCALES = 4;
 constexpr std::array<float, 16> E2M1 = {0,     0.5,  1,  1.5,  2,  3,  4,  6,
                                         -0.0f, -0.5, -1, -1.5, -2, -3, -4, -6};
 
@@ -27,37 +27,30 @@ struct instruction {
     int n, a_byte, b_byte;
     bool e8m0;
 
-    instruction(uint32_t bits, int block)
+    instruction(uint32_t bits, int block, bool paired)
         : n(int(field(bits, 17, 22)) * 8), a_byte(int(field(bits, 29, 30))),
           b_byte(int(field(bits, 4, 5))), e8m0(field(bits, 23, 23))
     {
         constexpr uint32_t RESERVED_OR_UNMODELLED = 0x8701F04F; /* sparse, negated, K of 96 */
         const int blocks = K / block;
         if (bits & RESERVED_OR_UNMODELLED || field(bits, 7, 9) != 1 || field(bits, 10, 11) != 1 ||
-            field(bits, 27, 28) != 1 || n < 8 || n > 256 || a_byte % blocks || b_byte % blocks ||
-            (block == 32 && !e8m0))
+            field(bits, 27, 28) != (paired ? 2 : 1) || n < 8 || (paired && n % 16) || n > 256 ||
+            a_byte % blocks || b_byte % blocks || (block == 32 && !e8m0))
             fault("a bad instruction descriptor: %#x", bits);
-    }
-
-    double scale(uint32_t byte) const
-    {
-        if (e8m0) return byte == 0xFF ? NAN : std::bit_cast<double>(uint64_t{byte + 896} << 52);
-        const uint32_t exponent = field(byte, 3, 6), fraction = field(byte, 0, 2);
-        if (field(byte, 0, 6) == 0x7F) return NAN;
-        return exponent ? double((8 + fraction) << exponent) / 1024 : fraction / 512.0;
     }
 };
 
-const uint8_t *read_piece(uint64_t descriptor, int row, int byte)
+const uint8_t *read_piece(int block, uint64_t descriptor, int row, int byte)
 {
-    return shared(operand_address(descriptor, row, byte), PIECE, access::read, PIECE);
+    return shared(in_block(block, operand_address(descriptor, row, byte)), PIECE, access::read,
+                  PIECE);
 }
 
 /* Value k of the row goes to values[k * stride]. */
-void read_row(uint64_t descriptor, int row, float *values, ptrdiff_t stride)
+void read_row(int block, uint64_t descriptor, int row, float *values, ptrdiff_t stride)
 {
     for (int byte = 0; byte < K / 2; byte += PIECE) {
-        const uint8_t *piece = read_piece(descriptor, row, byte);
+        const uint8_t *piece = read_piece(block, descriptor, row, byte);
         for (int i = 0; i < PIECE; i++, values += 2 * stride) {
             values[0] = E2M1[piece[i] & 15];
             values[stride] = E2M1[piece[i] >> 4];
@@ -66,39 +59,32 @@ void read_row(uint64_t descriptor, int row, float *values, ptrdiff_t stride)
 }
 
 /* All four quarters hold the same scales, since only copy_atom() writes any. */
-std::array<double, MOST_BLOCKS> read_scales(const instruction &how, uint32_t first_column,
-                                            int first_byte, int row, int blocks)
+std::array<double, MOST_SCALES> read_scales(int block, bool e8m0, scale_place first, int count)
 {
-    const scale_place first = place_of_scale(first_column, first_byte, row, 0);
-    const uint32_t word = read_column(first.column, content::scales)[first.lane];
-    std::array<double, MOST_BLOCKS> scales = {};
-    for (int block = 0; block < blocks; block++)
-        scales[block] =
-            how.scale(word >> 8 * place_of_scale(first_column, first_byte, row, block).byte & 0xFF);
+    const uint32_t word = read_column(block, first.column, content::scales)[first.lane];
+    std::array<double, MOST_SCALES> scales = {};
+    for (int i = 0; i < count; i++)
+        scales[i] = from_scale(e8m0, word >> 8 * (first.byte + i) & 0xFF);
     return scales;
-}
-
-/* The specification leaves the rounding open. This is the worse way: toward zero. */
-uint32_t truncated(double sum)
-{
-    const auto nearest = float(sum);
-    return std::bit_cast<uint32_t>(nearest) - (std::abs(nearest) > std::abs(sum));
 }
 
 struct a_operand {
     float values[K][LANES];
-    double scales[MOST_BLOCKS][LANES];
+    double scales[MOST_SCALES][LANES];
 };
 
-void multiply_column(const product &what, const instruction &how, const a_operand &a, int n)
+void multiply_column(int rank, const product &what, const instruction &how, const a_operand &a,
+                     int n)
 {
     const int blocks = K / what.block;
-    const auto scales = read_scales(how, what.b_scales, how.b_byte, n, blocks);
+    const auto scales =
+        read_scales(rank, how.e8m0, place_of_scale(what.b_scales, how.b_byte, n, 0), blocks);
+    const auto [half, row] = place_in_pair(n, how.n);
     float b[K];
     double sums[LANES] = {};
-    read_row(what.b, n, b, 1);
+    read_row(what.paired ? rank / 2 * 2 + half : rank, what.b, what.paired ? row : n, b, 1);
     if (what.add) {
-        const column &before = read_column(what.sums + n, content::sums);
+        const column &before = read_column(rank, what.sums + n, content::sums);
         for (int m = 0; m < LANES; m++) sums[m] = std::bit_cast<float>(before[m]);
     }
     for (int block = 0; block < blocks; block++) {
@@ -108,21 +94,23 @@ void multiply_column(const product &what, const instruction &how, const a_operan
             for (int m = 0; m < LANES; m++) exact[m] += a.values[k][m] * b[k];
         for (int m = 0; m < LANES; m++) sums[m] += exact[m] * a.scales[block][m] * scales[block];
     }
-    column &after = write_column(what.sums + n, content::sums);
-    for (int m = 0; m < LANES; m++) after[m] = truncated(sums[m]);
+    column &after = write_column(rank, what.sums + n, content::sums);
+    for (int m = 0; m < LANES; m++) after[m] = std::bit_cast<uint32_t>(truncated(sums[m]));
 }
 
-void multiply(const product &what)
+/* One block's 128 rows. */
+void multiply(int rank, const product &what)
 {
-    const instruction how(what.instruction, what.block);
+    const instruction how(what.instruction, what.block, what.paired);
     if (what.a_scales % 2 || what.b_scales % 2) fault("misaligned: scales at an odd column");
     a_operand a;
     for (int m = 0; m < LANES; m++) {
-        const auto scales = read_scales(how, what.a_scales, how.a_byte, m, K / what.block);
-        for (int block = 0; block < MOST_BLOCKS; block++) a.scales[block][m] = scales[block];
-        read_row(what.a, m, &a.values[0][m], LANES);
+        const auto scales = read_scales(
+            rank, how.e8m0, place_of_scale(what.a_scales, how.a_byte, m, 0), K / what.block);
+        for (int block = 0; block < MOST_SCALES; block++) a.scales[block][m] = scales[block];
+        read_row(rank, what.a, m, &a.values[0][m], LANES);
     }
-    for (int n = 0; n < how.n; n++) multiply_column(what, how, a, n);
+    for (int n = 0; n < how.n; n++) multiply_column(rank, what, how, a, n);
 }
 
 } // namespace
@@ -142,13 +130,13 @@ uint32_t operand_address(uint64_t descriptor, int row, int byte)
     return swizzled(group + row % 8 * 128 + byte);
 }
 
-void copy_atom(uint32_t tensor, uint64_t descriptor)
+void copy_atom(bool paired, uint32_t tensor, uint64_t descriptor)
 {
-    issue([=] {
+    issue(paired, [=](int block) {
         for (int word = 0; word < PIECE / 4; word++) {
-            column &to = write_column(tensor + word, content::scales);
+            column &to = write_column(block, tensor + word, content::scales);
             for (int row = 0; row < 32; row++)
-                memcpy(&to[row], read_piece(descriptor, row, 0) + ptrdiff_t{4} * word, 4);
+                memcpy(&to[row], read_piece(block, descriptor, row, 0) + ptrdiff_t{4} * word, 4);
             for (int lane = 32; lane < LANES; lane++) to[lane] = to[lane % 32];
         }
     });
@@ -156,7 +144,27 @@ void copy_atom(uint32_t tensor, uint64_t descriptor)
 
 void mma(const product &what)
 {
-    issue([what] { multiply(what); });
+    issue(what.paired, [what](int block) { multiply(block, what); });
+}
+
+float from_e2m1(uint32_t code)
+{
+    return E2M1[code & 15];
+}
+
+double from_scale(bool e8m0, uint32_t byte)
+{
+    if (e8m0) return byte == 0xFF ? NAN : std::bit_cast<double>(uint64_t{byte + 896} << 52);
+    const uint32_t exponent = field(byte, 3, 6), fraction = field(byte, 0, 2);
+    if (field(byte, 0, 6) == 0x7F) return NAN;
+    return exponent ? double((8 + fraction) << exponent) / 1024 : fraction / 512.0;
+}
+
+float truncated(double sum)
+{
+    const auto nearest = float(sum);
+    return std::bit_cast<float>(std::bit_cast<uint32_t>(nearest) -
+                                (std::abs(nearest) > std::abs(sum)));
 }
 
 uint32_t to_e2m1(float value)

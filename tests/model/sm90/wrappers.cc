@@ -101,6 +101,7 @@ fp4_reading fp4_gpu_sense(const fp4_device *) { return {NAN, NAN, NAN}; }
 
 uint8_t *fp4_shared_memory() { return fp4_model::dynamic_shared(); }
 void fp4_mbar_init(uint32_t bar, uint32_t arrivals) { barrier_init(bar, arrivals); }
+void fp4_mbar_publish() { publish_barriers(); }
 void fp4_mbar_wait(uint32_t bar, uint32_t parity) { barrier_wait(bar, parity); }
 void fp4_mbar_expect(uint32_t bar, uint32_t bytes) { barrier_arrive(bar, bytes); }
 uint4 fp4_shared_load16(uint32_t at) { return load<uint4>(at); }

@@ -15,6 +15,7 @@ uint8_t *fp4_shared_memory();
 uint32_t fp4_shared_address(const void *shared);
 
 void fp4_mbar_init(uint32_t bar, uint32_t arrivals);
+void fp4_mbar_publish();
 void fp4_mbar_wait(uint32_t bar, uint32_t parity);
 void fp4_mbar_expect(uint32_t bar, uint32_t bytes);
 void fp4_mbar_arrive_if(bool chosen, uint32_t bar);
@@ -114,7 +115,6 @@ inline float fp4_fast_sigmoid(float x)
 }
 
 /* These order or place what the model does at once. */
-inline void fp4_mbar_publish() {}
 inline uint64_t fp4_l2_policy(bool)
 {
     return 0;
