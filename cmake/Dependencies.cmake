@@ -1,6 +1,8 @@
 find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(MPI REQUIRED COMPONENTS C)
+# Without this, FindHDF5 fails on Debian's libhdf5_serial, over a target that is not used here.
+set(HDF5_C_LIBRARY unused)
 find_package(HDF5 1.10.5 REQUIRED COMPONENTS C)
 find_package(PkgConfig)
 

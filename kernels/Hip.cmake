@@ -9,11 +9,14 @@ target_link_libraries(fp4_gfx950_plan PUBLIC fp4_quant)
 if(FP4_HIP AND NOT CMAKE_HIP_COMPILER)
   find_program(FP4_HIPCONFIG hipconfig)
   cmake_path(GET FP4_HIPCONFIG PARENT_PATH rocm_programs)
-  find_path(FP4_ROCM lib/cmake/hip-lang/hip-lang-config.cmake
+  find_path(FP4_ROCM include/hip/hip_runtime.h
     PATHS ENV ROCM_PATH ${rocm_programs}/.. /opt/rocm NO_DEFAULT_PATH)
   if(FP4_ROCM)
+    # Debian keeps its clang elsewhere.
+    execute_process(COMMAND ${FP4_ROCM}/bin/hipconfig --hipclangpath
+      OUTPUT_VARIABLE clang_programs OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
     find_program(CMAKE_HIP_COMPILER clang++
-      PATHS ${FP4_ROCM}/llvm/bin ${FP4_ROCM}/lib/llvm/bin NO_DEFAULT_PATH)
+      PATHS ${FP4_ROCM}/llvm/bin ${FP4_ROCM}/lib/llvm/bin ${clang_programs} NO_DEFAULT_PATH)
     set(CMAKE_HIP_COMPILER_ROCM_ROOT ${FP4_ROCM} CACHE PATH "The ROCm that is built against")
   endif()
 endif()
@@ -27,9 +30,6 @@ endif()
 # enable_language() would end the whole configuration over a ROCm that cannot compile.
 if(NOT CMAKE_HIP_ARCHITECTURES)
   separate_arguments(hip_flags UNIX_COMMAND "${CMAKE_HIP_FLAGS}")
-  if(FP4_ROCM)
-    list(PREPEND hip_flags --rocm-path=${FP4_ROCM})
-  endif()
   foreach(target gfx90a gfx942 gfx950)
     execute_process(COMMAND ${CMAKE_HIP_COMPILER} -x hip -std=c++20 --offload-arch=${target}
       --cuda-device-only -fsyntax-only ${hip_flags} -I${PROJECT_SOURCE_DIR} gfx950/pack.cu

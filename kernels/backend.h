@@ -116,12 +116,6 @@ static inline const int32_t *fp4_gathered_rows(const fp4_call *call)
     return call->gathers ? call->groups.rows.row_tokens : NULL;
 }
 
-/* For a kernel with fixed sizes. Its flags come from the scan, which MXFP4 could else skip. */
-static inline void fp4_scan_only_if_needed(fp4_call *call)
-{
-    call->skips_scan = !call->flags && call->inputs.format == FP4_MXFP4;
-}
-
 /* One way to do a problem: a row of a back end's table. */
 typedef struct {
     const char *name;

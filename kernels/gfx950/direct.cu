@@ -1,6 +1,6 @@
-/* gfx950_direct: the product for few tokens, whose time is that of reading the weights.
+/* The direct path: the product for up to some hundreds of tokens, in one launch.
  *
- * Tile      16 or 32 tokens by 32 or 64 packed weight rows.
+ * Tile      16 or 32 tokens by 32 to 128 packed weight rows.
  * Waves     up to 8. Each has the whole tile, and they take the chunks of K in turn.
  * Weights   go from memory straight to the matrix core's registers. A wave's loads return in
  *           order, so it cannot fetch ahead of its input; the other waves hide the wait.
@@ -34,22 +34,27 @@ FP4_DEVICE void load_weights(packed_tile (&to)[PACKED_TILES], const uint8_t *pac
     }
 }
 
-template <int ROW_BLOCKS, int PACKED_TILES>
+template <bool NATIVE, int ROW_BLOCKS, int PACKED_TILES>
 FP4_DEVICE void sum_own_chunks(const arguments &args, const tile &at, int own, int waves,
-                               wave_sums<ROW_BLOCKS, 2 * PACKED_TILES> &sums)
+                               wave_sums<NATIVE, ROW_BLOCKS, 2 * PACKED_TILES> &sums)
 {
-    const fp4_slice inputs = args.source.inputs_of(at.group);
+    const fp4_slice given = args.source.inputs_of(at.group), inputs = per_lane(given);
+    const int plain = plain_chunks(given.matrix);
+    int64_t rows[ROW_BLOCKS];
+#pragma unroll
+    for (int i = 0; i < ROW_BLOCKS; i++)
+        rows[i] = own_row(inputs, at.token + int64_t{i} * FP4_ROW_BLOCK_ROWS);
+    uint32_t amax = 0;
     for (int64_t chunk = at.first_chunk + own; chunk < at.end_chunk; chunk += waves) {
         packed_tile weights[PACKED_TILES];
         load_weights(weights, args.weights, at, chunk);
         packed_tile tokens = {};
-#pragma unroll
-        for (int row_block = 0; row_block < ROW_BLOCKS; row_block++)
-            read_row_block(tokens, row_block, inputs, at.token + row_block * FP4_ROW_BLOCK_ROWS,
-                           chunk);
+        read_row_blocks<NATIVE>(tokens, inputs, at.token, rows, chunk, chunk < plain);
+        amax = max(amax, tokens.amax);
 #pragma unroll
         for (int j = 0; j < PACKED_TILES; j++) sums.add(0, j, tokens, weights[j]);
     }
+    fp4_raise(args.source.flags, flags_of<NATIVE>(amax));
 }
 
 /* Leaves the block's total in wave 0. */
@@ -64,28 +69,33 @@ FP4_DEVICE void join_waves(int own, int waves, Sums &sums)
         sums.for_each([&](fp4_f32x4 &sum, int i) { sum += others[w - 1][i][lane()]; });
 }
 
-template <int TOKENS, int ROWS>
+template <bool NATIVE, int TOKENS, int ROWS>
 __global__ __launch_bounds__(FP4_GFX950_MOST_THREADS) void direct(const arguments args)
 {
-    if constexpr (!IS_TARGET) return;
     constexpr int ROW_BLOCKS = TOKENS / FP4_ROW_BLOCK_ROWS,
                   PACKED_TILES = ROWS / FP4_PACKED_TILE_ROWS;
     static_assert(ROW_BLOCKS <= 2, "the tokens are one packed_tile");
-    const tile at = find_tile<TOKENS, ROWS>(args);
-    const int own = wave(), waves = int(blockDim.x / FP4_WAVE);
-    wave_sums<ROW_BLOCKS, 2 *PACKED_TILES> sums = {};
-    sum_own_chunks<ROW_BLOCKS, PACKED_TILES>(args, at, own, waves, sums);
-    join_waves(own, waves, sums);
-    if (own == 0 && join_parts(args, blockIdx.x, sums))
-        store_sums(args, at.group, at.token, at.packed_tile, sums);
+    if constexpr (IS_TARGET<NATIVE>) {
+        tile at = find_tile<TOKENS, ROWS>(args.source);
+        if (!at.exists) return;
+        at.group.keep_per_lane();
+        const int own = wave(), waves = int(blockDim.x / FP4_WAVE);
+        wave_sums<NATIVE, ROW_BLOCKS, 2 *PACKED_TILES> sums = {};
+        sum_own_chunks<NATIVE, ROW_BLOCKS, PACKED_TILES>(args, at, own, waves, sums);
+        join_waves(own, waves, sums);
+        if (own == 0 && join_parts(args, blockIdx.x, sums))
+            store_sums(args, at.group, at.token, at.packed_tile, sums);
+    }
 }
 
 } // namespace
 
-product_kernel direct_kernel(int tile)
+product_kernel direct_kernel(bool native, int tile)
 {
-#define KERNEL(tokens, rows, ...) direct<tokens, rows>,
-    const product_kernel kernels[] = {FP4_GFX950_DIRECT_TILES(KERNEL)};
+#define SMALL(tokens, rows, ...) native ? direct<true, tokens, rows> : direct<false, tokens, rows>,
+#define LARGE(tokens, rows, ...) native ? direct<true, tokens, rows> : nullptr,
+    const product_kernel kernels[] = {FP4_GFX950_SMALL_DIRECT_TILES(SMALL)
+                                          FP4_GFX950_LARGE_DIRECT_TILES(LARGE)};
     return kernels[tile];
 }
 

@@ -1,4 +1,5 @@
-/* From a wave's sums to the output: the parts of K are added, gated, rounded once and stored. */
+/* From a wave's sums to the output: the parts of K are added, biased, gated, rounded once and
+ * stored. */
 #ifndef FP4_KERNELS_GFX950_EPILOGUE_H
 #define FP4_KERNELS_GFX950_EPILOGUE_H
 
@@ -38,7 +39,9 @@ FP4_DEVICE uint32_t narrow_pair(fp4_type type, float low, float high)
 /* Stores the first `count` of four neighbours, at element `at`; count may lie outside 0 to 4. */
 FP4_DEVICE void store_four(const arguments &args, int64_t at, int64_t count, fp4_f32x4 values)
 {
-    const bool whole = count >= 4 && at % 4 == 0;
+    const bool whole =
+        count >= 4 &&
+        (at + reinterpret_cast<uintptr_t>(args.output) / fp4_type_size(args.output_type)) % 4 == 0;
     if (args.output_type == FP4_FP32) {
         float *to = static_cast<float *>(args.output) + at;
         if (whole) *reinterpret_cast<fp4_f32x4 *>(to) = values;
@@ -56,28 +59,45 @@ FP4_DEVICE void store_four(const arguments &args, int64_t at, int64_t count, fp4
         if (!whole && i < count) to[i] = uint16_t(pairs[i / 2] >> i % 2 * 16);
 }
 
-/* The sums are for the tokens from `token` and the weights' packed tiles from `packed_tile`. The
- * matrix core has applied whole scales, so no factor is left over. */
-template <int TOKEN_ROW_BLOCKS, int WEIGHT_ROW_BLOCKS>
-FP4_DEVICE void store_sums(const arguments &args, const fp4_gfx950_group &group, int64_t token,
-                           int64_t packed_tile,
-                           const wave_sums<TOKEN_ROW_BLOCKS, WEIGHT_ROW_BLOCKS> &sums)
+/* Of four neighbouring columns on one side; those past the end repeat the last. */
+FP4_DEVICE fp4_f32x4 biases_from(const arguments &args, const placed_group &group, int side,
+                                 int64_t column)
 {
-    const bool dual = args.sides == 2;
+    fp4_f32x4 biases = {};
+    if (!args.biases) return biases;
+    const int index = fp4_weight_index(args.source.groups.count, group.index, side);
+    const float *own = args.biases + (index ? args.weight_extents[index].first_row : 0);
 #pragma unroll
-    for (int i = 0; i < TOKEN_ROW_BLOCKS; i++) {
-        const int64_t row = token + i * FP4_ROW_BLOCK_ROWS + lane() % FP4_ROW_BLOCK_ROWS;
-        if (row >= group.m) return;
+    for (int e = 0; e < 4; e++) biases[e] = own[fp4_min(column + e, group.n - 1)];
+    return biases;
+}
+
+/* The sums are for the tokens from `token` and the weights' packed tiles from `packed_tile`. Whole
+ * scales have been applied, so no factor is left over. */
+template <bool NATIVE, int TOKEN_ROW_BLOCKS, int WEIGHT_ROW_BLOCKS>
+FP4_DEVICE void store_sums(const arguments &args, const placed_group &group, int64_t token,
+                           int64_t packed_tile,
+                           const wave_sums<NATIVE, TOKEN_ROW_BLOCKS, WEIGHT_ROW_BLOCKS> &sums)
+{
+    const bool dual = args.source.sides == 2;
+    const int64_t stride = fp4_output_stride(&args.source.groups, &group);
 #pragma unroll
-        for (int j = 0; j < WEIGHT_ROW_BLOCKS; j++) {
-            if (dual && j % 2) continue;
-            const int64_t row_block = (2 * packed_tile + j) >> int{dual};
-            const int64_t column = row_block * FP4_ROW_BLOCK_ROWS + lane() / FP4_ROW_BLOCK_ROWS * 4;
-            fp4_f32x4 values = sums.at[i][j];
+    for (int j = 0; j < WEIGHT_ROW_BLOCKS; j++) {
+        if (dual && j % 2) continue;
+        const int64_t row_block = (2 * packed_tile + j) >> int{dual};
+        const int64_t column = row_block * FP4_ROW_BLOCK_ROWS + lane() / FP4_ROW_BLOCK_ROWS * 4;
+        const fp4_f32x4 biases[2] = {biases_from(args, group, 0, column),
+                                     biases_from(args, group, dual, column)};
+#pragma unroll
+        for (int i = 0; i < TOKEN_ROW_BLOCKS; i++) {
+            const int64_t row = token + i * FP4_ROW_BLOCK_ROWS + lane() % FP4_ROW_BLOCK_ROWS;
+            if (row >= group.m) break;
+            fp4_f32x4 values = sums.at[i][j] + biases[0];
+            const fp4_f32x4 up = sums.at[i][j | 1] + biases[1];
 #pragma unroll
             for (int e = 0; e < 4; e++)
-                if (dual) values[e] = fp4_gated(args.activation, values[e], sums.at[i][j | 1][e]);
-            store_four(args, group.output + row * group.n + column, group.n - column, values);
+                if (dual) values[e] = fp4_gated(args.activation, values[e], up[e]);
+            store_four(args, group.output + row * stride + column, group.n - column, values);
         }
     }
 }

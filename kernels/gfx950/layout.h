@@ -11,7 +11,7 @@
 #ifndef FP4_KERNELS_GFX950_LAYOUT_H
 #define FP4_KERNELS_GFX950_LAYOUT_H
 
-#include "quant/number.h"
+#include "kernels/problem.h"
 
 enum {
     FP4_WAVE = 64,
@@ -21,6 +21,7 @@ enum {
     FP4_FRAGMENT_BYTES = 1024,
     FP4_PACKED_TILE_CODE_BYTES = 4 * FP4_FRAGMENT_BYTES,
     FP4_PACKED_TILE_SCALE_BYTES = 4 * FP4_WAVE,
+    FP4_PACKED_TILE_BYTES = FP4_PACKED_TILE_CODE_BYTES + FP4_PACKED_TILE_SCALE_BYTES,
 };
 
 typedef struct {
@@ -30,8 +31,28 @@ typedef struct {
 
 FP4_HOST_DEVICE int64_t fp4_packed_bytes(fp4_packed matrix)
 {
-    return matrix.packed_tiles * matrix.chunks *
-           (FP4_PACKED_TILE_CODE_BYTES + FP4_PACKED_TILE_SCALE_BYTES);
+    return matrix.packed_tiles * matrix.chunks * FP4_PACKED_TILE_BYTES;
+}
+
+FP4_HOST_DEVICE fp4_packed fp4_packed_input(int64_t start, const fp4_group *group)
+{
+    const fp4_packed packed = {start, fp4_ceil_div(group->m, FP4_PACKED_TILE_ROWS),
+                               fp4_ceil_div(group->k, FP4_CHUNK_K)};
+    return packed;
+}
+
+FP4_HOST_DEVICE fp4_packed fp4_packed_sides(int64_t start, const fp4_group *group, int sides)
+{
+    const fp4_packed packed = {start, (fp4_ceil_div(group->n, FP4_ROW_BLOCK_ROWS) * sides + 1) / 2,
+                               fp4_ceil_div(group->k, FP4_CHUNK_K)};
+    return packed;
+}
+
+/* Room for `rows` of one input in so many groups, however they are shared out. */
+FP4_HOST_DEVICE int64_t fp4_shared_input_bytes(int64_t rows, int groups, int64_t k)
+{
+    return (rows / FP4_PACKED_TILE_ROWS + groups) * fp4_ceil_div(k, FP4_CHUNK_K) *
+           FP4_PACKED_TILE_BYTES;
 }
 
 FP4_HOST_DEVICE int64_t fp4_fragment_at(fp4_packed matrix, int64_t row_block, int64_t chunk,

@@ -1,4 +1,4 @@
-/* gfx950_lds: the product for many tokens. Both operands are packed beforehand.
+/* The LDS path: the product for many tokens. Both operands are packed beforehand.
  *
  * Tile      64, 128 or 256 tokens by as many packed weight rows, one chunk of K at a time.
  * Waves     2 by 2, or 2 by 4 in the largest tile. All of them copy, and all multiply.
@@ -21,14 +21,15 @@ struct staged_packed_tile {
     uint32_t scales[FP4_WAVE];
 
     /* A packed tile past the matrix's end repeats its last. */
+    template <bool NATIVE>
     FP4_DEVICE void start(const uint8_t *packed, fp4_packed from, int64_t wanted, int64_t chunk)
     {
         const int64_t down = fp4_min(wanted, from.packed_tiles - 1);
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            start_copy(codes[i / 2][i % 2],
-                       reinterpret_cast<const fp4_u32x4 *>(
-                           packed + fp4_fragment_at(from, 2 * down + i / 2, chunk, i % 2)));
+            start_copy<NATIVE>(codes[i / 2][i % 2],
+                               reinterpret_cast<const fp4_u32x4 *>(
+                                   packed + fp4_fragment_at(from, 2 * down + i / 2, chunk, i % 2)));
         start_copy(scales, reinterpret_cast<const uint32_t *>(
                                packed + fp4_packed_tile_scales_at(from, down, chunk)));
     }
@@ -40,19 +41,20 @@ struct staged_packed_tile {
     }
 };
 
-template <int TOKENS, int ROWS, int WAVES_DOWN, int WAVES_ACROSS>
+template <bool NATIVE, int TOKENS, int ROWS, int WAVES_DOWN, int WAVES_ACROSS>
 struct tiling {
+    static constexpr bool HAS_CODE = IS_TARGET<NATIVE>;
     static constexpr int WAVES = WAVES_DOWN * WAVES_ACROSS, THREADS = WAVES * FP4_WAVE;
     static constexpr int INPUTS = TOKENS / FP4_PACKED_TILE_ROWS,
                          PACKED_TILES = INPUTS + ROWS / FP4_PACKED_TILE_ROWS;
     static constexpr int DOWN = INPUTS / WAVES_DOWN,
                          ACROSS = (PACKED_TILES - INPUTS) / WAVES_ACROSS;
     using stage = staged_packed_tile[PACKED_TILES]; /* the inputs', and then the weights' */
-    using own_sums = wave_sums<2 * DOWN, 2 * ACROSS>;
-    static_assert(PACKED_TILES % WAVES == 0 && 2 * sizeof(stage) <= 160 << 10);
+    using own_sums = wave_sums<NATIVE, 2 * DOWN, 2 * ACROSS>;
+    static_assert(PACKED_TILES % WAVES == 0 && 2 * sizeof(stage) <= (NATIVE ? 160 : 64) << 10);
 
     const arguments &args;
-    const tile at = find_tile<TOKENS, ROWS>(args);
+    const tile at = find_tile<TOKENS, ROWS>(args.source);
     const int own = wave(), down = own / WAVES_ACROSS * DOWN, across = own % WAVES_ACROSS * ACROSS;
     const int64_t token = at.token + down * FP4_PACKED_TILE_ROWS,
                   first_packed_tile = at.packed_tile + across;
@@ -65,10 +67,10 @@ struct tiling {
         for (int i = 0; i < PACKED_TILES / WAVES; i++) {
             const int b = i * WAVES + own;
             const bool is_input = b < INPUTS;
-            to[b].start(is_input ? args.inputs : args.weights,
-                        is_input ? at.group.inputs : at.group.weights,
-                        b + (is_input ? at.token / FP4_PACKED_TILE_ROWS : at.packed_tile - INPUTS),
-                        chunk);
+            to[b].template start<NATIVE>(
+                is_input ? args.inputs : args.weights,
+                is_input ? at.group.inputs : at.group.weights,
+                b + (is_input ? at.token / FP4_PACKED_TILE_ROWS : at.packed_tile - INPUTS), chunk);
         }
     }
 
@@ -94,10 +96,11 @@ struct tiling {
 template <class Tiling>
 __global__ __launch_bounds__(Tiling::THREADS) void through_lds(const arguments args)
 {
-    if constexpr (IS_TARGET) {
+    if constexpr (Tiling::HAS_CODE) {
         /* Apart, or the compiler would make reads of one wait for the copies to the other. */
         __shared__ typename Tiling::stage even, odd;
         const Tiling block = {args};
+        if (!block.at.exists) return;
         typename Tiling::own_sums sums = {};
         block.start(even, block.at.first_chunk);
         for (int64_t chunk = block.at.first_chunk; chunk < block.at.end_chunk; chunk += 2) {
@@ -112,10 +115,13 @@ __global__ __launch_bounds__(Tiling::THREADS) void through_lds(const arguments a
 
 } // namespace
 
-product_kernel lds_kernel(int tile)
+product_kernel lds_kernel(bool native, int tile)
 {
-#define KERNEL(...) through_lds<tiling<__VA_ARGS__>>,
-    const product_kernel kernels[] = {FP4_GFX950_LDS_TILES(KERNEL)};
+#define SMALL(...)                                                                                 \
+    native ? through_lds<tiling<true, __VA_ARGS__>> : through_lds<tiling<false, __VA_ARGS__>>,
+#define LARGE(...) native ? through_lds<tiling<true, __VA_ARGS__>> : nullptr,
+    const product_kernel kernels[] = {FP4_GFX950_SMALL_LDS_TILES(SMALL)
+                                          FP4_GFX950_LARGE_LDS_TILES(LARGE)};
     return kernels[tile];
 }
 

@@ -72,7 +72,7 @@ __global__ __launch_bounds__(THREADS) void combine(const fp4_combiner combiner, 
     const int64_t column = (int64_t{blockIdx.x} * THREADS + threadIdx.x) * COLUMNS;
     if (!aligned || column >= combiner.columns) fp4_pdl_wait();
     if (column >= combiner.columns) return;
-    for (int64_t token = blockIdx.y; token < combiner.tokens; token += gridDim.y) {
+    for (int64_t token = fp4_per_lane(blockIdx.y); token < combiner.tokens; token += gridDim.y) {
         if (aligned) combine_four<IN_FLIGHT, BF16>(combiner, token, column);
         for (int i = 0; !aligned && i < COLUMNS && column + i < combiner.columns; i++)
             fp4_combine_at(&combiner, token, column + i);

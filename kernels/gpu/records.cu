@@ -24,7 +24,7 @@ struct targets {
 template <int WIDTH, class To, class From, class Convert>
 FP4_DEVICE void move(const targets &to, const uint8_t *from, int64_t count, Convert convert)
 {
-    constexpr int IN_FLIGHT = sizeof(From) < sizeof(uint2) ? 2 : 8;
+    constexpr int IN_FLIGHT = sizeof(From) < sizeof(uint2) ? 2 : WIDTH > FP4_WARP ? 4 : 8;
     for (int64_t first = threadIdx.x % WIDTH; first < count; first += int64_t{IN_FLIGHT} * WIDTH) {
         From held[IN_FLIGHT] = {};
 #pragma unroll
@@ -68,7 +68,7 @@ FP4_DEVICE void move_part(const fp4_record_part &part, bool is_fp8, const target
                           const uint8_t *from)
 {
     constexpr int WIDTH = PACKS ? THREADS : FP4_WARP;
-    const int64_t bytes = part.bytes;
+    const int64_t bytes = fp4_per_lane(part.bytes);
     const uintptr_t bits =
         reinterpret_cast<uintptr_t>(part.rows) | uintptr_t(part.stride | bytes << is_fp8);
     const auto same = [](auto value) { return value; };
@@ -100,8 +100,10 @@ FP4_DEVICE void pack_token(const fp4_records &records, const fp4_sender &sender,
         if (own < count) indices[own] = fp4_record_of(&sender, token * records.top_k + first + own);
         __syncthreads();
         const auto send = [&](const fp4_record_part &part, bool is_fp8) {
-            move_part<true>(part, is_fp8, {records.data + part.at, records.size, indices, count},
-                            part.rows + token * part.stride);
+            move_part<true>(
+                part, is_fp8,
+                {fp4_per_lane(records.data + part.at), fp4_per_lane(records.size), indices, count},
+                part.rows + token * part.stride);
         };
         send(records.values, records.is_fp8);
         send(records.scales, false);
@@ -133,7 +135,7 @@ __global__ __launch_bounds__(THREADS) void pack_records(const fp4_records record
         if (fp4_overflows(&sender, rank)) fp4_raise(sender.ranks.flags, FP4_FLAG_BAD_ROUTING);
     const int64_t block = blockIdx.x, record = record_of_warp(block - tokens);
     if (block < tokens)
-        pack_token(records, sender, block);
+        pack_token(records, sender, fp4_per_lane(block));
     else if (record < records.count)
         finish_record(records, sender, record);
 }

@@ -1,4 +1,4 @@
-"""check_module.py MODULE: what the compiler has made of the hip back end, by LLVM 22's tools."""
+"""check_module.py MODULE: what the compiler has made of the hip back end, by LLVM's tools."""
 
 import re
 import shutil
@@ -7,22 +7,31 @@ import sys
 import tempfile
 from pathlib import Path
 
+LLVM = subprocess.check_output(["hipconfig", "--hipclangpath"], text=True).strip()
 TARGETS = ("gfx90a", "gfx942", "gfx950")
 SCALED_MFMA = r"v_mfma_scale_f32_16x16x128_f8f6f4 .* cbsz:4 blgp:4"
 CONVERSION = "v_cvt_scalef32_pk_fp4_bf16"
+BF16_MFMA = r"v_mfma_f32_16x16x16_?bf16"
+READ_ONCE = r"global_load_dwordx4 .* nt"
+# The direct path's loads of a row block's chunk of tokens, with no wait or branch between them.
+ONE_TRIP = r"(?m)(?:^.*_load_dwordx4 v(?!.* nt).*\n(?:(?!.*(?:vmcnt|s_cbranch|_load_)).*\n)*){8}"
 # Part of a mangled name: the targets, how many such kernels each has, and what is in every one.
 INTENDED = {
-    "4gemmILb1": (TARGETS, 1, [r"v_mfma_f32_16x16x16_?bf16"]),
-    "4pack": (["gfx950"], 1, [CONVERSION]),
-    "6direct": (["gfx950"], 3, [CONVERSION, SCALED_MFMA, r"global_load_dwordx4 .* nt"]),
-    "through_lds": (["gfx950"], 3, [SCALED_MFMA, "global_load_lds_dwordx4", "ds_read_b128"]),
+    "4gemmILb1": (TARGETS, 1, [BF16_MFMA]),
+    "4packILb1": (["gfx950"], 2, [CONVERSION]),
+    "6directILb1": (["gfx950"], 5, [CONVERSION, SCALED_MFMA, READ_ONCE, ONE_TRIP]),
+    "6tilingILb1": (["gfx950"], 3, [SCALED_MFMA, "global_load_lds_dwordx4", "ds_read_b128"]),
+    "6directILb0": (["gfx942"], 4, ["v_perm_b32", BF16_MFMA, READ_ONCE, ONE_TRIP]),
+    "6tilingILb0": (["gfx942"], 1, ["v_perm_b32", BF16_MFMA, "global_load_lds_dword "]),
 }
 # The stage that has arrived must not wait for the copies that have just been started.
 STALL = r"global_load_lds(?:(?!s_barrier|v_mfma).)*vmcnt(?:(?!s_barrier|v_mfma).)*ds_read"
+# Two conversions in a row into one register, where the instruction set wants a gap.
+CROWDED = rf"{CONVERSION} (v\d+),.*\n\s+{CONVERSION} \1,"
 
 
 def tool(name, *arguments):
-    return subprocess.check_output([f"llvm-{name}-22", *arguments], text=True)
+    return subprocess.check_output([f"{LLVM}/llvm-{name}", *arguments], text=True)
 
 
 def kernels_of(objects):
@@ -43,6 +52,10 @@ def faults_of(target, kernels):
             yield f"{name} keeps something in scratch memory"
         if re.search(STALL, " ".join(re.findall(r"^\s+(\w+(?: vmcnt)?)", code, re.M))):
             yield f"{name} does not overlap its copies with its products"
+        if re.search(r"v_mfma_scale.* op_sel(_hi)?:\[0?,?1", code):
+            yield f"{name} selects a scale's byte, which some compilers drop"
+        if re.search(CROWDED, code):
+            yield f"{name} converts into one register twice in a row"
     for part, (targets, count, instructions) in INTENDED.items():
         found = [code for name, _, code in kernels if part in name and target in targets]
         if target in targets and len(found) != count:

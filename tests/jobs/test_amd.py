@@ -1,10 +1,11 @@
-"""The hip back end: whole jobs in the instruction model, and the real runtime without a device.
+"""The hip back end: whole jobs in the instruction model.
 
-FP4RUN_AMD_BUILD names the folder in which .ci/amd has built both.
+FP4RUN_AMD_BUILD names the folder in which .ci/amd has built that.
 """
 
 import inspect
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -64,6 +65,10 @@ def anywhere(model, request):
     return model
 
 
+def paths(folder):
+    return [row["tiling"].split()[0] for row in folder.rows()]
+
+
 def kernels(folder):
     return [row["kernel"] for row in folder.rows()]
 
@@ -72,16 +77,24 @@ def test_auto_takes_hip_and_each_shape_and_format_its_kernel(model):
     model.backend = "auto"
     model.job(FEW, MANY, top=BOTH)
     assert "back end hip" in model.run().stderr
-    assert kernels(model) == ["gpu_mma", "gfx950_direct", "gpu_mma", "gfx950_lds"]
+    assert kernels(model) == ["gpu_mma", "gfx950_mxfp4"] * 2
+    for path in "direct", "lds":
+        model.run("--fresh", "--set", 'recipes=["mxfp4"]', "--kernel", f"gfx950_{path}")
+        assert paths(model) == [path] * 2
 
 
 @pytest.mark.parametrize(
-    ("target", "kernel"), [("gfx942", "gpu_mma"), ("gfx90a", "gpu_mma"), ("gfx908", "gpu_fma")]
+    ("target", "wanted"),
+    [
+        ("gfx942", ["gpu_mma", "gfx942_mxfp4"]),
+        ("gfx90a", ["gpu_mma"] * 2),
+        ("gfx908", ["gpu_fma"] * 2),
+    ],
 )
-def test_other_targets_get_the_portable_kernels(model, target, kernel):
+def test_other_targets_get_their_own_kernels(model, target, wanted):
     model.job(FEW, top=BOTH)
     model.run(MODEL_TARGET=target)
-    assert kernels(model) == [kernel, kernel]
+    assert kernels(model) == wanted
     refused = model.run("--kernel", "gfx950", status=2, MODEL_TARGET=target)
     assert "it needs a gfx950" in refused.stderr
 
@@ -93,8 +106,8 @@ def test_a_target_that_was_not_built_is_named_and_auto_passes_it_over(model):
     assert "on back end cpu" in model.run(MODEL_TARGET="gfx1100").stderr
 
 
-@pytest.mark.parametrize("rows", [[5, 0, 27], [45, 0, 70]])
-def test_converted_operands_in_groups(model, rows):
+@pytest.mark.parametrize(("path", "rows"), [("direct", [5, 0, 27]), ("lds", [45, 0, 70])])
+def test_converted_operands_in_groups(model, path, rows):
     """Another rule's bytes reach gfx950's kernels ready made, and so as they reach the CPU's."""
     x, w = gaussian(1, sum(rows), 330), gaussian(2, 2, 3, 41, 330, size=0.1)
     model.put({"x": x, "gate": w[0], "up": w[1]})
@@ -102,11 +115,22 @@ def test_converted_operands_in_groups(model, rows):
     top += 'output_type = "fp32";'
     model.job(test_ops.DUAL + f"rows = {rows};", top=top)
     outputs = {}
-    for model.backend in ("cpu", "hip"):
-        model.run("--fresh")
+    for model.backend, kernel in ("cpu", "cpu"), ("hip", f"gfx950_{path}"):
+        model.run("--fresh", "--kernel", kernel)
         outputs[model.backend] = [model.output(row) for row in model.rows()]
-    assert set(kernels(model)) == {"gfx950_direct" if rows[0] == 5 else "gfx950_lds"}
     np.testing.assert_allclose(outputs["hip"], outputs["cpu"], rtol=1e-5, atol=1e-5)
+
+
+def test_a_tuning_may_name_a_kernel_that_the_weights_were_not_packed_for(model):
+    model.job(FEW, top=MXFP4 + 'timing = { cache = "warm"; repeats = 1; };')
+    table = model.call("tune", "job.cfg", "-o", "tuned", "--backend", "hip").stdout
+    assert table.splitlines()[1].split()[3] == str(17 + 7 + 11)  # each row's tilings, and its own
+    text = (model.path / "tuned").read_text()
+    (model.path / "tuned").write_text(re.sub(r": gfx950\S+ \S+", ": gfx950_lds 2", text))
+    model.run("--tuning", "tuned")
+    assert [(row["kernel"], row["tiling"]) for row in model.rows()] == [
+        ("gfx950_lds", "lds 128x128")
+    ]
 
 
 def test_ranks_take_the_visible_devices_and_name_them_by_uuid(model):
@@ -134,7 +158,7 @@ def test_timing_by_graphs_with_a_baseline(model):
     shutil.copy(AMD_BUILD / "rocm/librocblas.so", model.path / "bin")  # beside the runtime
     model.run(MODEL_BLAS_RESULTS="products")
     (row,) = model.rows()
-    assert (row["tiling"], row["baseline"]) == ("16x32, K in 2", "rocblas")
+    assert (row["tiling"], row["baseline"]) == ("direct 16x32, K in 2", "rocblas")
     assert row["gemm_us"] > 0 and row["input_and_gemm_us"] > 0
     wanted = [a @ np.vstack(w[:, g]).T for g, a in enumerate(np.split(x, [5]))]
     products = np.fromfile(model.path / "products", np.float32)[: 12 * 48].reshape(12, 48)
@@ -145,24 +169,15 @@ def test_a_kernel_that_fails_its_trial_gives_way(tmp_path):
     flawed = with_module(tmp_path, "libhip-flawed.so")
     flawed.job(MANY, top=MXFP4)
     said = flawed.run(MODEL_FLAW="scale").stderr
-    assert "kernel gfx950_lds will not be used" in said and "float64" in said
-    assert kernels(flawed) == ["gpu_mma"]
+    assert "kernel gfx950_mxfp4 will not be used" in said and "float64" in said
+    assert kernels(flawed) == ["gfx950_direct"]
 
 
-def test_both_kernels_pass_their_trials(model):
-    del model.env["FP4RUN_TRIAL_SECONDS"]
-    model.job(FEW, MANY, top=MXFP4)
-    assert "warning" not in model.run().stderr
-    assert kernels(model) == ["gfx950_direct", "gfx950_lds"]
-
-
-def test_the_real_runtime_without_a_device_says_so(tmp_path):
-    real = with_module(tmp_path, "libfp4run-hip.so")
-    if Path("/dev/kfd").exists():
-        pytest.skip("this machine has an AMD GPU")
-    real.job(FEW)
-    assert "back end hip: it has no device" in real.run(status=2).stderr
-    assert not real.out.exists()
+@pytest.mark.parametrize("target", ["gfx950", "gfx942"])
+def test_the_kernels_pass_their_trials(model, target):
+    model.job(FEW, top=MXFP4)
+    assert "warning" not in model.run(MODEL_TARGET=target, FP4RUN_TRIAL_SECONDS=900).stderr
+    assert kernels(model) == [f"{target}_mxfp4"]
 
 
 def try_amd(folder, *arguments):

@@ -27,6 +27,13 @@ void fp4_hip_write_uuid(int index, const hipDeviceProp_t &properties, char text[
     else
         snprintf(text, 48, "PCI-%04x:%02x:%02x", properties.pciDomainID, properties.pciBusID,
                  properties.pciDeviceID);
+    /* Before ROCm 7.0.1 an MI300's partitions share all that. The driver numbers them as PCI
+     * functions. */
+    char address[32] = "";
+    const char *function = succeeds(hipDeviceGetPCIBusId(address, sizeof address, index))
+                               ? strrchr(address, '.')
+                               : nullptr;
+    if (function && strcmp(function, ".0") != 0) strncat(text, function, 2);
 }
 
 bool fp4_hip_has_code_for(int count, fp4_error *why)

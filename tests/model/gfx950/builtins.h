@@ -27,6 +27,7 @@ uint32_t __builtin_amdgcn_cvt_scalef32_pk_fp4_bf16(uint32_t old, uint32_t pair, 
 void __builtin_amdgcn_global_load_lds(const void *from, void *to, int bytes, int offset,
                                       int policy);
 void __builtin_amdgcn_s_waitcnt(int counts);
+uint32_t __builtin_amdgcn_perm(uint32_t high, uint32_t low, uint32_t which);
 int __builtin_amdgcn_readfirstlane(int value);
 
 #define __builtin_nontemporal_load(address) (*(address))

@@ -11,7 +11,7 @@ using namespace fp4_model;
 namespace
 {
 
-constexpr int ALL_VARIANTS = 6;
+constexpr int ALL_VARIANTS = 16;
 
 void expect_pass(const conformance &what)
 {
@@ -34,7 +34,13 @@ fp4_case case_of(const std::vector<fp4_shape> &shapes, fp4_data data = FP4_DATA_
 
 Test(small_tier, gfx950)
 {
-    expect_pass({.rows = {&fp4_gfx950_direct, &fp4_gfx950_lds}, .variants = 1});
+    expect_pass({.rows = {&fp4_gfx950_mxfp4}, .variants = 1});
+}
+
+Test(small_tier, gfx942)
+{
+    installed = amd_node("gfx942");
+    expect_pass({.rows = {&fp4_gfx942_mxfp4}});
 }
 
 Test(small_tier, portable_mfma)
@@ -50,15 +56,31 @@ Test(small_tier, portable_fma)
 Test(gfx950, every_tile_and_type_in_several_orders)
 {
     const std::vector<fp4_shape> few = {{31, 70, 2400}, {0, 70, 64}, {3, 133, 40}, {40, 16, 520}};
-    const std::vector<fp4_shape> many = {{290, 275, 1030}, {0, 9, 32}, {70, 0, 32}, {5, 36, 0}};
-    for (int order = 0; order < 6; order++)
+    const std::vector<fp4_shape> many = {{290, 133, 2050}, {0, 9, 32}, {70, 0, 32}, {5, 36, 0}};
+    installed.processors = 256; /* so that K is split */
+    for (int order = 0; order < 3; order++)
         for (const fp4_kernel *row : {&fp4_gfx950_direct, &fp4_gfx950_lds}) {
             fp4_case spec = case_of(row == &fp4_gfx950_lds ? many : few, FP4_DATA_SPREAD, 4);
             spec.dual = order % 2;
+            spec.biases = order > 0;
             spec.activation = order / 2 % 2 ? FP4_SILU : FP4_GELU_TANH;
             spec.output_type = fp4_type(order % 3);
             expect_pass({{row}, ALL_VARIANTS, uint64_t(order), &spec});
         }
+}
+
+Test(routed_tokens, in_every_tile_of_both_chips)
+{
+    const std::vector<fp4_shape> shapes = {{0, 40, 2100}, {70, 40, 2100}, {3, 40, 2100}};
+    fp4_case spec = case_of(shapes);
+    spec.shared_input = spec.dual = spec.biases = true;
+    spec.top_k = 2;
+    spec.activation = FP4_SWIGLU_CLAMPED;
+    for (const fp4_kernel *row : {&fp4_gfx950_mxfp4, &fp4_gfx942_mxfp4}) {
+        installed = amd_node(row == &fp4_gfx942_mxfp4 ? "gfx942" : "gfx950");
+        installed.processors = 64;
+        expect_pass({{row}, ALL_VARIANTS, 1, &spec});
+    }
 }
 
 /* Past four tiles down there is a second band, and past eight in all each die has several. */

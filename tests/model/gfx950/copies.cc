@@ -54,8 +54,9 @@ void issue(void *const *lanes)
 // NOLINTBEGIN(bugprone-reserved-identifier)
 void __builtin_amdgcn_global_load_lds(const void *from, void *to, int bytes, int offset, int)
 {
-    if ((bytes != 4 && bytes != 16) || offset) fault("not modelled: that size or offset");
-    load own = {from, to, size_t(bytes)};
+    if (bytes != 4 && bytes != 16) fault("not modelled: that size");
+    load own = {static_cast<const char *>(from) + offset, static_cast<char *>(to) + offset,
+                size_t(bytes)};
     collective("a load into LDS", LANES, &own, issue);
 }
 

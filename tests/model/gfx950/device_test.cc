@@ -34,6 +34,13 @@ Test(device, is_named_before_it_is_opened_and_alike_after)
     cr_expect_str_eq(uuid, "PCI-0000:28:00");
 }
 
+Test(device, partitions_that_share_a_uuid_are_told_apart)
+{
+    setenv("MODEL_PARTITION", "5", 1);
+    open_first("2", "gfx942");
+    cr_expect_str_eq(device.uuid, "GPU-4b2c1d0e9f8a7652.5");
+}
+
 Test(device, a_cold_cache_is_the_infinity_cache)
 {
     open_first("0", "gfx942");

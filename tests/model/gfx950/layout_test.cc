@@ -42,8 +42,10 @@ void expect_shuffled(const uint8_t *packed, const fp4_bf16 *values, int64_t rows
     }
 }
 
+using filler = fp4_bf16 (*)(int64_t row, int64_t column);
+
 /* The model's device memory is the host's, so the test writes and reads it in place. */
-void expect_packed(fp4_shape shape, fp4_bf16 (*weight)(int64_t row, int64_t column))
+void expect_packed_by(const fp4_kernel &row, int variant, fp4_shape shape, filler weight)
 {
     const fp4_case spec = {.group_count = 1, .shapes = &shape, .data = FP4_DATA_ALL_CODES};
     fp4_device device;
@@ -57,7 +59,7 @@ void expect_packed(fp4_shape shape, fp4_bf16 (*weight)(int64_t row, int64_t colu
     auto *weights = reinterpret_cast<fp4_bf16 *>(data.weights.operand.data);
     for (int64_t i = 0; i < shape.n * shape.k; i++) weights[i] = weight(i / shape.k, i % shape.k);
     cr_assert(!fp4_quantized_case_open(&quantized, &queue, &data, FP4_RULE_MX, FP4_RULE_MX, &err));
-    cr_assert(!fp4_instance_open(&own, &queue, &quantized, &fp4_gfx950_lds, 0, &err));
+    cr_assert(!fp4_instance_open(&own, &queue, &quantized, &row, variant, &err));
     const fp4_gemm_run run = fp4_gemm_bind(&own.gemm, &own.args);
     fp4_gemm_pack_weights(&own.gemm, &queue, own.args.weights);
     fp4_gemm_quantize(&run, FP4_ALL_PENDING);
@@ -70,19 +72,34 @@ void expect_packed(fp4_shape shape, fp4_bf16 (*weight)(int64_t row, int64_t colu
     fp4_device_close(&device);
 }
 
+/* By the instruction and in software, each for its first tile that needs packed inputs. */
+void expect_packed(fp4_shape shape, filler weight)
+{
+    expect_packed_by(fp4_gfx950_lds, 0, shape, weight);
+    expect_packed_by(fp4_gfx942_mxfp4, 8, shape, weight);
+}
+
 std::string choice_on_an_mi355x(fp4_shape shape)
 {
-    const fp4_device device = {.processors = 256};
-    const fp4_group group = {shape.m, shape.n, shape.k};
-    const fp4_problem problem = {
-        .group_count = 1, .groups = &group, .sides = 1, .weights = {.format = FP4_MXFP4}};
-    const bool direct = !fp4_gfx950_refuses(FP4_GFX950_DIRECT, &problem);
-    if (const char *why = fp4_gfx950_refuses(FP4_GFX950_LDS, &problem)) return why;
-    fp4_plan plan = {.variant = FP4_BEST_VARIANT};
-    fp4_gfx950_plan(direct ? FP4_GFX950_DIRECT : FP4_GFX950_LDS, &device, &problem, &plan);
-    free(plan.table);
-    free(plan.state);
-    return std::string(direct ? "direct " : "lds ") + plan.tiling;
+    fp4_backend backend = {};
+    backend.finish = [](fp4_queue *, fp4_error *) { return FP4_OK; };
+    const fp4_device device = {.backend = &backend, .processors = 256};
+    fp4_queue queue = {&device};
+    const fp4_group group = {0, shape.n, shape.k};
+    const fp4_problem problem = {.group_count = 1,
+                                 .groups = &group,
+                                 .most_rows = shape.m,
+                                 .sides = 1,
+                                 .inputs = {.count = 1},
+                                 .weights = {.format = FP4_MXFP4}};
+    if (const char *why = fp4_gfx950_refuses(FP4_GFX950_ALL, &problem)) return why;
+    fp4_call call = {&queue, &problem, {.variant = FP4_BEST_VARIANT}, {1, {shape.m}}};
+    char tiling[48];
+    fp4_gfx950_plan(FP4_GFX950_ALL, &device, &problem, &call.plan);
+    fp4_gfx950_prepare(&call);
+    fp4_gfx950_describe(&call, tiling, nullptr);
+    free(call.plan.state);
+    return tiling;
 }
 
 } // namespace
@@ -127,13 +144,13 @@ Test(plan, chooses_by_shape)
 {
     const std::pair<fp4_shape, const char *> choices[] = {
         {{4, 2880, 512}, "direct 16x32"},
-        {{16, 2112, 7168}, "direct 16x32, K in 4"},
+        {{16, 2112, 7168}, "direct 16x64, K in 7"},
         {{32, 4096, 512}, "direct 16x32"},
         {{16, 16384, 4096}, "direct 16x64"},
         {{32, 16384, 4096}, "direct 32x64"},
-        {{64, 7168, 2048}, "lds 64x64"},
-        {{64, 2048, 16384}, "lds 64x64, K in 8"},
-        {{256, 3072, 1536}, "lds 64x64"},
+        {{64, 7168, 2048}, "direct 32x64"},
+        {{64, 2048, 16384}, "direct 32x128, K in 8"},
+        {{256, 3072, 1536}, "direct 32x128"},
         {{1024, 4096, 4096}, "lds 128x128"},
         {{4096, 4096, 4096}, "lds 256x256"},
         {{1 << 20, 1 << 20, 1}, "the output has more tiles than one launch can have"},

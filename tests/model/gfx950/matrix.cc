@@ -169,6 +169,16 @@ f32x4 __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(i16x4 a, i16x4 b, f32x4 c, int c
     return own.d;
 }
 
+/* 12.11, V_PERM_B32. */
+uint32_t __builtin_amdgcn_perm(uint32_t high, uint32_t low, uint32_t which)
+{
+    if (which & 0xF8F8F8F8) fault("not modelled: a byte that is a constant or a sign");
+    const uint64_t both = uint64_t{high} << 32 | low;
+    uint32_t picked = 0;
+    for (int i = 0; i < 32; i += 8) picked |= uint32_t(both >> 8 * (which >> i & 7) & 0xFF) << i;
+    return picked;
+}
+
 uint32_t __builtin_amdgcn_cvt_scalef32_pk_fp4_bf16(uint32_t old, uint32_t pair, float scale,
                                                    int byte)
 {

@@ -50,3 +50,12 @@ hipError_t hipDeviceGetUuid(hipUUID *uuid, int index)
     DIGITS.at(visible_devices().at(index)).copy(uuid->bytes, sizeof uuid->bytes);
     return hipSuccess;
 }
+
+hipError_t hipDeviceGetPCIBusId(char *text, int size, int index)
+{
+    if (const hipError_t error = hipSetDevice(index)) return error;
+    const char *partition = getenv("MODEL_PARTITION");
+    snprintf(text, size, "0000:%02x:00.%s", fp4_model::installed.bus_of(index),
+             partition ? partition : "0");
+    return hipSuccess;
+}

@@ -9,6 +9,7 @@ using hipDeviceProp_t = fp4_model::properties;
 using hipUUID = fp4_model::uuid;
 
 [[nodiscard]] hipError_t hipDeviceGetUuid(hipUUID *uuid, int index);
+[[nodiscard]] hipError_t hipDeviceGetPCIBusId(char *text, int size, int index);
 
 template <class T> // NOLINTNEXTLINE(bugprone-reserved-identifier)
 T __shfl_xor(T value, int mask, int width)
