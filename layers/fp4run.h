@@ -162,8 +162,8 @@ typedef struct {
     fp4_grouping grouping;
     int top_k;
     /* NULL, or on the host each group's rows, as a promise that every run has `max_tokens` tokens
-     * and these rows. Hopper's tiles are then scheduled once, here, and the kernels for Blackwell
-     * and gfx950 need it. */
+     * and these rows. Hopper's tiles are then scheduled once, here, and the kernels of NVIDIA's
+     * libraries need it. */
     const int64_t *group_rows;
 
     /* Static maxima for NVFP4's tensor scales, which save a pass. With 0, a run finds its own. */

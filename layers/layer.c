@@ -66,15 +66,22 @@ static fp4_status choose_kernel(const fp4_weights *weights, const fp4_gemm *gemm
     return fp4_refuse(err, "kernel %s: %s; run fewer tokens at a time", (*kernel)->name, why);
 }
 
+/* The runner keeps what its weights were packed from, so a layer can pack them anew. */
+static const char *tuned_refusal(const fp4_kernel *kernel, const fp4_device *device,
+                                 const void *gemm)
+{
+    return kernel->pack_weights ? fp4_gemm_refusal(kernel, device, gemm) : "it packs no weights";
+}
+
 /* Gives the variant of the tuning, and its kernel, as far as the weights and the caller allow. */
 static int follow_tuning(const fp4_weights *weights, fp4_gemm *gemm, const fp4_kernel **kernel)
 {
     const fp4_tuning_choice *choice = fp4_tuned_choice(gemm);
     const fp4_kernel *other = NULL;
     fp4_error unused;
-    if (choice && !weights->packed.kernel &&
-        !fp4_kernel_choose(weights->context->device, choice->kernel, refusal, gemm, &other,
-                           &unused) &&
+    fp4_kernel_test *test = weights->packed.kernel ? tuned_refusal : refusal;
+    if (choice && (!weights->packed.kernel || weights->context->observed) &&
+        !fp4_kernel_choose(weights->context->device, choice->kernel, test, gemm, &other, &unused) &&
         fp4_kernel_is_named(other, weights->wanted_kernel))
         *kernel = other;
     gemm->tuned = choice && choice->variant >= 0 && strcmp((*kernel)->name, choice->kernel) == 0;
@@ -92,7 +99,7 @@ static fp4_status plan_gemm(fp4_layer *layer, const fp4_weights *weights, fp4_la
     if (status) return status;
     own->workspace_at = fp4_take_room(&layer->workspace_bytes, own->gemm.workspace_bytes);
     own->weights = weights->packed;
-    if (own->weights.kernel) return FP4_OK;
+    if (own->weights.kernel == kernel) return FP4_OK;
     if (kernel->pack_weights)
         return fp4_pack_for(&own->gemm, queue, &layer->pool, &own->weights, err);
     own->weights = (fp4_packed_weights){kernel, own->gemm.problem.weights.data};
