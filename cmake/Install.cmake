@@ -5,6 +5,7 @@ set(modules_folder lib/fp4run) # as kernels/modules.c has it, so never lib64
 set(data_folder ${CMAKE_INSTALL_DATADIR}/fp4run)
 
 install(TARGETS fp4run DESTINATION bin)
+install(PROGRAMS scripts/tryout.py RENAME fp4run-try DESTINATION bin)
 foreach(target fp4run-cpu fp4run-cuda fp4run-hip fp4run-trial)
   if(NOT TARGET ${target})
     continue()
