@@ -178,7 +178,10 @@ fp4_status fp4_plan_gemm(fp4_gemm *gemm, fp4_queue *queue, const fp4_kernel *ker
     gemm->kernel = kernel;
     gemm->problem.weights = *fp4_conversion_operand(gemm->weights);
     gemm->seen = as_seen_by(gemm, kernel);
-    if (gemm->tuned && variant >= count_variants(gemm, queue)) variant = FP4_BEST_VARIANT;
+    if (gemm->tuned && variant >= 0 && variant >= count_variants(gemm, queue)) {
+        variant = FP4_BEST_VARIANT;
+        gemm->tuned = false;
+    }
     gemm->plan.variant = variant;
     kernel->plan(queue, &gemm->seen, &gemm->plan);
     lay_out_workspace(gemm);

@@ -8,7 +8,7 @@
 
 #include "quant/random.h"
 
-enum { LONGEST_LINE = 1000, MOST_CHOICES = 100000 };
+enum { LONGEST_HEADING = 1000, MOST_CHOICES = 100000 };
 
 #define SIGNATURE "fp4run tuning "
 
@@ -79,9 +79,17 @@ static fp4_status check_heading(char *line, const fp4_device *device, fp4_error 
                     found + strlen(SIGNATURE), wanted.text + strlen(SIGNATURE));
 }
 
+static bool is_kernel(const fp4_backend *backend, const char *name)
+{
+    for (const fp4_kernel *const *own = backend->kernels; *own; own++)
+        if (strcmp((*own)->name, name) == 0) return true;
+    return strcmp(backend->mixed->name, name) == 0;
+}
+
 static fp4_status read_choice(char *line, fp4_device *device, fp4_error *err)
 {
     if (!*trim(line, "#\r\n")) return FP4_OK;
+    if (strstr(line, SIGNATURE)) return check_heading(line, device, err); /* of a joined file */
     fp4_tuning_choice choice = {0};
     char *end = line;
     int number = 0;
@@ -89,6 +97,9 @@ static fp4_status read_choice(char *line, fp4_device *device, fp4_error *err)
     const long variant = strtol(line + number, &end, 10);
     if (!number || end == line + number || *end || variant < FP4_BEST_VARIANT || variant > INT_MAX)
         return fp4_fail(err, FP4_ERR_INPUT, "it is not GEMM: KERNEL TILING; mend or remove it");
+    if (!is_kernel(device->backend, choice.kernel))
+        return fp4_fail(err, FP4_ERR_INPUT, "there is no kernel %s; mend or remove the line",
+                        choice.kernel);
     choice.variant = (int)variant;
     return fp4_add_choice(device, &choice, err);
 }
@@ -96,17 +107,19 @@ static fp4_status read_choice(char *line, fp4_device *device, fp4_error *err)
 fp4_status fp4_read_tuning(const char *path, fp4_device *device, fp4_error *err)
 {
     FILE *file = fopen(path, "re");
-    char line[LONGEST_LINE] = "";
+    char heading[LONGEST_HEADING] = "", *line = NULL;
+    size_t size = 0;
     int number = 1;
-    if (!file || (!fgets(line, sizeof line, file) && ferror(file))) {
+    if (!file || (!fgets(heading, sizeof heading, file) && ferror(file))) {
         fp4_error_set(err, "%s: %s; name a file of `fp4run tune`", path, strerror(errno));
         if (file) fclose(file);
         return FP4_ERR_INPUT;
     }
-    fp4_status status = check_heading(line, device, err);
-    for (; !status && fgets(line, sizeof line, file); number++)
+    fp4_status status = check_heading(heading, device, err);
+    for (; !status && getline(&line, &size, file) >= 0; number++)
         status = read_choice(line, device, err);
     if (status) fp4_error_prefix(err, "%s:%d", path, number);
+    free(line);
     fclose(file);
     return status;
 }

@@ -14,6 +14,9 @@ typedef struct {
     char text[160];
 } fp4_tuning_line;
 
+/* A result's `tiling` begins with this if it is a tuning's. */
+#define FP4_TUNED "tuned "
+
 /* A file's first line, which names the version and the device. */
 fp4_tuning_line fp4_tuning_heading(const fp4_device *device);
 

@@ -84,7 +84,7 @@ static int follow_tuning(const fp4_weights *weights, fp4_gemm *gemm, const fp4_k
         !fp4_kernel_choose(weights->context->device, choice->kernel, test, gemm, &other, &unused) &&
         fp4_kernel_is_named(other, weights->wanted_kernel))
         *kernel = other;
-    gemm->tuned = choice && choice->variant >= 0 && strcmp((*kernel)->name, choice->kernel) == 0;
+    gemm->tuned = choice && strcmp((*kernel)->name, choice->kernel) == 0;
     return gemm->tuned ? choice->variant : FP4_BEST_VARIANT;
 }
 

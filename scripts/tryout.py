@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Tests, times and tunes this machine's kernels, and writes a report that you can send us.
 
-Further arguments, such as --only and --set, go to `fp4run run` and `fp4run tune`. The status is the
+Any --only and --set go to `fp4run run` and `fp4run tune`. The status is the
 first of fp4run's that is not 0.
 """
 
@@ -129,7 +129,7 @@ def try_all(report: Report, contest: Contest, folder: Path, backend: str, more: 
 
 
 def parse(about: str | None, backend: str, output: str) -> tuple[argparse.Namespace, list[str]]:
-    parser = argparse.ArgumentParser(description=about)
+    parser = argparse.ArgumentParser(description=about, allow_abbrev=False)
     parser.add_argument("--program", default=PROGRAM, help="the fp4run to use")
     parser.add_argument("--backend", default=backend)
     parser.add_argument("-o", "--output", default=output, type=Path, help=f"{output} by default")
@@ -143,13 +143,21 @@ def parse(about: str | None, backend: str, output: str) -> tuple[argparse.Namesp
         )
     if found.returncode:
         parser.exit(found.returncode, found.stderr)
-    options.is_amd = "hip" in found.stdout.splitlines()[1].split()
+    options.found = found.stdout.splitlines()[1].split()[3]  # the back end
     return options, more
 
 
 def main() -> int:
     options, more = parse(__doc__, "auto", "fp4run-try")
-    folder = options.output
+    folder, contest = options.output, AMD if options.found == "hip" else NVIDIA
+    if options.found == "cpu" and options.backend != "cpu":
+        print(
+            "there is no usable GPU; see `fp4run devices`, or pass --backend cpu", file=sys.stderr
+        )
+        return 2
+    check = [options.program, "check", CONFIGS / f"{contest.job}.cfg", "-o", f"{folder}.h5", *more]
+    if status := subprocess.run(check, stdout=subprocess.DEVNULL).returncode:
+        return status
     try:
         folder.mkdir()
     except OSError as error:
@@ -157,7 +165,7 @@ def main() -> int:
         return 2
     with (folder / "report.txt").open("w") as file:
         report = Report(options.program, file)
-        try_all(report, AMD if options.is_amd else NVIDIA, folder, options.backend, more)
+        try_all(report, contest, folder, options.backend, more)
     print(f"\nAll of this is in {folder / 'report.txt'}. It names your host, GPU and folders.")
     return report.status
 

@@ -16,6 +16,7 @@ enum {
  * has timed them. */
 enum {
     TILE_COST = 16 << 10,
+    CLUSTER_COST = 2 << 10, /* for each block that must start and end with the first */
     SPLIT_COST = 128 << 10, /* of the counter's trip to L2, and the wait for the slowest part */
     SUM_COST = 4,           /* of each sum that is stored or loaded while no product runs */
     SM120_TOKEN_COST = 512, /* of a step's products; those of sm_100 always outrun the loads */
@@ -101,7 +102,9 @@ static double step_cost(const estimate *own, int height)
     const int bytes = fp4_bw_stage_bytes(own->problem->weights.format, height, cluster);
     if (!own->chip.has_tensor_memory) return fmax(bytes, height * SM120_TOKEN_COST);
     /* Two pairs take in as much as one, but read their tokens from L2 only once. */
-    return cluster == 4 ? bytes - height * FP4_BW_LINE_BYTES / 16.0 : bytes;
+    const bool shares =
+        cluster == 4 && fp4_bw_row_blocks(own->problem->weights.most_rows, own->problem->sides) > 2;
+    return shares ? bytes - height * FP4_BW_LINE_BYTES / 16.0 : bytes;
 }
 
 static void add_groups(estimate *own, const fp4_group *group, int64_t m, double count)
@@ -153,10 +156,12 @@ static double cost_of(fp4_bw_chip chip, const fp4_problem *problem, int64_t rows
     /* In a single round no narrow tile makes up for a wide one. */
     const int widest = (int)fp4_min(own.tiling.width, fp4_round_up(rows, FP4_BW_TURN));
     const double longest = own.steps / own.tiles * step_cost(&own, widest);
-    if (parts > 1) return longest / parts + TILE_COST + SPLIT_COST + (parts + 2) * sums;
+    const double start = (own.tiling.cluster - 1) * CLUSTER_COST;
+    if (parts > 1) return start + longest / parts + TILE_COST + SPLIT_COST + (parts + 2) * sums;
     const bool overlaps =
         chip.has_tensor_memory && own.tiling.width <= FP4_SM100_DOUBLE_BUFFERED_WIDTH;
-    return longest + (rounds - 1) * loads + rounds * TILE_COST + (overlaps ? 1 : rounds) * sums;
+    return start + longest + (rounds - 1) * loads + rounds * TILE_COST +
+           (overlaps ? 1 : rounds) * sums;
 }
 
 static int best_variant(fp4_bw_chip chip, const fp4_problem *problem, int64_t rows)

@@ -129,6 +129,12 @@ FP4_DEVICE void fp4_multicast_bytes(uint32_t to, const void *from, uint32_t byte
 
 /* Loads from shared memory */
 
+/* Orders this thread's loads before a later copy to their place, which a barrier alone does not. */
+FP4_DEVICE void fp4_fence_before_copies()
+{
+    asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
+}
+
 FP4_DEVICE uint32_t fp4_shared_load4(uint32_t at)
 {
     uint32_t v;

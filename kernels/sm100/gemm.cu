@@ -5,7 +5,7 @@
  * Blocks    one for each multiprocessor: alone, in pairs that share each product, or in two pairs
  *           that also share the loads of their tokens. Clusters take the tiles in turn.
  * Warps     0-7 store; 8 and 9 load weights and tokens; 10 finds the tiles; 11 multiplies.
- * Pipeline  5 to 12 stages, which run on from tile to tile. Two sets of sums let one tile be stored
+ * Pipeline  5 to 11 stages, which run on from tile to tile. Two sets of sums let one tile be stored
  *           while the next is multiplied; 256 tokens leave room for just one.
  *
  *   global --TMA--> | stages | --full--> scales to tensor memory, mma --> | sums | --full--> output

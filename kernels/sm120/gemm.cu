@@ -94,6 +94,7 @@ struct sm120_block : pipeline<FORMAT, false> {
             if (turns == 2) multiply_step<2>(at, sums);
             if (turns == 3) multiply_step<3>(at, sums);
             if (turns == 4) multiply_step<4>(at, sums);
+            fp4_fence_before_copies();
             fp4_warp_sync();
             if (lane == 0) fp4_mbar_arrive(base::stages.empty());
         }

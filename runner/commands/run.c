@@ -51,6 +51,18 @@ static void report_kept_items(const fp4_result_file *file, const char *kernel)
                 fp4_format_count(others, "item").text, kernel);
 }
 
+static void warn_of_untuned_items(const fp4_result_file *file)
+{
+    int64_t untuned = 0;
+    for (const fp4_result_row *row = file->rows; row < file->rows + file->plan->item_count; row++)
+        untuned += row->kernel[0] && strncmp(row->tiling, FP4_TUNED, strlen(FP4_TUNED)) != 0;
+    if (untuned > 0)
+        fp4_say("warning: %s did not follow the tuning; %s", fp4_format_count(untuned, "item").text,
+                file->todo_count < file->plan->item_count
+                    ? "pass --fresh to redo those that were kept"
+                    : "no line of it fits, so run `fp4run tune` on this job");
+}
+
 /* Items whose layers were read before the change are done, but are of inputs that are gone. */
 static bool inputs_have_changed(const fp4_job_plan *plan)
 {
@@ -88,6 +100,7 @@ static fp4_exit run_on_rank_0(const fp4_rank_context *rank_ctx, fp4_result_file 
     if (stats.hung) fp4_world_abort(fp4_print_if_error(status, &err));
     if (status) return fp4_print_if_error(status, &err);
     summarize(file, &stats, seconds);
+    if (rank_ctx->device.choice_count > 0) warn_of_untuned_items(file);
     if (file->plan->job.layer_count < file->plan->job.all_count) warn_of_other_layers(file);
     const fp4_exit result = fp4_exit_for_rows(file->rows, items);
     return result == FP4_EXIT_DONE && inputs_have_changed(file->plan) ? FP4_EXIT_FAILED : result;

@@ -1,8 +1,10 @@
 #include "runner/measure/layer_timer.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "kernels/check/spot.h"
+#include "kernels/tuning.h"
 #include "quant/alloc.h"
 
 /* Some steps of a run, as work to be timed. */
@@ -38,7 +40,12 @@ static fp4_status describe(const fp4_run *run, fp4_timing_totals *totals, fp4_er
     }
     if (!first) return FP4_OK;
     totals->kernel = run->gemms->gemm->kernel;
-    return fp4_gemm_describe(run->gemms, totals->tiling, err);
+    char tiling[sizeof totals->tiling];
+    const fp4_status status = fp4_gemm_describe(run->gemms, tiling, err);
+    const char *mark = run->gemms->gemm->tuned ? FP4_TUNED : "";
+    snprintf(totals->tiling, sizeof tiling, "%s%.*s", mark, (int)(sizeof tiling - strlen(mark) - 1),
+             tiling);
+    return status;
 }
 
 fp4_status fp4_time_once(const fp4_run *run, fp4_timing_totals *totals, fp4_error *err)

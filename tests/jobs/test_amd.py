@@ -129,7 +129,7 @@ def test_a_tuning_may_name_a_kernel_that_the_weights_were_not_packed_for(model):
     (model.path / "tuned").write_text(re.sub(r": gfx950\S+ \S+", ": gfx950_lds 2", text))
     model.run("--tuning", "tuned")
     assert [(row["kernel"], row["tiling"]) for row in model.rows()] == [
-        ("gfx950_lds", "lds 128x128")
+        ("gfx950_lds", "tuned lds 128x128")
     ]
 
 

@@ -51,3 +51,18 @@ def test_one_command_tests_tunes_and_writes_a_report(tmp_path):
     again = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert again.returncode == 2 and "name a new folder" in again.stderr
     assert (tmp_path / "fp4run-try/report.txt").read_text() == report
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ([], "no usable GPU"),
+        (["--backend", "cpu", "--only", "absent"], "absent"),
+        (["--backend", "cpu", "--kernel", "all"], "--kernel"),
+    ],
+)
+def test_bad_input_stops_it_before_it_makes_a_folder(tmp_path, monkeypatch, flags, words):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    command = [ROOT / "scripts/fp4run-try", "--program", BUILD / "fp4run", *flags]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2 and words in done.stderr and not list(tmp_path.iterdir())

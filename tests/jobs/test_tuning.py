@@ -54,7 +54,7 @@ def test_the_fastest_is_written_once_for_layers_of_one_shape(fake, env, wanted):
     kernel, variant = wanted.split()
     got = ran(fake, "--tuning", "tuned", ranks=2)
     assert [own for own, _ in got] == [kernel] * 2
-    assert kernel == "picky" or got[0][1] == f"tiling {variant}"
+    assert kernel == "picky" or got[0][1] == f"tuned tiling {variant}"
 
 
 def test_a_choice_yields_to_the_caller_and_to_other_shapes(fake):
@@ -63,9 +63,18 @@ def test_a_choice_yields_to_the_caller_and_to_other_shapes(fake):
     other = ["--set", "input=random:41x256"]
     assert ran(fake, "--tuning", "tuned", *other)[0] == ("cpu_blas", "tiling -1")
     text = (fake.path / "tuned").read_text()
-    for unfit in "cpu_blas 3", "sm90_mxfp4 1":
-        (fake.path / "tuned").write_text(text.replace("picky -1", unfit))
-        assert ran(fake, "--tuning", "tuned")[0] == ("cpu_blas", "tiling -1")
+    (fake.path / "tuned").write_text(text.replace("picky -1", "cpu_blas 3"))
+    assert ran(fake, "--tuning", "tuned")[0] == ("cpu_blas", "tiling -1")
+
+
+def test_items_that_did_not_follow_it_are_counted(fake):
+    fake.run()
+    tune(fake)
+    said = fake.run("--tuning", "tuned").stderr
+    assert "2 items did not follow the tuning; pass --fresh" in said
+    assert "warning" not in fake.run("--tuning", "tuned", "--fresh").stderr
+    said = fake.run("--tuning", "tuned", "--fresh", "--set", "input=random:41x256").stderr
+    assert "2 items did not follow the tuning; no line of it fits" in said
 
 
 def test_a_wrong_tiling_is_named_and_nothing_is_written(fake):
@@ -73,11 +82,12 @@ def test_a_wrong_tiling_is_named_and_nothing_is_written(fake):
     assert "layer a0: cpu_blas, tiling 1: " in said and not (fake.path / "tuned").exists()
 
 
-def test_a_file_as_an_editor_saves_it_is_the_same(fake):
+def test_a_file_as_an_editor_saves_or_joins_it_is_the_same(fake):
     tune(fake)
     text = (fake.path / "tuned").read_text()
-    (fake.path / "tuned").write_bytes(("\ufeff" + text + "\n").replace("\n", " \r\n").encode())
-    assert ran(fake, "--tuning", "tuned")[0] == ("cpu_blas", "tiling 1")
+    text = "\ufeff" + text.replace("cpu_blas 1", "cpu_blas 2") + "#" * 2000 + "\n" + text
+    (fake.path / "tuned").write_bytes((text + "\n").replace("\n", " \r\n").encode())
+    assert ran(fake, "--tuning", "tuned")[0] == ("cpu_blas", "tuned tiling 1")
 
 
 @pytest.mark.parametrize(
@@ -87,6 +97,7 @@ def test_a_file_as_an_editor_saves_it_is_the_same(fake):
         ("tuning ", "tuning 9", "; run `fp4run tune` again here"),
         ("fp4run", "", "tuned:1: not a tuning"),
         ("cpu_blas 1", "cpu_blas one", "tuned:3: it is not GEMM: KERNEL TILING"),
+        ("cpu_blas 1", "cpu_blsa 1", "tuned:3: there is no kernel cpu_blsa"),
         ("cpu_blas 1", "cpu_blas -7", "tuned:3: "),
     ],
 )

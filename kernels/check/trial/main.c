@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 
 #include "kernels/check/conformance.h"
+#include "kernels/check/instance.h"
 #include "kernels/device.h"
 #include "quant/alloc.h"
 
@@ -26,6 +27,13 @@ static const fp4_case cases[] = {
     {"dual", FP4_SHAPES({150, 200, 800}, {9, 72, 96}), .dual = true, .output_type = FP4_FP16},
 };
 
+/* Under every tiling: the tallest tile, on each block of a cluster, for more steps than any ring
+ * has stages; and so few tiles that K is split. */
+static const fp4_case for_every_tiling[] = {
+    {"the largest tiles", FP4_SHAPES({256, 392, 3100})},
+    {"few tiles", FP4_SHAPES({5, 200, 4200}), .dual = true, .biases = true},
+};
+
 /* More groups than the device has blocks, so that under every tiling some block goes on from a tile
  * of several steps to another group's, as it does in real layers. */
 static fp4_status run_crowded(fp4_conformance *test, bool dual, fp4_error *err)
@@ -35,9 +43,60 @@ static fp4_status run_crowded(fp4_conformance *test, bool dual, fp4_error *err)
     for (int g = 0; g < spec.group_count; g++)
         shapes[g] = (fp4_shape){dual ? 70 : 180, 8 + g % 2 * 8, 288};
     spec.shapes = shapes;
-    test->most_variants = ALL_VARIANTS;
     const fp4_status status = fp4_conformance_run(test, &spec, err);
     free(shapes);
+    return status;
+}
+
+static fp4_status run_case(fp4_conformance *test, int index, fp4_error *err)
+{
+    const int later = index - FP4_COUNT(cases);
+    test->most_variants = later < 0 ? VARIANTS_TO_TRY : ALL_VARIANTS;
+    if (later >= FP4_COUNT(for_every_tiling)) return run_crowded(test, index % 2, err);
+    fp4_case spec = later < 0 ? cases[index] : for_every_tiling[later];
+    spec.seed = index; /* which also picks its tilings */
+    return fp4_conformance_run(test, &spec, err);
+}
+
+static const fp4_case with_nan = {"NaN", FP4_SHAPES({3, 8, 600}), .output_type = FP4_FP32};
+
+/* The second token gets a NaN, which must reach all of its outputs and no others. */
+static fp4_status run_with_nan(fp4_instance *instance, fp4_error *err)
+{
+    fp4_queue *queue = instance->args.queue;
+    const fp4_shape shape = *with_nan.shapes;
+    const int64_t bytes = fp4_output_bytes(&instance->gemm.problem);
+    float *output = NULL;
+    char tiling[48];
+    queue->device->backend->fill(queue, (fp4_bf16 *)instance->args.inputs + shape.k + shape.k / 2,
+                                 0xFF, sizeof(fp4_bf16));
+    instance->args.output = fp4_pool_take(&instance->gemm.pool, bytes);
+    fp4_status status = fp4_pool_check(&instance->gemm.pool, err);
+    if (!status) status = fp4_instance_run(instance, tiling, err);
+    if (!status) status = fp4_fetch(queue, instance->args.output, bytes, (void **)&output, err);
+    for (int64_t i = 0; !status && i < shape.m * shape.n; i++)
+        if (!isnan(output[i]) == (i / shape.n == 1))
+            status = fp4_fail(err, FP4_ERR_DEVICE, "it does not mark just the token that has NaN");
+    free(output);
+    return status;
+}
+
+static fp4_status try_nan(const fp4_device *device, const fp4_kernel *kernel, fp4_rule rule,
+                          fp4_error *err)
+{
+    fp4_queue queue = fp4_device_queue(device);
+    fp4_case_data data;
+    fp4_quantized_case quantized = {0};
+    fp4_instance instance = {0};
+    fp4_status status = fp4_case_open(&data, device, &with_nan, err);
+    if (!status) status = fp4_quantized_case_open(&quantized, &queue, &data, rule, rule, err);
+    if (!status && !fp4_case_refusal(&quantized, kernel)) {
+        status = fp4_instance_open(&instance, &queue, &quantized, kernel, FP4_BEST_VARIANT, err);
+        if (!status) status = run_with_nan(&instance, err);
+    }
+    fp4_instance_close(&instance);
+    fp4_quantized_case_close(&quantized);
+    fp4_case_close(&data);
     return status;
 }
 
@@ -51,15 +110,17 @@ static fp4_status try_kernel(const fp4_device *device, const char *name, fp4_err
         if (!tally->left_out) own = tally;
     }
     if (!own) return fp4_fail(err, FP4_ERR_INPUT, "the device has no kernel %s", name);
-    for (int i = 0; i < FP4_COUNT(cases) + 2; i++) {
-        fp4_case spec = cases[i % FP4_COUNT(cases)];
-        spec.seed = i; /* which also picks its tilings */
-        const fp4_status status = i < FP4_COUNT(cases) ? fp4_conformance_run(&test, &spec, err)
-                                                       : run_crowded(&test, i % 2, err);
+    for (int i = 0; i < FP4_COUNT(cases) + FP4_COUNT(for_every_tiling) + 2; i++) {
+        const fp4_status status = run_case(&test, i, err);
         if (status) return status;
         if (own->failures) return fp4_fail(err, FP4_ERR_DEVICE, "%s", own->first_failure.text);
     }
-    return own->runs ? FP4_OK : fp4_fail(err, FP4_ERR_INPUT, "it refused every case");
+    if (!own->runs) return fp4_fail(err, FP4_ERR_INPUT, "it refused every case");
+    const fp4_kernel *kernel = NULL;
+    fp4_status status = fp4_kernel_choose(device, name, NULL, NULL, &kernel, err);
+    if (status || kernel->needs_fixed_sizes) return status; /* which only raises the flag */
+    status = try_nan(device, kernel, FP4_RULE_NV, err);
+    return status ? status : try_nan(device, kernel, FP4_RULE_MX, err);
 }
 
 static fp4_status try_on_device(char *const *arguments, fp4_error *err)

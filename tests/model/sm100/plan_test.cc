@@ -139,6 +139,12 @@ Test(plan, few_tokens_get_narrow_tiles_and_many_get_large_ones)
     }
 }
 
+Test(plan, no_block_joins_a_cluster_for_nothing)
+{
+    cr_expect(planned({8}, 64, 256, 1).work.tiling.cluster == 1);
+    cr_expect(planned({128}, 256, 1024, 1).work.tiling.cluster < 4);
+}
+
 Test(plan, few_tiles_are_split_to_keep_most_blocks_busy)
 {
     cr_expect(planned({1}, 2048, 7168, 2).busy_blocks() >= 128);

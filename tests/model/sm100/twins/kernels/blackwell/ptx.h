@@ -49,6 +49,7 @@ uint32_t fp4_pack_pair(fp4_type type, float low, float high);
 float fp4_fast_sigmoid(float x);
 
 // clang-format off
+inline void fp4_fence_before_copies() {}
 inline uint32_t fp4_counter_raise(uint32_t *counter) { return atomicAdd(counter, 1); }
 inline void fp4_store_to_l2(float4 *to, float4 value) { *to = value; }
 inline float4 fp4_load_from_l2(const float4 *from) { return *from; }
