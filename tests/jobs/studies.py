@@ -45,15 +45,17 @@ def windows(model):
 
 
 @torch.no_grad()
-def predictions(family, folder, ids):
-    """Logarithms in float64, from a model that computes in fp32."""
+def predictions(family, folder, ids, fp32=True):
+    """Logarithms in float64, from a model that computes in fp32, or else in bf16."""
     pytest.importorskip("compressed_tensors")
     model = auto_class(family).from_pretrained(folder, dtype=torch.bfloat16)
     model(input_ids=ids[:1])  # which unpacks it
-    return torch.nn.Module.float(model)(input_ids=ids).logits.double().log_softmax(-1)
+    model = torch.nn.Module.float(model) if fp32 else model
+    return model(input_ids=ids).logits.double().log_softmax(-1)
 
 
-def kl_in_transformers(family, model, candidate):
+def kl_in_transformers(family, model, candidate, fp32=True):
     """[windows, tokens]"""
-    wanted, got = (predictions(family, folder, windows(model)) for folder in (model, candidate))
+    ids = windows(model)
+    wanted, got = (predictions(family, folder, ids, fp32) for folder in (model, candidate))
     return (wanted.exp() * (wanted - got)).sum(-1).numpy()

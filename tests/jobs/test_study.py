@@ -238,7 +238,8 @@ def test_the_other_formats(llama, form):
     (group,) = config["config_groups"].values()
     assert group["weights"]["group_size"] == (32 if form == "mxfp4" else 16)
     assert bool(group.get("input_activations")) == (form == "mxfp4")
-    wanted = kl_in_transformers("llama", llama / "model", llama / "new").mean()
+    # In fp32 it would quantize other inputs than a server has, and lose some 4 % more in MXFP4.
+    wanted = kl_in_transformers("llama", llama / "model", llama / "new", fp32=False).mean()
     assert evaluate(llama / "model", llama / "new")[0]["kl"] == pytest.approx(wanted, rel=0.05)
 
 
