@@ -148,7 +148,7 @@ def test_masks_that_hide_every_device_are_shown(model):
 
 
 def test_timing_by_graphs_with_a_baseline(model):
-    x, w = gaussian(1, 12, 2100), gaussian(2, 2, 2, 24, 2100)
+    x, w = gaussian(1, 12, 6100), gaussian(2, 2, 2, 24, 6100)
     model.put({"x": x, "gate": w[0], "up": w[1]})
     timing = 'timing = { warmup = 1; repeats = 2; cache = "warm"; baseline = true; };'
     model.job(test_ops.DUAL + "rows = [5, 7];", top=MXFP4 + timing)
@@ -158,7 +158,7 @@ def test_timing_by_graphs_with_a_baseline(model):
     shutil.copy(AMD_BUILD / "rocm/librocblas.so", model.path / "bin")  # beside the runtime
     model.run(MODEL_BLAS_RESULTS="products")
     (row,) = model.rows()
-    assert (row["tiling"], row["baseline"]) == ("direct 16x32, K in 2", "rocblas")
+    assert (row["tiling"], row["baseline"]) == ("direct 16x64, K in 6", "rocblas")
     assert row["gemm_us"] > 0 and row["input_and_gemm_us"] > 0
     wanted = [a @ np.vstack(w[:, g]).T for g, a in enumerate(np.split(x, [5]))]
     products = np.fromfile(model.path / "products", np.float32)[: 12 * 48].reshape(12, 48)
