@@ -175,7 +175,7 @@ void fit_slab(fp4_queue *queue, fp4_solver *solver, const slab &self)
     queue->device->backend->fill(queue, to.codes, 0, fp4_code_bytes(to.format, rows * self.blocks));
     fp4_gpu_launch(queue, "loading rows", load_rows, rows, THREADS, self);
     for (int end = k; end > 0; end -= FP4_GPTQ_PANEL) {
-        const int lowest = max(end - FP4_GPTQ_PANEL, 0);
+        const int lowest = int(fp4_max(end - FP4_GPTQ_PANEL, 0));
         fp4_gpu_launch(queue, "rounding a panel", round_panel,
                        unsigned(fp4_ceil_div(rows, THREADS / STEP)), THREADS, self, lowest, end);
         if (lowest > 0)
