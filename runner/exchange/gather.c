@@ -52,7 +52,7 @@ static void put(gathering *self, int array, int64_t offset, source data, int64_t
         char *to = is_local ? (char *)self->arrays[array] + own.offset : buffer;
         if (data.on_device)
             self->status = device->backend->download(device, to, from, own.bytes, self->err);
-        else
+        else // NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): rank 0 has the arrays
             memcpy(to, from, own.bytes);
         if (is_local) continue;
         fp4_team_send(self->team, 0, &own, sizeof own);

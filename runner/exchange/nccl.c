@@ -110,8 +110,8 @@ bool fp4_open_nccl(fp4_team *team, fp4_transport *transport, fp4_error *why)
     const char *given = getenv("FP4RUN_NCCL"), *usual = is_amd ? "librccl.so.1" : "libnccl.so.2";
     nccl *self = fp4_calloc(1, sizeof *self);
     *self = (nccl){.name = is_amd ? "RCCL" : "NCCL", .ranks = team->size};
-    if (fp4_team_agree(team, load(self, given ? given : usual, why), why) ||
-        connect_ranks(self, team, why)) {
+    const fp4_status unloaded = load(self, given ? given : usual, why);
+    if (fp4_team_agree(team, unloaded, why) || unloaded || connect_ranks(self, team, why)) {
         free(self); /* a communicator stays, since ending it may wait for a rank that has none */
         return false;
     }

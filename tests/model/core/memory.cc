@@ -6,6 +6,7 @@
 #include <bitset>
 #include <cstring>
 #include <map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
@@ -46,11 +47,13 @@ struct word_state {
     uint32_t written, read, read_earlier;
 };
 
-constexpr size_t GAP = 256; /* between allocations, so that a stray access lands in none */
+constexpr size_t GAP = 256;  /* between allocations, so that a stray access lands in none */
+constexpr size_t PAGE = 256; /* to which the parts of a workspace are aligned */
 
 std::map<uintptr_t, size_t, std::greater<>> allocations;
 std::array<range, 4> recent;
-std::vector<range> written, pending; /* allocations, by this launch and by the previous one */
+std::unordered_set<uintptr_t> written, pending; /* pages, by this launch and by the previous one */
+uintptr_t last_written;
 alignas(1024) std::array<uint8_t, MOST_BLOCKS * MOST_SHARED_BYTES> dynamic;
 size_t dynamic_size; /* of each block */
 std::vector<word_state> words;
@@ -118,16 +121,10 @@ bool is_repeated_read(const void *address)
     return true;
 }
 
-bool is_among(const std::vector<range> &ranges, const void *address)
-{
-    return std::ranges::any_of(ranges, [=](const range &own) { return own.holds(address, 1); });
-}
-
 void note_write(const void *address)
 {
-    if (is_among(written, address)) return;
-    const auto &[start, bytes] = *allocations.lower_bound(uintptr_t(address));
-    written.push_back({start, bytes});
+    const uintptr_t page = uintptr_t(address) / PAGE;
+    if (std::exchange(last_written, page) != page) written.insert(page);
 }
 
 struct waited_threads : std::bitset<MOST_THREADS> {
@@ -203,6 +200,12 @@ void touch(const void *address, size_t bytes, access kind, size_t alignment)
 void start_launch()
 {
     pending = std::exchange(written, {});
+    last_written = 0;
+}
+
+void end_launches()
+{
+    written.clear();
 }
 
 void await_previous_launch()
@@ -212,7 +215,8 @@ void await_previous_launch()
 
 bool is_pending(const void *address)
 {
-    return !per_block<waited_threads>()[cluster_thread()] && is_among(pending, address);
+    return !per_block<waited_threads>()[cluster_thread()] &&
+           pending.contains(uintptr_t(address) / PAGE);
 }
 
 int running_agent()

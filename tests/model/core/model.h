@@ -44,6 +44,9 @@ void seed(uint64_t value);
 /* Runs a grid. Returns the first fault, which ends it, or "". One host thread at a time. */
 std::string run(const launch &what);
 
+/* Says that the host has waited, so the next launch overlaps none. */
+void end_launches();
+
 /* Device memory, aligned to 256 bytes and full of rubbish. deallocate() refuses any other. */
 void *allocate(size_t bytes);
 bool deallocate(void *memory);
@@ -75,8 +78,8 @@ enum class access : uint8_t { read, write, atomic };
 void touch(const void *address, size_t bytes, access kind, size_t alignment = 1);
 bool is_shared(const void *address);
 
-/* A launch may start while the previous one runs. `is_pending` says whether that one has written to
- * the allocation, and this thread has not waited for it. */
+/* A launch may start while the previous one runs. `is_pending` says whether that one has written
+ * near the address, and this thread has not waited for it. */
 void await_previous_launch();
 bool is_pending(const void *address);
 extern int wave_without_wait; /* whose wait does nothing, to plant a mistake; or -1 */

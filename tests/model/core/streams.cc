@@ -44,6 +44,7 @@ status drain(stream &queue)
     const std::scoped_lock lock(runtime_lock);
     for (const auto &work : std::exchange(queue.queued, {}))
         if (poison.empty()) work();
+    end_launches();
     return require(true);
 }
 
