@@ -6,6 +6,7 @@ import sys
 import pytest
 from conftest import ROOT
 from reference import assert_close, gaussian, rounded
+from test_failures import SANITIZED
 
 DENSE = 'name = "a{i}"; each = { i = [0, 1]; }; op = "gemm"; input = "t:x"; weight = "t:w";'
 BLOCK = """name = "b"; op = "mlp"; input = "t:x"; topk_ids = "random:40x2";
@@ -132,6 +133,7 @@ def test_tuned_runs_keep_their_bound_and_repeat(anywhere):
     assert_close(anywhere.output(rows[0]), rounded(X, "mxfp4") @ rounded(W, "mxfp4").T, rows[0])
 
 
+@pytest.mark.skipif(SANITIZED, reason="a plain Python cannot load a sanitized library")
 def test_the_modules_read_a_file_from_the_environment(cpu):
     pytest.importorskip("torch")
     cpu.put({"x": X})
