@@ -8,7 +8,7 @@ import socket
 import numpy as np
 import pytest
 from conftest import ROOT
-from test_reports import write_result
+from reports import write_result
 
 LAYER = 'name = "a"; op = "gemm"; input = "random:8x64"; weight = "random:16x64";'
 NODE = 'distribute = "replicate"; timing = { duration = 0.5; repeats = 20; }; output_type = "fp32";'
