@@ -54,6 +54,13 @@ static inline bool fp4_is_mixed(const fp4_problem *problem)
            problem->inputs.format != problem->weights.format;
 }
 
+/* Whether a plan may count on each group's M. With routed tokens it may not, so that a promise of
+ * rows does not change their bits. */
+static inline bool fp4_knows_rows(const fp4_problem *problem)
+{
+    return problem->sizes_fixed && !problem->routed;
+}
+
 /* These two need fixed sizes. */
 static inline int64_t fp4_output_count(const fp4_problem *problem)
 {

@@ -52,12 +52,7 @@ FP4_DEVICE float find_tensor_scale(const fp4_operand &inputs, int index, bool ke
 {
     if (FORMAT == FP4_MXFP4) return 1;
     if (!inputs.partials) return inputs.scalings[index].tensor.decode;
-    const fp4_range *partials = inputs.partials + int64_t{index} * inputs.partial_count;
-    uint32_t amax = 0;
-#pragma unroll 8
-    for (int i = int(threadIdx.x % FP4_WARP); i < inputs.partial_count; i += FP4_WARP)
-        amax = max(amax, uint32_t{partials[i].amax});
-    const fp4_scaling found = fp4_scaling_of(FP4_RULE_NV, fp4_from_bf16(fp4_warp_max(amax)));
+    const fp4_scaling found = fp4_scaling_of(FP4_RULE_NV, fp4_scanned_amax(inputs, index));
     if (keeps) inputs.scalings[index] = found;
     return found.tensor.decode;
 }

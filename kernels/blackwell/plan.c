@@ -119,17 +119,11 @@ static void add_groups(estimate *own, const fp4_group *group, int64_t m, double 
                   ((down - (last > 0)) * step_cost(own, width) + (last ? step_cost(own, last) : 0));
 }
 
-/* A layer that is routed runs alike with and without a promise of its rows. */
-static bool knows_rows(const fp4_problem *problem)
-{
-    return problem->sizes_fixed && !problem->routed;
-}
-
 static void add_all_groups(estimate *own, int64_t rows)
 {
     const fp4_problem *problem = own->problem;
     const int64_t busy = fp4_min(problem->group_count, rows);
-    if (knows_rows(problem)) {
+    if (fp4_knows_rows(problem)) {
         for (int g = 0; g < problem->group_count; g++)
             add_groups(own, &problem->groups[g], problem->groups[g].m, 1);
     } else if (busy == 1 || busy == rows) {
@@ -223,8 +217,8 @@ void fp4_bw_plan(fp4_bw_chip chip, const fp4_problem *problem, fp4_plan *plan)
     if (!state || plan->lacks_memory) return;
     plan->variants = variant_count(chip);
     plan->needs_moderate_inputs = true;
-    *state = (fp4_bw_state){chip, knows_rows(problem) ? plan->variant : FP4_BEST_VARIANT};
-    if (state->variant == FP4_BEST_VARIANT && (knows_rows(problem) || plan->table))
+    *state = (fp4_bw_state){chip, fp4_knows_rows(problem) ? plan->variant : FP4_BEST_VARIANT};
+    if (state->variant == FP4_BEST_VARIANT && fp4_knows_rows(problem))
         state->variant = best_variant(chip, problem, problem->most_rows);
     size_memory(problem, state, plan);
 }

@@ -6,15 +6,6 @@
 
 #include "kernels/sm90/ptx.h"
 
-/* Lets a kernel have so much dynamic shared memory, and loads it. */
-template <class Kernel>
-void fp4_allow_shared(fp4_queue *queue, Kernel kernel, int bytes)
-{
-    fp4_gpu_check(queue,
-                  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
-                  "loading a kernel");
-}
-
 /* How many clusters of that shape the device runs at once. */
 template <class Kernel>
 int fp4_resident_clusters(fp4_queue *queue, Kernel kernel, fp4_launch_shape shape)
@@ -128,12 +119,6 @@ FP4_DEVICE void fp4_multicast_bytes(uint32_t to, const void *from, uint32_t byte
 }
 
 /* Loads from shared memory */
-
-/* Orders this thread's loads before a later copy to their place, which a barrier alone does not. */
-FP4_DEVICE void fp4_fence_before_copies()
-{
-    asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
-}
 
 FP4_DEVICE uint32_t fp4_shared_load4(uint32_t at)
 {

@@ -37,12 +37,6 @@ static int tile_of(unsigned tiles, int variant)
     return __builtin_ctz(tiles);
 }
 
-/* A layer that is routed runs alike with and without a promise of its rows. */
-static bool knows_rows(const fp4_problem *problem)
-{
-    return problem->sizes_fixed && !problem->routed;
-}
-
 static int64_t tiles_across(const fp4_problem *problem, const fp4_group *group, tile_shape shape)
 {
     return fp4_ceil_div(fp4_packed_sides(0, group, problem->sides).packed_tiles,
@@ -54,10 +48,10 @@ static int64_t count_tiles(const fp4_problem *problem, int64_t rows, tile_shape 
 {
     const int64_t busy = fp4_min(problem->group_count, rows);
     int64_t tiles = 0;
-    for (int g = 0; knows_rows(problem) && g < problem->group_count; g++)
+    for (int g = 0; fp4_knows_rows(problem) && g < problem->group_count; g++)
         tiles += fp4_ceil_div(problem->groups[g].m, shape.tokens) *
                  tiles_across(problem, &problem->groups[g], shape);
-    if (knows_rows(problem) || busy == 0) return tiles;
+    if (fp4_knows_rows(problem) || busy == 0) return tiles;
     const int64_t down = evenly ? busy * fp4_ceil_div(rows, busy * shape.tokens)
                                 : busy + (rows - busy) / shape.tokens;
     return down * tiles_across(problem, problem->groups, shape);
@@ -174,7 +168,7 @@ void fp4_gfx950_plan(unsigned tiles, const fp4_device *device, const fp4_problem
     if (!state || plan->lacks_memory) return;
     plan->variants = variant_count(tiles);
     *state = (fp4_gfx950_state){tiles, device->processors, FP4_BEST_VARIANT};
-    if (knows_rows(problem))
+    if (fp4_knows_rows(problem))
         state->variant = plan->variant == FP4_BEST_VARIANT
                              ? best_variant(state, problem, problem->most_rows)
                              : plan->variant;

@@ -144,6 +144,17 @@ fp4_gpu_preload(fp4_queue *queue, Kernel kernel)
     return attributes;
 }
 
+/* Loads it too, and lets it have so much dynamic shared memory. Only CUDA has to be asked. */
+template <class Kernel>
+void fp4_gpu_allow_shared(fp4_queue *queue, Kernel kernel, int bytes)
+{
+#if !defined(FP4_MODEL) && !defined(__HIP__)
+    fp4_gpu_check(queue,
+                  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+                  "loading a kernel");
+#endif
+}
+
 /* A grid with a row of blocks for each of `lists`, whose blocks stride over up to `items`. */
 inline dim3 fp4_gpu_grid(const fp4_device *device, int64_t items, int lists)
 {

@@ -170,4 +170,17 @@ FP4_DEVICE fp4_extremes fp4_extremes_of_row(fp4_extremes own, unsigned warps)
     return own;
 }
 
+/* The largest magnitude in one matrix, from the parts of its scan. All 32 lanes must call it. */
+FP4_DEVICE float fp4_scanned_amax(const fp4_operand &operand, int index)
+{
+    const fp4_range *partials = operand.partials + index * operand.partial_count;
+    uint32_t amax = 0;
+#pragma unroll
+    for (int first = 0; first < FP4_MOST_PARTIALS; first += FP4_WARP) {
+        const int i = first + int(threadIdx.x % FP4_WARP);
+        if (i < operand.partial_count) amax = max(amax, uint32_t{partials[i].amax});
+    }
+    return fp4_from_bf16(fp4_warp_max(amax));
+}
+
 #endif

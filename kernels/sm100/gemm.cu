@@ -79,8 +79,8 @@ fp4_launch_shape shape_of(int clusters, int cluster)
 template <fp4_format FORMAT>
 void plan(fp4_queue *queue, const fp4_problem *problem, fp4_plan *out)
 {
-    fp4_allow_shared(queue, gemm<FORMAT, false>, FP4_SM100_SHARED_BYTES);
-    fp4_allow_shared(queue, gemm<FORMAT, true>, FP4_SM100_SHARED_BYTES);
+    fp4_gpu_allow_shared(queue, gemm<FORMAT, false>, FP4_SM100_SHARED_BYTES);
+    fp4_gpu_allow_shared(queue, gemm<FORMAT, true>, FP4_SM100_SHARED_BYTES);
     preload_packer(queue, problem);
     const int double_pairs = fp4_resident_clusters(queue, gemm<FORMAT, true>, shape_of(1, 4));
     fp4_bw_plan({queue->device->processors, true, double_pairs}, problem, out);

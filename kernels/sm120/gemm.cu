@@ -94,7 +94,7 @@ struct sm120_block : pipeline<FORMAT, false> {
             if (turns == 2) multiply_step<2>(at, sums);
             if (turns == 3) multiply_step<3>(at, sums);
             if (turns == 4) multiply_step<4>(at, sums);
-            fp4_fence_before_copies();
+            fp4_fence_async_proxy();
             fp4_warp_sync();
             if (lane == 0) fp4_mbar_arrive(base::stages.empty());
         }
@@ -127,7 +127,7 @@ __global__ __launch_bounds__(THREADS, 1) void gemm(const __grid_constant__ argum
 template <fp4_format FORMAT>
 void plan(fp4_queue *queue, const fp4_problem *problem, fp4_plan *out)
 {
-    fp4_allow_shared(queue, gemm<FORMAT>, FP4_SM120_SHARED_BYTES);
+    fp4_gpu_allow_shared(queue, gemm<FORMAT>, FP4_SM120_SHARED_BYTES);
     preload_packer(queue, problem);
     fp4_bw_plan({queue->device->processors}, problem, out);
 }

@@ -142,7 +142,8 @@ auto fp4_sm90_gemm_for(bool tall)
 template <class Path>
 void fp4_sm90_launcher<Path>::preload(fp4_queue *queue)
 {
-    for (const bool tall : {false, true}) fp4_sm90_preload(queue, fp4_sm90_gemm_for<Path>(tall));
+    for (const bool tall : {false, true})
+        fp4_gpu_allow_shared(queue, fp4_sm90_gemm_for<Path>(tall), FP4_SM90_SHARED_BYTES);
 }
 
 template <class Path>

@@ -30,18 +30,6 @@ struct fp4_sm90_launcher {
 void fp4_sm90_preload_skinny(fp4_sm90_path path, fp4_queue *queue, fp4_rule rule);
 void fp4_sm90_multiply_skinny(fp4_sm90_path path, const fp4_call *call);
 
-/* Loads a kernel, and lets it have as much shared memory as any launch asks for. */
-template <class Kernel>
-void fp4_sm90_preload(fp4_queue *queue, Kernel kernel)
-{
-#ifndef FP4_MODEL
-    fp4_gpu_check(queue,
-                  cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                       FP4_SM90_SHARED_BYTES),
-                  "loading a kernel");
-#endif
-}
-
 inline fp4_sm90_output fp4_sm90_output_of(const fp4_call *call)
 {
     const fp4_problem &problem = *call->problem;

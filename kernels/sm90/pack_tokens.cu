@@ -51,14 +51,7 @@ FP4_DEVICE destination find_destination(const arguments &args, int token, int fi
 FP4_DEVICE float find_tensor_scale(const fp4_operand &inputs, int index)
 {
     if (!inputs.partials) return inputs.scalings[index].tensor.decode;
-    const fp4_range *partials = inputs.partials + index * inputs.partial_count;
-    uint32_t amax = 0;
-#pragma unroll
-    for (int first = 0; first < FP4_MOST_PARTIALS; first += FP4_WARP) {
-        const int i = first + int(threadIdx.x % FP4_WARP);
-        if (i < inputs.partial_count) amax = max(amax, uint32_t{partials[i].amax});
-    }
-    return fp4_tensor_scale(FP4_NVFP4, fp4_from_bf16(fp4_warp_max(amax)));
+    return fp4_tensor_scale(FP4_NVFP4, fp4_scanned_amax(inputs, index));
 }
 
 /* One block's work. A token below 0 does not exist: it is read as zeros, and not written. */

@@ -59,12 +59,11 @@ static int64_t place_groups(fp4_sm90_path path, const fp4_problem *problem, fp4_
            FP4_SM90_LINE_BYTES;
 }
 
-/* Routed tokens never get one, so that a promise of rows does not change their bits. */
 static bool wants_static_schedule(const fp4_sm90_work *work, const fp4_problem *problem)
 {
     const int64_t tiles =
         fp4_sm90_count_tiles(work, (fp4_sm90_tiling){false, FP4_SM90_WIDEST(work->path)});
-    return problem->sizes_fixed && !problem->routed && tiles > 0 &&
+    return fp4_knows_rows(problem) && tiles > 0 &&
            (problem->inputs.count > 1 || tiles <= (int64_t)MOST_STATIC_ROUNDS * work->blocks);
 }
 

@@ -102,8 +102,9 @@ FP4_DEVICE void fp4_bulk_copy(uint32_t to, const void *from, uint32_t bytes, uin
                  : "memory");
 }
 
-/* Makes this thread's stores to shared memory visible to wgmma. */
-FP4_DEVICE void fp4_publish_to_wgmma()
+/* Orders this thread's accesses to shared memory before later bulk copies and tensor-core reads,
+ * which a barrier alone does not. */
+FP4_DEVICE void fp4_fence_async_proxy()
 {
     asm volatile("fence.proxy.async.shared::cta;" : : : "memory");
 }

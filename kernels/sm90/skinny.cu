@@ -224,7 +224,7 @@ struct skinny {
             values = next;
         }
         if (thread >= own.count && thread < FP4_BATCH) front().factors.tokens[thread] = NAN;
-        fp4_publish_to_wgmma();
+        fp4_fence_async_proxy();
         fp4_consumers_sync();
     }
 
@@ -316,7 +316,7 @@ auto kernel_for(fp4_sm90_path path, fp4_rule rule)
 
 void fp4_sm90_preload_skinny(fp4_sm90_path path, fp4_queue *queue, fp4_rule rule)
 {
-    fp4_sm90_preload(queue, kernel_for(path, rule));
+    fp4_gpu_allow_shared(queue, kernel_for(path, rule), FP4_SM90_SHARED_BYTES);
 }
 
 void fp4_sm90_multiply_skinny(fp4_sm90_path path, const fp4_call *call)

@@ -85,20 +85,13 @@ void barrier_complete_bytes(uint32_t bar, uint32_t bytes)
     own.settle(bar);
 }
 
-bool barrier_try(uint32_t bar, uint32_t parity)
-{
-    const mbarrier &own = find(bar);
-    if (parity > 1) fault("a parity of %u", parity);
-    if (own.is_over(parity)) acquire(own.completed);
-    return own.is_over(parity);
-}
-
 void barrier_wait(uint32_t bar, uint32_t parity)
 {
     const mbarrier &own = find(bar);
+    if (parity > 1) fault("a parity of %u", parity);
     yield(); /* so that a thread does not always run ahead as far as it can */
     wait_until("an mbarrier", [&] { return own.is_over(parity); });
-    barrier_try(bar, parity);
+    acquire(own.completed);
 }
 
 } // namespace fp4_model::sm100

@@ -36,7 +36,6 @@ void barrier_init(uint32_t bar, uint32_t arrivals);
 void publish_barriers();
 void barrier_arrive(uint32_t bar, uint32_t expected_bytes = 0);
 void barrier_complete_bytes(uint32_t bar, uint32_t bytes);
-bool barrier_try(uint32_t bar, uint32_t parity);
 void barrier_wait(uint32_t bar, uint32_t parity);
 
 /* cp.async.bulk */

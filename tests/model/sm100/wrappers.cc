@@ -30,7 +30,6 @@ void fp4_mbar_init(uint32_t bar, uint32_t arrivals) { barrier_init(bar, arrivals
 void fp4_mbar_publish() { if (!planted.drops_publishing) publish_barriers(); }
 void fp4_mbar_arrive(uint32_t bar) { require_fenced_loads(), barrier_arrive(bar); }
 void fp4_mbar_arrive_in(int rank, uint32_t bar) { fp4_mbar_arrive(in_block(rank, bar)); }
-bool fp4_mbar_try(uint32_t bar, uint32_t parity) { return barrier_try(bar, parity); }
 uint64_t fp4_l2_policy(bool) { return 0; }
 void fp4_tensor_fence_before_sync() { if (!planted.drops_fence_before) fence_before_sync(); }
 void fp4_tensor_fence_after_sync() { if (!planted.drops_fence_after) fence_after_sync(); }

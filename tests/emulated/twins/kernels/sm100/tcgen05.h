@@ -119,7 +119,7 @@ FP4_DEVICE void fp4_tensor_commit(uint32_t bar, uint16_t blocks)
 {
     const int lane = int(threadIdx.x % FP4_WARP);
     __threadfence();
-    fp4_fence_before_copies();
+    fp4_fence_async_proxy();
     fp4_warp_sync();
     if (PAIRED && blocks >> lane & 1) fp4_mbar_arrive_in(lane, bar);
     if (!PAIRED && lane == 0) fp4_mbar_arrive(bar);

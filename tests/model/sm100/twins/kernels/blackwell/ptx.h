@@ -5,11 +5,6 @@
 #include "kernels/gpu/runtime.h"
 
 template <class Kernel>
-void fp4_allow_shared(fp4_queue *, Kernel, int)
-{
-}
-
-template <class Kernel>
 int fp4_resident_clusters(fp4_queue *queue, Kernel, fp4_launch_shape shape)
 {
     return queue->device->processors / int(shape.cluster);
@@ -37,7 +32,6 @@ void fp4_mbar_publish();
 void fp4_mbar_expect(uint32_t bar, uint32_t bytes);
 void fp4_mbar_arrive(uint32_t bar);
 void fp4_mbar_arrive_in(int rank, uint32_t bar);
-bool fp4_mbar_try(uint32_t bar, uint32_t parity);
 void fp4_mbar_await(uint32_t bar, uint32_t parity);
 
 uint64_t fp4_l2_policy(bool evict_first);
@@ -49,7 +43,7 @@ uint32_t fp4_pack_pair(fp4_type type, float low, float high);
 float fp4_fast_sigmoid(float x);
 
 // clang-format off
-inline void fp4_fence_before_copies() {}
+inline void fp4_fence_async_proxy() {}
 inline uint32_t fp4_counter_raise(uint32_t *counter) { return atomicAdd(counter, 1); }
 inline void fp4_store_to_l2(float4 *to, float4 value) { *to = value; }
 inline float4 fp4_load_from_l2(const float4 *from) { return *from; }

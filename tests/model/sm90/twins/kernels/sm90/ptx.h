@@ -119,7 +119,7 @@ inline uint64_t fp4_l2_policy(bool)
 {
     return 0;
 }
-inline void fp4_publish_to_wgmma() {}
+inline void fp4_fence_async_proxy() {}
 template <int>
 void fp4_give_up_registers()
 {
