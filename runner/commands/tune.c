@@ -25,15 +25,14 @@ static fp4_status tune_item(tuning *self, const fp4_loaded *loaded, const fp4_it
                             fp4_error *err)
 {
     const fp4_settings *settings = item->layer->settings;
-    const fp4_timing timing = {
-        .warmup = 2, .repeats = 9, .cold = settings->timing.cache == FP4_CACHE_COLD};
+    const bool cold = settings->timing.cache == FP4_CACHE_COLD;
     fp4_pool pool = {.device = &self->rank_ctx.device};
     fp4_arena arena = {0};
     fp4_pass pass = {loaded, item->recipe, settings->output_type, &pool, &arena};
     fp4_tuned_gemm found[2] = {0};
     fp4_say("tuning %s %s", settings->name, item->recipe->name);
     fp4_pass_start(&pass);
-    const fp4_status status = fp4_tune_layer(&pass, &self->rank_ctx.device, &timing, found, err);
+    const fp4_status status = fp4_tune_layer(&pass, &self->rank_ctx.device, cold, found, err);
     for (int i = 0; i < 2; i++) {
         if (!found[i].tried) continue;
         self->lines = fp4_grow(self->lines, self->count, sizeof *self->lines);

@@ -2,7 +2,8 @@
 
 #include "runner/run/whole.h"
 
-enum { REMATCHES = 3 };
+/* Most candidates lose by far, which a few samples show. */
+enum { SCREENING_SAMPLES = 3, REMATCH_SAMPLES = 9, REMATCHES = 3 };
 
 /* The fastest of many is likely to have been lucky, so it must win by this much, again and again.
  */
@@ -11,7 +12,7 @@ static const double LEAST_GAIN = 1.02;
 typedef struct {
     fp4_whole_run whole;
     fp4_device *device;
-    fp4_timing timing;
+    bool cold;
     int gemm;
 } tuner;
 
@@ -20,33 +21,33 @@ static const fp4_gemm_run *own_run(const tuner *self)
     return &self->whole.finished.run.gemms[self->gemm];
 }
 
-static fp4_status time_and_check(tuner *self, fp4_candidate *candidate, fp4_error *err)
+static fp4_status time_and_check(tuner *self, fp4_candidate *candidate, int repeats, fp4_error *err)
 {
     fp4_pass *pass = self->whole.pass;
     const fp4_run *run = &self->whole.finished.run;
-    double *samples = fp4_calloc(self->timing.repeats, sizeof *samples);
+    const fp4_timing timing = {.warmup = 1, .repeats = repeats, .cold = self->cold};
+    double samples[REMATCH_SAMPLES] = {0};
     fp4_conversion inputs[2] = {0};
     fp4_status status = fp4_gemm_describe(own_run(self), candidate->tiling, err);
     for (int i = 0; !status && i < run->gemm_count; i++)
         status = fp4_convert_inputs(pass, i, self->whole.maxima[i], &inputs[i], true, err);
     if (!status)
-        status = fp4_time_checked(run, inputs, pass->loaded->layer->routing.row_tokens,
-                                  &self->timing, samples, err);
-    candidate->layer_us = fp4_summarize(samples, self->timing.repeats).median;
+        status = fp4_time_checked(run, inputs, pass->loaded->layer->routing.row_tokens, &timing,
+                                  samples, err);
+    candidate->layer_us = fp4_summarize(samples, repeats).median;
     for (int i = 0; i < 2; i++) fp4_conversion_close(&inputs[i]);
-    free(samples);
     return status;
 }
 
 /* Its time is infinite if the layer cannot take that kernel. */
-static fp4_status measure(tuner *self, fp4_candidate *candidate, fp4_error *err)
+static fp4_status measure(tuner *self, fp4_candidate *candidate, int repeats, fp4_error *err)
 {
     const fp4_tuning_choice *choice = &candidate->choice;
     self->device->choices[self->device->choice_count - 1] = *choice;
     candidate->layer_us = INFINITY;
     fp4_status status = fp4_whole_run_again(&self->whole, err);
     if (!status && strcmp(own_run(self)->gemm->kernel->name, choice->kernel) == 0)
-        status = time_and_check(self, candidate, err);
+        status = time_and_check(self, candidate, repeats, err);
     if (status) fp4_error_prefix(err, "%s, tiling %d", choice->kernel, choice->variant);
     return status;
 }
@@ -56,7 +57,7 @@ static fp4_status try_kernel(tuner *self, const char *kernel, fp4_tuned_gemm *fo
     fp4_candidate own = {found->untuned.choice};
     FP4_SET_TEXT(own.choice.kernel, kernel);
     for (int variants = 0; own.choice.variant < variants; own.choice.variant++) {
-        const fp4_status status = measure(self, &own, err);
+        const fp4_status status = measure(self, &own, SCREENING_SAMPLES, err);
         /* A tiling's scratch may be too large where the untuned one's is not. */
         if (status == FP4_ERR_MEMORY) continue;
         if (status || isinf(own.layer_us)) return status;
@@ -73,8 +74,8 @@ static fp4_status confirm(tuner *self, fp4_tuned_gemm *found, fp4_error *err)
     bool wins =
         memcmp(&found->tuned.choice, &found->untuned.choice, sizeof(fp4_tuning_choice)) != 0;
     for (int i = 0; !status && wins && i < REMATCHES; i++) {
-        status = measure(self, &found->untuned, err);
-        if (!status) status = measure(self, &found->tuned, err);
+        status = measure(self, &found->untuned, REMATCH_SAMPLES, err);
+        if (!status) status = measure(self, &found->tuned, REMATCH_SAMPLES, err);
         wins = found->tuned.layer_us * LEAST_GAIN < found->untuned.layer_us;
     }
     if (!wins) found->tuned = found->untuned;
@@ -95,14 +96,14 @@ static fp4_status tune_gemm(tuner *self, fp4_tuned_gemm *found, fp4_error *err)
     if (!status) status = try_kernel(self, usual->name, found, err);
     for (const fp4_kernel *const *other = backend->kernels; !status && *other; other++)
         if (*other != usual) status = try_kernel(self, (*other)->name, found, err);
-    if (!status) status = measure(self, &found->untuned, err);
+    if (!status) status = measure(self, &found->untuned, REMATCH_SAMPLES, err);
     return status ? status : confirm(self, found, err);
 }
 
-fp4_status fp4_tune_layer(fp4_pass *pass, fp4_device *device, const fp4_timing *timing,
-                          fp4_tuned_gemm found[2], fp4_error *err)
+fp4_status fp4_tune_layer(fp4_pass *pass, fp4_device *device, bool cold, fp4_tuned_gemm found[2],
+                          fp4_error *err)
 {
-    tuner self = {{pass}, device, *timing};
+    tuner self = {{pass}, device, cold};
     fp4_status status = fp4_whole_start(&self.whole, err);
     for (; !status && self.gemm < pass->loaded->layer->gemm_count; self.gemm++)
         status = tune_gemm(&self, &found[self.gemm], err);

@@ -18,7 +18,7 @@ typedef struct {
 
 /* Adds a choice for each GEMM to `device`, which is the pass's own. Every candidate is held against
  * float64, and a wrong one is FP4_ERR_DEVICE. The pass must have been started. */
-fp4_status fp4_tune_layer(fp4_pass *pass, fp4_device *device, const fp4_timing *timing,
-                          fp4_tuned_gemm found[2], fp4_error *err);
+fp4_status fp4_tune_layer(fp4_pass *pass, fp4_device *device, bool cold, fp4_tuned_gemm found[2],
+                          fp4_error *err);
 
 #endif
