@@ -61,12 +61,13 @@ static fp4_status fetch_row(const fp4_conversion *operand, int index, int64_t ro
     fp4_bf16 *bits = download(device, matrix.values + row * matrix.stride,
                               matrix.k * (int64_t)sizeof *bits, &status, err);
     fp4_reference_values(plain ? matrix.rule : FP4_RULE_NONE, bits, matrix.k, scaling.amax, values);
+    free(bits);
+    if (plain) return status;
     fp4_bf16 *amax = download(device, matrix.row_amax + row, sizeof *amax, &status, err);
     const double factor =
         matrix.rule == FP4_RULE_FP8_TOKEN ? fp4_token_scale(fp4_from_bf16(*amax)) : scaling.factor;
-    for (int64_t i = 0; !plain && i < matrix.k; i++) values[i] *= factor;
+    for (int64_t i = 0; i < matrix.k; i++) values[i] *= factor;
     free(amax);
-    free(bits);
     return status;
 }
 
