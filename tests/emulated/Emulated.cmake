@@ -16,6 +16,9 @@ if(TARGET fp4_sm100)
   target_link_libraries(emulated PRIVATE fp4_blackwell_plan)
   target_link_options(emulated PRIVATE LINKER:--no-undefined)
   add_dependencies(emulated fp4run)
+  # So that the copies below are made again when only those two have changed.
+  set_property(TARGET emulated PROPERTY LINK_DEPENDS
+    $<TARGET_FILE:fp4run> $<TARGET_FILE:fp4run-cpu>)
   add_custom_command(TARGET emulated POST_BUILD VERBATIM COMMAND ${CMAKE_COMMAND} -E copy
     $<TARGET_FILE:fp4run> $<TARGET_FILE:fp4run-cpu> ${PROJECT_BINARY_DIR}/emulated)
 elseif(FP4_MODEL)
