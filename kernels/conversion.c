@@ -111,7 +111,8 @@ fp4_status fp4_convert(fp4_conversion *conversion, fp4_queue *queue, fp4_error *
     if (status) return status;
     fp4_operand_bind_converted(result, &conversion->source, data);
     queue_conversion(conversion, queue);
-    return FP4_OK;
+    /* A caller may close it at once, and another stream may then be given its memory. */
+    return queue->device->backend->finish(queue, err);
 }
 
 static bool is_mxfp4(const fp4_operand *operand)

@@ -42,7 +42,7 @@ fp4_status fp4_conversion_open(fp4_conversion *conversion, fp4_queue *queue,
 /* Whether a kernel's own quantizer, or no quantizer at all, would come to the same values. */
 bool fp4_conversion_is_plain(const fp4_conversion *conversion);
 
-/* Queues the making of the result, unless that has been done. */
+/* Makes the result and waits for it, unless that has been done. */
 fp4_status fp4_convert(fp4_conversion *conversion, fp4_queue *queue, fp4_error *err);
 
 /* Converts weights that are not plain, and finds what kernels are chosen by. */

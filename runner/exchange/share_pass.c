@@ -73,10 +73,10 @@ static fp4_status bind_layer(fp4_share_pass *pass, fp4_error *err)
     const int64_t tokens = pass->share->plan.tokens;
     fp4_pool *pool = &pass->pool;
     void *workspace = fp4_pool_take(pool, (int64_t)fp4_layer_workspace_size(pass->layer));
-    pass->flags = fp4_pool_take(pool, sizeof *pass->flags);
     pass->home.output =
         fp4_pool_take(pool, tokens * fp4_layer_n(pass->layer) * fp4_type_size(pass->home.type));
-    const fp4_status status = fp4_pool_check(pool, err);
+    fp4_status status = FP4_OK;
+    pass->flags = fp4_pool_upload(pool, &(uint32_t){0}, sizeof *pass->flags, &status, err);
     if (status) return status;
     const fp4_layer_args args = {.tokens = tokens,
                                  .input = home->input.values.data,
@@ -85,7 +85,6 @@ static fp4_status bind_layer(fp4_share_pass *pass, fp4_error *err)
                                  .topk_weights = home->topk_weights,
                                  .topk_weights_type = FP4_FP32,
                                  .flags = pass->flags};
-    pool->device->backend->fill(&pass->experts.queue, pass->flags, 0, sizeof *pass->flags);
     fp4_bind_stages(&pass->run, pass->layer, &args, workspace, &pass->experts.queue);
     return FP4_OK;
 }

@@ -39,6 +39,44 @@ Test(conformance, small_tier_on_the_cpu)
     conclude(fp4_conformance_small_tier(&test, &err), true);
 }
 
+/* The CPU, watched as if its conversions ran only once the queue is finished. */
+static const fp4_backend *cpu;
+static int queued_conversions, early_releases;
+
+static void convert_later(fp4_queue *queue, const fp4_operand *from, const fp4_operand *to,
+                          int hadamard)
+{
+    queued_conversions++;
+    cpu->convert(queue, from, to, hadamard);
+}
+
+static fp4_status finish_conversions(fp4_queue *queue, fp4_error *error)
+{
+    queued_conversions = 0;
+    return cpu->finish(queue, error);
+}
+
+static void watch_release(const fp4_device *own, void *memory)
+{
+    early_releases += queued_conversions > 0;
+    cpu->release(own, memory);
+}
+
+Test(conformance, operands_that_no_kernel_takes_outlive_their_conversion)
+{
+    start("cpu", 0);
+    cpu = device.backend;
+    fp4_backend watched = *cpu;
+    watched.kernels = (const fp4_kernel *const[]){NULL};
+    watched.convert = convert_later;
+    watched.finish = finish_conversions;
+    watched.release = watch_release;
+    device.backend = &watched;
+    const fp4_case from_codes = {"from codes", FP4_SHAPES({3, 8, 64}, {5, 8, 64}), .seed = 3};
+    conclude(fp4_conformance_run(&test, &from_codes, &err), false);
+    cr_expect_eq(early_releases, 0);
+}
+
 Test(conformance, small_tier_on_a_gpu)
 {
     start("cuda", 6);
