@@ -6,7 +6,8 @@
 
 #include "kernels/routing.h"
 
-enum { FP4_RECORD_ALIGNMENT = 16 };
+/* A GPU writes memory in sectors of this size, and parts of them more slowly. */
+enum { FP4_RECORD_ALIGNMENT = 32 };
 
 /* What a record has of one of its token's slots. A tail is the token's largest magnitude, in the
  * first four bytes, and then one of these for each slot. */

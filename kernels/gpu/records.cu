@@ -5,6 +5,7 @@ namespace
 {
 
 constexpr int THREADS = 128, WARPS = THREADS / FP4_WARP;
+constexpr int TAIL_THREADS = 8, TAILS = THREADS / TAIL_THREADS; /* for a record, and in a block */
 
 __global__ __launch_bounds__(THREADS) void address(const fp4_sender sender)
 {
@@ -90,10 +91,23 @@ FP4_DEVICE void move_part(const fp4_record_part &part, bool is_fp8, const target
     }
 }
 
+/* Into L2, while the block finds out where the token goes. */
+FP4_DEVICE void prefetch_row(const fp4_record_part &part, int64_t token)
+{
+#ifdef __CUDA_ARCH__
+    constexpr int64_t LINE = 128;
+    const uint8_t *row = part.rows + token * part.stride;
+    if (threadIdx.x * LINE < part.bytes)
+        asm volatile("prefetch.global.L2 [%0];" : : "l"(row + threadIdx.x * LINE));
+#endif
+}
+
 /* A whole block reads a token once, and writes it into each of its records. */
 FP4_DEVICE void pack_token(const fp4_records &records, const fp4_sender &sender, int64_t token)
 {
     __shared__ int32_t indices[THREADS];
+    prefetch_row(records.values, token);
+    prefetch_row(records.scales, token);
     for (int first = 0; first < records.top_k; first += THREADS) {
         const int count = int(fp4_min(records.top_k - first, THREADS)), own = int(threadIdx.x);
         if (first > 0) __syncthreads();
@@ -110,32 +124,29 @@ FP4_DEVICE void pack_token(const fp4_records &records, const fp4_sender &sender,
     }
 }
 
-/* A warp writes a record's tail, and zeros if the record has no token. */
+/* A few threads write a record's tail, and zeros if the record has no token. */
 FP4_DEVICE void finish_record(const fp4_records &records, const fp4_sender &sender, int64_t record)
 {
-    const int lane = int(threadIdx.x % FP4_WARP);
+    const int lane = int(threadIdx.x % TAIL_THREADS);
     const fp4_record_origin from = fp4_origin_of(&sender, record);
     auto *words = reinterpret_cast<uint32_t *>(records.data + record * records.size);
-    for (int64_t i = lane; from.token < 0 && i < records.tail_at / 4; i += FP4_WARP) words[i] = 0;
-    for (int i = lane; i < records.top_k; i += FP4_WARP)
+    for (int64_t i = lane; from.token < 0 && i < records.tail_at / 4; i += TAIL_THREADS)
+        words[i] = 0;
+    for (int i = lane; i < records.top_k; i += TAIL_THREADS)
         fp4_pack_slot(&records, &sender, record, from, i);
 }
 
-FP4_DEVICE int64_t record_of_warp(int64_t block)
-{
-    return block * WARPS + threadIdx.x / FP4_WARP;
-}
-
-/* The first blocks take the tokens, and the others the records. */
+/* Tails only wait for memory, so their blocks are spread evenly among those of the tokens. */
 __global__ __launch_bounds__(THREADS) void pack_records(const fp4_records records,
                                                         const fp4_sender sender, int64_t tokens)
 {
     for (int rank = int(threadIdx.x); blockIdx.x == 0 && rank < sender.ranks.group_count;
          rank += THREADS)
         if (fp4_overflows(&sender, rank)) fp4_raise(sender.ranks.flags, FP4_FLAG_BAD_ROUTING);
-    const int64_t block = blockIdx.x, record = record_of_warp(block - tokens);
-    if (block < tokens)
-        pack_token(records, sender, fp4_per_lane(block));
+    const int64_t block = blockIdx.x, token = block * tokens / gridDim.x;
+    const int64_t record = (block - token) * TAILS + threadIdx.x / TAIL_THREADS;
+    if ((block + 1) * tokens >= (token + 1) * gridDim.x)
+        pack_token(records, sender, fp4_per_lane(token));
     else if (record < records.count)
         finish_record(records, sender, record);
 }
@@ -143,7 +154,7 @@ __global__ __launch_bounds__(THREADS) void pack_records(const fp4_records record
 __global__ __launch_bounds__(THREADS) void unpack_records(const fp4_records records, int32_t *ids,
                                                           float *weights)
 {
-    const int64_t record = record_of_warp(blockIdx.x);
+    const int64_t record = int64_t{blockIdx.x} * WARPS + threadIdx.x / FP4_WARP;
     if (record >= records.count) return;
     const auto row = int32_t(record);
     const auto receive = [&](const fp4_record_part &part, bool is_fp8) {
@@ -179,7 +190,7 @@ void fp4_gpu_address(fp4_queue *queue, const fp4_sender *sender)
 void fp4_gpu_pack_records(fp4_queue *queue, const fp4_records *records, const fp4_sender *sender)
 {
     const int64_t tokens = sender->experts.rows.count / records->top_k;
-    const dim3 blocks = {unsigned(tokens) + blocks_for(records->count, WARPS).x};
+    const dim3 blocks = {unsigned(tokens) + blocks_for(records->count, TAILS).x};
     fp4_gpu_launch(queue, "packing tokens for other ranks", pack_records, blocks, THREADS, *records,
                    *sender, tokens);
 }
