@@ -6,6 +6,8 @@ enum {
     NARROWEST_FOR_MANY_TILES = 32,
     MOST_PARTS = 16,
     LONGEST_FOR_FEW_BLOCKS = 4096,
+    WIDEST_BOUND_BY_MEMORY = 64,
+    WIDEST_BOUND_BY_DECODING = 32,
     SPARE_ROUNDS = 8, /* of tiles, which narrower ones may add */
     SHARED_BYTES_FOR_TWO_BLOCKS = 113 << 10,
 };
@@ -130,6 +132,20 @@ static double dynamic_ns(const fp4_call *call, double groups, fp4_sm90_tiling ti
                               groups * fp4_sm90_memory_ns(&work, &mean.group));
 }
 
+static double rounds_of(const fp4_call *call, const expectation *mean, bool tall)
+{
+    const int across = fp4_sm90_n_tiles(tall, call->groups.n, call->problem->sides);
+    return mean->groups * mean->m_tiles * across / call->queue->device->processors;
+}
+
+/* Where memory bounds tiles of unlike widths, the last blocks get the bandwidth of those that have
+ * ended. Cutting their tiles then costs more than it evens out. */
+static bool ends_evenly(const fp4_call *call, const expectation *mean, fp4_sm90_tiling tiling)
+{
+    return call->groups.count > 1 && tiling.widest > WIDEST_BOUND_BY_MEMORY &&
+           mean->group.m <= WIDEST_BOUND_BY_MEMORY && rounds_of(call, mean, tiling.tall) >= 2;
+}
+
 fp4_sm90_variant fp4_sm90_variant_of(const fp4_call *call)
 {
     const fp4_sm90_state *state = fp4_sm90_state_of(call);
@@ -138,7 +154,8 @@ fp4_sm90_variant fp4_sm90_variant_of(const fp4_call *call)
     if (state->static_ns > 0) return (fp4_sm90_variant){FP4_SM90_STATIC, state->static_tiling};
     fp4_sm90_tiling tiling = tiling_of(call->variant);
     const expectation mean = expect(call, expected_busy_groups(call), tiling);
-    tiling.parts = worthwhile_parts(call, tiling.tall, &mean);
+    tiling.parts =
+        ends_evenly(call, &mean, tiling) ? 1 : worthwhile_parts(call, tiling.tall, &mean);
     return (fp4_sm90_variant){FP4_SM90_DYNAMIC, tiling};
 }
 
@@ -235,6 +252,16 @@ static double preparing_ns(const fp4_call *call)
            (fp4_sm90_state_of(call)->static_ns > 0 ? 0 : 3000);
 }
 
+/* Decoding narrow tiles to 16 bits only just keeps up with memory, and does so better in tall ones.
+ * The model sees a tie there, which is true only if they are few. */
+static bool needs_tall_tiles(const fp4_call *call, double groups)
+{
+    const expectation mean =
+        expect(call, groups, (fp4_sm90_tiling){true, WIDEST_BOUND_BY_DECODING});
+    return fp4_sm90_state_of(call)->path != FP4_SM90_FP8 && mean.m_tiles == 1 &&
+           rounds_of(call, &mean, true) >= 2;
+}
+
 int fp4_sm90_choose(const fp4_call *call)
 {
     const int forced = call->plan.variant;
@@ -244,7 +271,8 @@ int fp4_sm90_choose(const fp4_call *call)
                  groups = expected_busy_groups(call);
     choice best = {FP4_SM90_SKINNY_VARIANTS, static_ns > 0 ? static_ns : INFINITY};
     if (call->groups.rows.count == 0 || call->problem->weights.rows == 0) return best.variant;
-    for (int tall = 0; tall < 2 && static_ns == 0; tall++) offer_widths(call, groups, tall, &best);
+    for (int tall = needs_tall_tiles(call, groups); tall < 2 && static_ns == 0; tall++)
+        offer_widths(call, groups, tall, &best);
     best.ns += preparing_ns(call);
     for (int number = 0; number < FP4_SM90_SKINNY_VARIANTS; number++)
         if (has_skinny_kernel(call, 8 << number))
