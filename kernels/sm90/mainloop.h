@@ -31,7 +31,7 @@ struct fp4_consumer {
     FP4_DEVICE void end_stage(uint32_t empty)
     {
         fp4_wgmma_wait<0>();
-        fp4_mbar_arrive_if(thread % FP4_WARP == 0, empty);
+        fp4_mbar_arrive_if(true, empty);
     }
 };
 

@@ -1,5 +1,7 @@
 /* The GEMM's arguments, its two rings in shared memory, and the four warps that fill them. One ring
- * has stages of operands, and the other has tasks with their factors. */
+ * has stages of operands, and the other has tasks with their factors. Every thread that touches a
+ * slot also waits and arrives itself, since racecheck does not follow an order that another thread
+ * passes on. That costs no time. */
 #ifndef FP4_KERNELS_SM90_PIPELINE_H
 #define FP4_KERNELS_SM90_PIPELINE_H
 
@@ -115,7 +117,6 @@ struct fp4_task_cursor {
  * change. So tasks and weights come in while that kernel still packs the tokens. */
 FP4_DEVICE void fp4_start_barriers(const fp4_sm90_arguments &args)
 {
-    constexpr int WARPS = FP4_SM90_CONSUMERS / FP4_WARP;
     fp4_sm90_front &front = fp4_front();
     const unsigned thread = threadIdx.x;
     if (thread - 64 < FP4_TASK_SLOTS) {
@@ -126,7 +127,7 @@ FP4_DEVICE void fp4_start_barriers(const fp4_sm90_arguments &args)
         fp4_mbar_publish();
     } else if (thread < FP4_SM90_MOST_STAGES) {
         fp4_mbar_init(fp4_shared_address(&front.stage_barriers[thread][0]), 2);
-        fp4_mbar_init(fp4_shared_address(&front.stage_barriers[thread][1]), WARPS);
+        fp4_mbar_init(fp4_shared_address(&front.stage_barriers[thread][1]), FP4_SM90_CONSUMERS);
         if (thread == 0) fp4_mbar_init(fp4_shared_address(&front.wants_task), 1), front.amax = 0;
         fp4_mbar_publish();
     }
@@ -208,8 +209,7 @@ FP4_DEVICE void fp4_load_tokens(const fp4_sm90_arguments &args)
     }
 }
 
-/* A whole warp runs this. Every thread that touches a slot's factors also waits and arrives itself,
- * since racecheck does not follow an order that another thread passes on. */
+/* A whole warp runs this. */
 template <class Path, bool TALL>
 FP4_DEVICE void fp4_load_factors(const fp4_sm90_arguments &args)
 {

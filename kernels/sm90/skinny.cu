@@ -249,7 +249,7 @@ struct skinny {
             for (int i = 0; i < 2; i++)
                 decoded[i].template multiply<WIDTH, 0>(k_blocks[i], descriptor + i * step);
             fp4_wgmma_wait<0>();
-            fp4_mbar_arrive_if(lane == 0, barrier(slot, 1));
+            fp4_mbar_arrive_if(true, barrier(slot, 1));
 #pragma unroll
             for (int i = 0; i < 2; i++) fp4_promote<WIDTH / 2>(sums, k_blocks[i]);
             if (++slot == args.memory.stages) slot = 0, phase ^= 1;
@@ -284,7 +284,7 @@ __global__ __launch_bounds__(THREADS, 2) void multiply(const __grid_constant__ a
 {
     if (threadIdx.x < 2 * FP4_SM90_MOST_STAGES) {
         fp4_mbar_init(fp4_shared_address(&front().barriers[threadIdx.x / 2][threadIdx.x % 2]),
-                      threadIdx.x % 2 ? WARPS : 1);
+                      threadIdx.x % 2 ? FP4_SM90_CONSUMERS : 1);
         if (threadIdx.x == 0) fp4_mbar_init(fp4_shared_address(&front().has_parameters), 1);
         fp4_mbar_publish();
     }
