@@ -1,10 +1,11 @@
 #include "runner/plan/expert_placement.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "quant/alloc.h"
 
-enum { MOST_TRIES = 1 << 28 }; /* which bounds the search to about a second */
+enum { MOST_TRIES = 1 << 28 }; /* which bounds each search to about a second */
 
 static const double GOOD_ENOUGH = 1.01;
 
@@ -92,18 +93,36 @@ static bool relieve(placement *self, int busiest, bool swaps)
     return true;
 }
 
+/* Gives the rows of the busiest rank, once that has few enough or no trade helps it. */
+static int64_t trade_until(placement *self, double enough)
+{
+    for (;;) {
+        int busiest = 0;
+        for (int rank = 1; rank < self->ranks; rank++)
+            if (self->rows[rank] > self->rows[busiest]) busiest = rank;
+        if ((double)self->rows[busiest] <= enough ||
+            !(relieve(self, busiest, true) || relieve(self, busiest, false)))
+            return self->rows[busiest];
+    }
+}
+
+/* Trading can get stuck, so it also starts from the contiguous placement, and never does worse. */
 void fp4_place_balanced(const fp4_group *groups, int experts, int ranks, int32_t *expert_ranks)
 {
-    placement self = {groups, experts, ranks, expert_ranks, fp4_calloc(ranks, sizeof(int64_t))};
-    double mean = 0;
-    for (int g = 0; g < experts; g++) mean += (double)groups[g].m / ranks;
-    deal(&self);
-    for (bool improved = true; improved;) {
-        int busiest = 0;
-        for (int rank = 1; rank < ranks; rank++)
-            if (self.rows[rank] > self.rows[busiest]) busiest = rank;
-        improved = (double)self.rows[busiest] > GOOD_ENOUGH * mean &&
-                   (relieve(&self, busiest, true) || relieve(&self, busiest, false));
+    placement dealt = {groups, experts, ranks, expert_ranks, fp4_calloc(ranks, sizeof(int64_t))};
+    placement runs = {groups, experts, ranks, fp4_calloc(experts, sizeof *expert_ranks),
+                      fp4_calloc(ranks, sizeof(int64_t))};
+    double enough = 0;
+    deal(&dealt);
+    fp4_place_contiguously(experts, ranks, runs.expert_ranks);
+    for (int g = 0; g < experts; g++) {
+        enough += GOOD_ENOUGH * (double)groups[g].m / ranks;
+        runs.rows[runs.expert_ranks[g]] += groups[g].m;
     }
-    free(self.rows);
+    const int64_t most = trade_until(&dealt, enough);
+    if ((double)most > enough && trade_until(&runs, enough) < most)
+        memcpy(expert_ranks, runs.expert_ranks, experts * sizeof *expert_ranks);
+    free(dealt.rows);
+    free(runs.rows);
+    free(runs.expert_ranks);
 }
