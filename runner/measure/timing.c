@@ -54,7 +54,8 @@ fp4_status fp4_sample(fp4_queue *queue, fp4_timed work, const fp4_timing *timing
 fp4_timing fp4_brief_timing(const fp4_timing *timing)
 {
     return (fp4_timing){.warmup = (int)fp4_min(timing->warmup, BRIEF_WARMUP),
-                        .repeats = (int)fp4_min(timing->repeats, BRIEF_REPEATS)};
+                        .repeats = (int)fp4_min(timing->repeats, BRIEF_REPEATS),
+                        .cold = timing->cold};
 }
 
 fp4_status fp4_time_briefly(fp4_queue *queue, fp4_timed work, const fp4_timing *timing, double *us,

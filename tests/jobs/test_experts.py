@@ -193,6 +193,26 @@ def test_balanced_placement_finds_the_best_where_no_even_one_exists(cpu):
     assert row["imbalance"] == pytest.approx(best * 3 / sum(loads))
 
 
+def test_balanced_placement_is_never_worse_than_contiguous(cpu):
+    loads = [15, 14, 16, 7, 20, 10, 12, 11, 1, 14, 20, 18]  # runs of four have 52, 53 and 53
+    ids = np.repeat(np.arange(12), loads)[:, None]
+    block(cpu, ids, experts=12, top=NVFP4 + 'placement = "balanced";')
+    (row,), _, _ = estimate_for(cpu, 3)
+    assert row["imbalance"] == pytest.approx(53 * 3 / 158)
+
+
+def test_an_estimate_rotates_its_weights_for_a_cold_cache(cpu):
+    cpu.with_fake_gpus(1)
+    cpu.env["FAKE_TURNS"] = "1"
+    top = NVFP4 + "timing = { warmup = 0; repeats = 1; };"
+    block(cpu, np.arange(6)[:, None], k=32, n=32, top=top)
+    launches = {}
+    for cache in "warm", "cold":
+        estimate_for(cpu, 2, "--set", f"timing.cache={cache}")
+        launches[cache] = cpu.read("timings/a/nvfp4/shares")["experts_us"]
+    assert (launches["warm"] == 8).all() and (launches["cold"] > 8).all()
+
+
 def test_an_estimate_is_the_same_block_and_is_marked(anywhere):
     block(anywhere, skewed())
     plain = outcome(anywhere, "--set", "distribute=share")

@@ -7,6 +7,7 @@
  *   FAKE_FAULT        "D N": device D fails from its N-th finish() on
  *   FAKE_WRONG        if set, every product is left unwritten
  *   FAKE_CLOCK        if set, a product takes 100 us by the device's clock
+ *   FAKE_TURNS        if set, work takes 1 us for each launch in its sample
  *   FAKE_TILINGS      "A B C": the kernel has 3 tilings, and by that clock they take so long
  *   FAKE_PICKY        by that clock, the second kernel takes so many us less
  *   FAKE_LOG          a file that gets "DEVICE ROWS SECONDS" for each product
@@ -124,6 +125,7 @@ static fp4_status time_work(fp4_queue *queue, const fp4_timed *work, double *sam
     const fp4_status status = cpu->time(queue, work, samples_us, err);
     for (int i = 0; getenv("FAKE_CLOCK") && i < work->repeats; i++)
         samples_us[i] = is("FAKE_SLOW") ? 150 : product_us;
+    for (int i = 0; getenv("FAKE_TURNS") && i < work->repeats; i++) samples_us[i] = work->turns;
     return status;
 }
 
