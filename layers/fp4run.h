@@ -129,7 +129,8 @@ typedef enum {
 /* Spreads the experts of an FP4_TOP_K layer over ranks. Each rank has tokens of its own, whose ids
  * count all experts, and packs only its own experts, in the order of their ids. One that has none
  * packs a single expert of zeros, which tells the shapes and the recipe. All ranks make each run
- * together, also those without tokens, and with the same recipes and static maxima. */
+ * together, also those without tokens, and with the same recipes, static maxima,
+ * `extreme_inputs` and `bf16_sums`. Otherwise their calls differ, and they wait for ever. */
 typedef struct {
     size_t size;
     int rank, ranks;

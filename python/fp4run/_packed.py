@@ -121,6 +121,9 @@ class Packed:
     def __deepcopy__(self, memo: Any) -> "Packed":
         return self  # they never change
 
+    def __reduce__(self) -> str:
+        raise TypeError("packed weights cannot be pickled; save those that they were made from")
+
     def layer_for(self, tokens: int, top_k: int) -> c_void_p:
         key = capacity_for(tokens), top_k
         with self.lock:

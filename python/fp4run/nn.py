@@ -77,7 +77,7 @@ def _text(name: str, value: str | None) -> bytes | None:
 
 def _maximum(name: str, value: float | None) -> float:
     if value is not None and not (isinstance(value, int | float) and 0 < value < math.inf):
-        raise ValueError(f"{name} is {value!r}; give a finite number above 0, or None")
+        raise ValueError(f"{name} is {value!r}; give a finite float above 0, or None")
     return value or 0
 
 
@@ -94,7 +94,10 @@ class _Layer(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         names = {"recipe": recipe, "inputs": inputs, "kernel": kernel}
         if str(recipe).lower().endswith("-gptq") and gemms[0][0][0].calibration is None:
-            raise ValueError(f"recipe {recipe!r} needs the `calibration` of a Linear; give that")
+            raise ValueError(
+                f"recipe {recipe!r} needs the `calibration` that only a Linear takes; "
+                "give that, or another recipe"
+            )
         self._packed = Packed(gemms, {key: _text(key, name) for key, name in names.items()}, layer)
         self._number, self.device = self._packed.number, self._packed.device
         self.recipe, self.inputs = recipe, inputs

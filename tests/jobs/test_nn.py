@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import io
 import os
 
 import numpy as np
@@ -231,6 +232,8 @@ def test_a_module_outlives_its_weights_and_its_original(device):
     del linear
     gc.collect()
     assert torch.equal(twin(x), wanted) and wanted.any()
+    with pytest.raises(TypeError, match="save those that they were made from"):
+        torch.save(twin, io.BytesIO())
 
 
 def zeros(*shape, dtype=torch.bfloat16):
