@@ -175,6 +175,16 @@ def test_the_ranking_names_the_layer_that_broke_a_model(done, tmp_path):
     assert got[1:] == [own for own in sound if own["layer"] != "o1"]
 
 
+def test_the_ranking_names_a_change_outside_the_blocks(done, tmp_path):
+    broken = shutil.copytree(done / "model", tmp_path / "broken")
+    tensors = load_tensors(broken)
+    tensors["model.norm.weight"] *= 8
+    save_tensors(broken, tensors)
+    (got,) = evaluate(done / "model", broken, "--rank")[0]["layers"]
+    wanted = kl_in_transformers("llama", done / "model", broken).mean()
+    assert got["layer"] == "outside" and got["kl"] == pytest.approx(wanted, rel=1e-3)
+
+
 def test_a_layers_cost_is_the_kl_of_an_export_of_it_alone(done, tmp_path):
     choices = "--recipe", "none", "--recipe", "ffn1=nvfp4"
     Folder(tmp_path).call("export", done / "out.h5", done / "model", "alone", *choices)
@@ -288,6 +298,42 @@ def test_sparing_keeps_to_its_share_and_reuses_the_fit(done, tmp_path):
     less, more = evaluate(done / "model", tmp_path / "new", done / "new")
     assert less["kl"] < 0.8 * more["kl"]
     assert "<td>bf16</td>\n" in (tmp_path / "new-study/study.html").read_text()
+
+
+def test_deleted_activations_are_captured_again(done, tmp_path):
+    for name in "model", "new-study":
+        shutil.copytree(done / name, tmp_path / name)
+    (tmp_path / "new-study/activations.h5").unlink()
+    assert "no layer is small enough" in quantize(tmp_path, "--spare", 0.001).stderr
+    assert_same_checkpoint(tmp_path / "new", done / "new")
+
+
+def test_a_checkpoint_in_the_place_of_the_studys_own_is_not_measured(done, tmp_path):
+    for name in "model", "new-study":
+        shutil.copytree(done / name, tmp_path / name)
+    shutil.copytree(done / "nearest", tmp_path / "new")
+    assert "new: it exists, and is not this study's" in quantize(tmp_path, status=2).stderr
+    assert_same_checkpoint(tmp_path / "new", done / "nearest")
+
+
+def test_numbered_projections_are_fitted_as_a_server_fuses_them(tmp_path):
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.AutoConfig.for_model("lfm2", vocab_size=264, **sizes, **heads)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.save_pretrained(tmp_path / "model")
+    save_tokenizer(tmp_path / "model")
+    quantize(tmp_path)
+    tensors, name = load_tensors(tmp_path / "new"), "model.layers.1.feed_forward.w{}.{}"
+    gate, up = (tensors[name.format(side, "weight_global_scale")] for side in (1, 3))
+    assert gate == up
+
+
+def test_weights_that_are_only_pickled_are_named(llama):
+    torch.save(load_tensors(llama / "model"), llama / "model/pytorch_model.bin")
+    for path in (llama / "model").glob("model*.safetensors*"):
+        path.unlink()
+    assert "not in safetensors; load it in transformers" in quantize(llama, status=2).stderr
 
 
 def test_names_stay_text_on_the_page(tmp_path):

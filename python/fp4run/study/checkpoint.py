@@ -27,6 +27,9 @@ class Checkpoint:
         self.config = read_json(folder / "config.json")
         if (folder / INDEX).is_file():
             self.shards: dict[str, str] = read_json(folder / INDEX).get("weight_map", {})
+        elif not (folder / SINGLE).exists() and any(folder.glob("pytorch_model*.bin")):
+            fix = "load it in transformers, and save it with save_pretrained()"
+            raise StudyError(f"{folder}: its weights are not in safetensors; {fix}")
         else:
             self.shards = dict.fromkeys(self._open(SINGLE).keys(), SINGLE)
         self._files = {shard: self._open(shard) for shard in set(self.shards.values())}

@@ -18,7 +18,7 @@ from fp4run.study.loading import load_tokenizer
 from fp4run.study.model import Model
 from fp4run.study.page import number
 from fp4run.study.quantize import RANKING_TOKENS, Study
-from fp4run.study.ranking import rank
+from fp4run.study.ranking import cost_outside, costliest_first, rank
 from fp4run.study.system import FAULT, StudyError, check_can_create
 from fp4run.study.text import batches, read_tokens
 
@@ -80,7 +80,8 @@ def evaluate(arguments: Namespace) -> None:
             model = Model(arguments.model, torch.float32, arguments.offload)
             sample = batches(ids[: RANKING_TOKENS[1]], arguments.context)
             for own, folder in zip(found, folders, strict=True):
-                costs = rank(model, sample, Candidate(model, folder))
+                trial = model, sample, Candidate(model, folder)
+                costs = costliest_first(rank(*trial) + cost_outside(*trial))
                 own["layers"] = [dataclasses.asdict(cost) for cost in costs]
     if arguments.json:
         print(json.dumps(found, indent=1))

@@ -18,7 +18,10 @@ ATTENTION = {
     "qkvz": ("in_proj_qkv", "in_proj_z", "in_proj_qkvz"),
     "out": ("out_proj",),
 }
-FEED_FORWARD = {"ffn": ("gate_proj", "up_proj", "gate_up_proj"), "down": ("down_proj",)}
+FEED_FORWARD = {
+    "ffn": ("gate_proj", "up_proj", "gate_up_proj", "w1", "w3"),
+    "down": ("down_proj", "w2"),
+}
 KINDS = {leaf: kind for kind, leaves in (ATTENTION | FEED_FORWARD).items() for leaf in leaves}
 
 

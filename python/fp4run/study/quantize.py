@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import fcntl
+import filecmp
 import hashlib
 import json
 import re
@@ -57,7 +58,7 @@ class Study:
     def __post_init__(self) -> None:
         self.folder = self.new.with_name(f"{self.new.name}-study")
         self.smoothed, self.job = self.folder / SMOOTHED, self.folder / "job.cfg"
-        self.result = self.folder / "job-result.h5"
+        self.tensors, self.result = self.folder / "activations.h5", self.folder / "job-result.h5"
         # As the runner splits the tokens of experts, so that nothing is fitted to the others.
         fitted = len(self.ids) * 7 // 8
         self.calibration, self.held_out = self.ids[:fitted], self.ids[fitted:]
@@ -104,7 +105,7 @@ class Study:
             say(f"warning: {self.folder} cannot be locked: {error.strerror}; start no second run")
 
     def check_names(self) -> None:
-        """A checkpoint that is there must be this study's own."""
+        """A checkpoint may be there only if this study has come as far as exporting one."""
         chosen = self.folder / "chosen.json"
         if not (chosen.exists() and read_json(chosen)["spare"] == self.spare):
             check_can_create(self.new)
@@ -131,8 +132,9 @@ class Study:
         calibration, rest = (
             batches(own, self.context) for own in (self.calibration, self.held_out)
         )
-        tensors = self.folder / "activations.h5"
-        capture(self.load(self.smoothed), rest, tensors, self.job, calibration, self._set_recipe)
+        remove(self.job)
+        model = self.load(self.smoothed)
+        capture(model, rest, self.tensors, self.job, calibration, self._set_recipe)
 
     def report(self, *flags: str) -> list[dict[str, Any]]:
         return list(json.loads(call_program("report", "--json", *flags, "--", self.result)[0]))
@@ -152,6 +154,17 @@ class Study:
         flags = [f"--recipe={name}=none" for name in spared]
         operands = self.result, self.smoothed, folder
         return call_program("export", f"--recipe={self.format}", *flags, "--", *operands)[1]
+
+    def check_exported(self, spared: Sequence[str]) -> None:
+        """Another checkpoint may have been put in the place of the one that was exported."""
+        again = self.folder / "again"
+        remove(again)
+        self.export(again, spared)
+        names = list(Checkpoint(again).stamp())
+        same = filecmp.cmpfiles(again, self.new, names, shallow=False)[0]
+        remove(again)
+        if same != names:
+            raise StudyError(f"{self.new}: it exists, and is not this study's; move it away")
 
     def costs(self, unspared: Path) -> list[Cost]:
         tokens = RANKING_TOKENS[self.spare > 0]
@@ -184,7 +197,11 @@ class Study:
         write_json(self.folder / "chosen.json", {"spare": self.spare, "bf16": left + spared})
         if left:
             say(f"{len(left)} layers stay in bf16, since loaders do not take them in {self.format}")
-        if not self.new.exists():
+        if self.spare and not spared:
+            say(f"no layer is small enough for --spare {self.spare}; raise that to spare any")
+        if self.new.exists():
+            self.check_exported(left + spared)
+        else:
             sys.stderr.write(self.export(self.new, left + spared))
         costs = self.costs(unspared if self.spare else self.new)
         measured = self.measure([unspared, self.new] if spared else [self.new])
@@ -208,7 +225,7 @@ class Study:
             if not self.smoothed.exists():
                 self.smooth(model)
             del model
-            if not self.job.exists():
+            if not (self.job.exists() and self.tensors.exists()):
                 self.capture()
             release_memory()
             run_job(self.job, self.launcher)

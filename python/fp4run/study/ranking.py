@@ -88,7 +88,28 @@ def rank(model: Model, batches: Sequence[torch.Tensor], candidate: Candidate) ->
             )
     tokens = sum(ids.numel() for ids in batches)
     costs = [Cost(*key, finite(total / tokens)) for key, total in totals.items()]
+    return costliest_first(costs)
+
+
+def costliest_first(costs: Sequence[Cost]) -> list[Cost]:
     return sorted(costs, key=lambda cost: -cost.density * cost.weights)
+
+
+def cost_outside(model: Model, batches: Sequence[torch.Tensor], candidate: Candidate) -> list[Cost]:
+    """Of all that the candidate has changed outside the blocks, if anything."""
+    changes, total = candidate.outside, 0.0
+    sizes = [own.weights for own in changes.layers] + [own.numel() for _, own in changes.tensors]
+    for ids in batches if sizes else ():
+        exact = model.run(ids)
+        with changes.applied():
+            output = model.run(ids)
+        for window in range(len(ids)):
+            wanted = model.log_probabilities(ids, exact, window)
+            with changes.applied():
+                got = model.log_probabilities(ids, output, window)
+            total += float(divergence(wanted, got).sum())
+    tokens = sum(ids.numel() for ids in batches)
+    return [Cost("outside", sum(sizes), finite(total / tokens))] if sizes else []
 
 
 def choose_spared(costs: Sequence[Cost], share: float) -> list[Cost]:
