@@ -102,7 +102,8 @@ def test_a_device_fault_ends_the_run_and_keeps_what_was_done(cpu, rank):
     cpu.job(LAYERS, top=SAVE_ALL)
     cpu.run()
     whole = tensors(cpu.out)
-    said = cpu.run("--fresh", ranks=2, status=3, FAKE_FAULT=f"{rank} 12").stderr
+    fault = f"{rank} 24"  # in that rank's second item, however slow the other rank is
+    said = cpu.run("--fresh", ranks=2, status=3, FAKE_FAULT=fault).stderr
     assert f"rank {rank}, layer" in said and f"GPU-{rank} fell off the bus" in said
     assert 0 < assert_done_items_equal(cpu, whole) < 20
     cpu.call("report", "out.h5", "--status", status=3)
