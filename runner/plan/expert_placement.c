@@ -106,7 +106,7 @@ static int64_t trade_until(placement *self, double enough)
     }
 }
 
-/* Trading can get stuck, so it also starts from the contiguous placement, and never does worse. */
+/* Trading can get stuck short of its goal, and then starts again from the contiguous placement. */
 void fp4_place_balanced(const fp4_group *groups, int experts, int ranks, int32_t *expert_ranks)
 {
     placement dealt = {groups, experts, ranks, expert_ranks, fp4_calloc(ranks, sizeof(int64_t))};
